@@ -1,0 +1,147 @@
+"""Phasic policy gradient (Cobbe et al., 2021): PPO, and now and then a phase that distils values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gin
+import torch
+from torch import Tensor
+
+from algorithms.losses import ErrorLoss, element_wise_squared_loss
+from algorithms.ppo import PPOAlgorithm, PPOLoss
+from framework.config.annotations import Fraction, NonNegative, Positive, PositiveInt, builds
+from framework.data.batch import Batch
+from framework.data.replay_buffer import ReplayBuffer
+from framework.data.rollout import Rollout
+from framework.data.store import Tensors
+from framework.monitor.report import Report
+from framework.networks.encoders import DefaultEncoder, EncoderCtor
+from framework.networks.policy_value import DisjointPolicyValueNetwork
+from framework.training.algorithm import Setup
+from framework.training.learner import Learner
+from framework.training.optimizers import AdamTF, OptimizerCtor
+from framework.training.schedules import Schedule
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class PPGAuxOptions:
+    """When the auxiliary phase runs, and on what batches. The last three are as in `TrainerConfig`.
+
+    Args:
+        interval: the iterations from one phase to the next. A phase learns from all their steps.
+    """
+
+    enabled: bool = True
+    interval: PositiveInt = 32
+    mini_batch_length: PositiveInt | None = None
+    mini_batch_size: PositiveInt | None = 8
+    num_updates_per_train_iter: PositiveInt = 6
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class PPGAuxPhaseLoss:
+    """(V − R)² + (V_aux − R)² + policy_kl_loss_weight·KL(π_old ‖ π), where R is the λ-return."""
+
+    gamma: Fraction = 0.99
+    td_lambda: Fraction = 0.95
+    td_error_loss_fn: ErrorLoss = element_wise_squared_loss
+    policy_kl_loss_weight: NonNegative = 1.0
+
+    def __call__(self, value: Tensor, aux_value: Tensor, target: Tensor, kl: Tensor) -> Tensors:
+        value_loss = self.td_error_loss_fn(value, target).mean()
+        aux_value_loss = self.td_error_loss_fn(aux_value, target).mean()
+        kl = kl.mean()
+        total = value_loss + aux_value_loss + self.policy_kl_loss_weight * kl
+        return {"total": total, "value": value_loss, "head_value": aux_value_loss, "kl": kl}
+
+
+@gin.register(denylist=["setup"])
+@builds(DisjointPolicyValueNetwork, PPOLoss, PPGAuxOptions, PPGAuxPhaseLoss, ReplayBuffer.gather_all)
+class PPGAlgorithm(PPOAlgorithm):
+    """Each phase has its own optimiser. The schedule and the clipping, as in PPO, apply to both."""
+
+    has_aux_head = True
+
+    def __init__(
+        self,
+        setup: Setup,
+        encoding_network_ctor: EncoderCtor = DefaultEncoder,
+        policy_optimizer: OptimizerCtor = AdamTF,
+        aux_optimizer: OptimizerCtor = AdamTF,
+        aux_options: PPGAuxOptions | None = None,
+        learning_rate_schedule: Schedule | None = None,
+        max_grad_norm: Positive | None = None,
+    ) -> None:
+        super().__init__(
+            setup, encoding_network_ctor, policy_optimizer, learning_rate_schedule, max_grad_norm
+        )
+        self._options = aux_options or PPGAuxOptions()
+        self._aux_length = self.config.sequence_length(
+            self._options.mini_batch_length, "PPGAuxOptions.mini_batch_length"
+        )
+        self._aux_loss = PPGAuxPhaseLoss()
+        self._aux_learner = Learner(
+            self.network, aux_optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
+        )
+        self._aux_buffer = ReplayBuffer(self.device)
+
+    @property
+    def next_update_is_long(self) -> bool:
+        return self._options.enabled and self._aux_buffer.num_rollouts + 1 >= self._options.interval
+
+    def update(self, rollout: Rollout, env_steps: int, report: Report) -> None:
+        next_value = self._next_values(rollout)
+        self._policy_phase(rollout, next_value, env_steps, report)
+        if not self._options.enabled:
+            return
+
+        advantage = self._advantages(rollout, next_value, self._aux_loss.gamma, self._aux_loss.td_lambda)
+        self._aux_buffer.add(rollout, target=advantage + rollout.extras["value"])
+        report.scalar("memory/aux_buffer_gb", self._aux_buffer.nbytes / 1e9)
+        epoch_seconds = report.phase_seconds["policy"] / self.config.num_updates_per_train_iter
+        self.deferred_seconds += epoch_seconds * self._options.num_updates_per_train_iter
+        if self._aux_buffer.num_rollouts >= self._options.interval:
+            self._aux_phase(self._aux_buffer.gather_all(), env_steps, report)
+            self._aux_buffer.clear()
+            self.deferred_seconds = 0.0
+
+    def training_state(self) -> dict[str, Any]:
+        aux = {
+            "aux_optimizer": self._aux_learner.optimizer.state_dict(),
+            "aux_buffer": self._aux_buffer.state_dict(),
+        }
+        return super().training_state() | aux
+
+    def load_training_state(self, state: Mapping[str, Any]) -> None:
+        super().load_training_state(state)
+        self._aux_learner.optimizer.load_state_dict(state["aux_optimizer"])
+        self._aux_buffer.load_state_dict(state["aux_buffer"])
+
+    def _aux_phase(self, batch: Batch, env_steps: int, report: Report) -> None:
+        # The KL holds the policy to what it is now, not to the older ones that collected these steps.
+        parts, old_policy = list(batch.split(self.micro_batch_size)), []
+        with report.phase("aux_reference", len(parts)) as advance, torch.no_grad():
+            for part in parts:
+                old_policy.append(self._predict(part).policy.to(batch["target"].device))
+                advance()
+        batch = batch.with_columns(old_policy=torch.cat(old_policy))
+
+        options = self._options
+        minibatches = batch.minibatches(
+            options.mini_batch_size, self._aux_length, options.num_updates_per_train_iter
+        )
+        report.scalar("learning_rate/aux", self._aux_learner.follow_schedule(env_steps))
+        with report.phase("aux", len(minibatches)) as advance:
+            for minibatch in minibatches:
+                report.losses(self._aux_learner.step(minibatch.to(self.device), self._aux_phase_loss), "aux_")
+                advance()
+
+    def _aux_phase_loss(self, batch: Batch) -> Tensors:
+        policy, value, aux_value = self._predict(batch)
+        assert aux_value is not None
+        return self._aux_loss(
+            value, aux_value, batch["target"], self.network.head.kl(batch["old_policy"], policy)
+        )

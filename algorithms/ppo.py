@@ -1,0 +1,189 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gin
+import torch
+from torch import Tensor
+
+from algorithms.losses import ErrorLoss, clipped_surrogate_loss, element_wise_squared_loss, standardize
+from algorithms.returns import generalized_advantages
+from framework.collect.collector import Decision
+from framework.config.annotations import Fraction, NonNegative, Positive, builds
+from framework.data.batch import Batch
+from framework.data.replay_buffer import ReplayBuffer
+from framework.data.rollout import Rollout
+from framework.data.store import Tensors
+from framework.monitor.report import Report
+from framework.networks.encoders import DefaultEncoder, EncoderCtor
+from framework.networks.policy_value import DisjointPolicyValueNetwork, Prediction
+from framework.training.algorithm import Algorithm, Setup
+from framework.training.learner import Learner, choose_micro_batch_size
+from framework.training.optimizers import Adam, OptimizerCtor
+from framework.training.schedules import Schedule
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class PPOLoss:
+    """−min(ρÂ, clip(ρ)Â) + td_loss_weight·(V − R)² − entropy_regularization·H.
+
+    Args:
+        compute_advantages_internally: normalise Â in each minibatch, not over the whole rollout.
+    """
+
+    gamma: Fraction = 0.99
+    td_lambda: Fraction = 0.95
+    importance_ratio_clipping: Positive = 0.2
+    td_loss_weight: NonNegative = 0.5
+    td_error_loss_fn: ErrorLoss = element_wise_squared_loss
+    entropy_regularization: NonNegative = 0.0
+    compute_advantages_internally: bool = False
+
+    def __call__(
+        self, log_ratio: Tensor, advantage: Tensor, value: Tensor, target: Tensor, entropy: Tensor
+    ) -> Tensors:
+        ratio, clipping = log_ratio.exp(), self.importance_ratio_clipping
+        policy_loss = clipped_surrogate_loss(ratio, advantage, clipping).mean()
+        value_loss = self.td_error_loss_fn(value, target).mean()
+        entropy = entropy.mean()
+        total = policy_loss + self.td_loss_weight * value_loss - self.entropy_regularization * entropy
+        change = ratio.detach() - 1
+        return {
+            "total": total,
+            "policy": policy_loss,
+            "value": value_loss,
+            "entropy": entropy,
+            "approx_kl": (change - log_ratio.detach()).mean(),
+            "clip_fraction": (change.abs() > clipping).float().mean(),
+        }
+
+
+# Registered and not wrapped, so that these bindings do not reach a subclass.
+@gin.register(denylist=["setup"])
+@builds(DisjointPolicyValueNetwork, PPOLoss, ReplayBuffer.gather_all)
+class PPOAlgorithm(Algorithm):
+    """PPO with generalised advantages.
+
+    Args:
+        learning_rate_schedule: a factor on the optimiser's rate, such as `@LinearSchedule()`.
+        max_grad_norm: the norm that larger gradients are scaled down to.
+    """
+
+    has_aux_head = False
+
+    def __init__(
+        self,
+        setup: Setup,
+        encoding_network_ctor: EncoderCtor = DefaultEncoder,
+        optimizer: OptimizerCtor = Adam,
+        learning_rate_schedule: Schedule | None = None,
+        max_grad_norm: Positive | None = None,
+    ) -> None:
+        super().__init__(setup)
+        inputs = setup.transformer.output_spaces
+        network = DisjointPolicyValueNetwork(
+            inputs, setup.spaces.action, encoding_network_ctor, self.has_aux_head
+        )
+        self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
+            network.eval(), inputs, self.device
+        )
+        self.network = network.to(self.device)
+        self._loss = PPOLoss()
+        self._learner = Learner(
+            network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
+        )
+
+    def explore(self, observation: Tensors) -> Decision:
+        policy, value, _ = self.network(observation)
+        distribution = self.network.head.distribution(policy)
+        sample = distribution.sample()
+        extras = {
+            "policy": policy,
+            "sample": sample,
+            "log_prob": distribution.log_prob(sample),
+            "value": value,
+        }
+        return Decision(self.network.head.action(sample), extras)
+
+    def greedy_action(self, observation: Tensors) -> Tensor:
+        head = self.network.head
+        return head.action(head.distribution(self.network(observation).policy).mode)
+
+    def value(self, observation: Tensors) -> Tensor:
+        return self.network(observation).value
+
+    def update(self, rollout: Rollout, env_steps: int, report: Report) -> None:
+        self._policy_phase(rollout, self._next_values(rollout), env_steps, report)
+
+    def training_state(self) -> dict[str, Any]:
+        return {"optimizer": self._learner.optimizer.state_dict()}
+
+    def load_training_state(self, state: Mapping[str, Any]) -> None:
+        self._learner.optimizer.load_state_dict(state["optimizer"])
+
+    def _policy_phase(self, rollout: Rollout, next_value: Tensor, env_steps: int, report: Report) -> None:
+        config, loss, extras = self.config, self._loss, rollout.extras
+        advantage = self._advantages(rollout, next_value, loss.gamma, loss.td_lambda)
+        target = advantage + extras["value"]
+        self._summarize(rollout, advantage, target, report)
+        if not loss.compute_advantages_internally:
+            advantage = standardize(advantage)
+
+        buffer = ReplayBuffer(self.device)
+        buffer.add(
+            rollout, sample=extras["sample"], log_prob=extras["log_prob"], advantage=advantage, target=target
+        )
+        length = config.mini_batch_length or config.unroll_length
+        minibatches = buffer.gather_all().minibatches(
+            config.mini_batch_size, length, config.num_updates_per_train_iter
+        )
+
+        report.scalar("learning_rate/policy", self._learner.follow_schedule(env_steps))
+        with report.phase("policy", len(minibatches)) as advance:
+            for minibatch in minibatches:
+                # What depends on the whole minibatch is settled before it is split into micro-batches.
+                minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
+                if loss.compute_advantages_internally:
+                    minibatch = minibatch.with_columns(advantage=standardize(minibatch["advantage"]))
+                report.losses(self._learner.step(minibatch.to(self.device), self._policy_loss))
+                advance()
+
+    def _policy_loss(self, batch: Batch) -> Tensors:
+        head, (policy, value, _) = self.network.head, self._predict(batch)
+        log_ratio = head.distribution(policy).log_prob(batch["sample"]) - batch["log_prob"]
+        entropy = head.entropy(policy, batch["noise"])
+        return self._loss(log_ratio, batch["advantage"], value, batch["target"], entropy)
+
+    def _predict(self, batch: Batch) -> Prediction:
+        return self.network(self.stored_input(batch))
+
+    @torch.no_grad()
+    def _next_values(self, rollout: Rollout) -> Tensor:
+        """The value after each step. Acting has computed all but those of last observations."""
+        next_value, unseen = rollout.extras["value"].roll(-1, dims=0), rollout.truncated.clone()
+        unseen[-1] = True
+        parts = Batch(rollout.frames, rollout.next_frame_index[unseen], {}).split(self.micro_batch_size)
+        next_value[unseen] = torch.cat([self._predict(part).value for part in parts]).cpu()
+        return next_value
+
+    def _advantages(self, rollout: Rollout, next_value: Tensor, gamma: float, td_lambda: float) -> Tensor:
+        reward, value = self.transformer.transform_reward(rollout.reward), rollout.extras["value"]
+        return generalized_advantages(
+            reward, value, next_value, rollout.terminated, rollout.truncated, gamma, td_lambda
+        )
+
+    def _summarize(self, rollout: Rollout, advantage: Tensor, target: Tensor, report: Report) -> None:
+        if report.debug_summaries:
+            report.scalar("advantage/mean", advantage.mean())
+            report.scalar("advantage/std", advantage.std(correction=0))
+            report.scalar("value/mean", rollout.extras["value"].mean())
+            report.scalar(
+                "value/explained_variance",
+                1 - advantage.var(correction=0) / (target.var(correction=0) + 1e-8),
+            )
+        if report.summarize_action_distributions:
+            for name, values in self.network.head.histograms(rollout.extras["policy"].flatten(0, 1)).items():
+                report.histograms[f"action_distribution/{name}"] = values

@@ -1,0 +1,26 @@
+"""Return estimators. Every argument has axes [time, environment]."""
+
+import torch
+from torch import Tensor
+
+
+def generalized_advantages(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    td_lambda: float,
+) -> Tensor:
+    """GAE (Schulman et al., 2016). Adding `value` gives the λ-return.
+
+    `next_value` is that of the true next observation. It counts after a truncation and not after a
+    termination, and either one keeps the next episode's errors out.
+    """
+    td_error = reward + gamma * next_value.masked_fill(terminated, 0.0) - value
+    decay = gamma * td_lambda * ~(terminated | truncated)
+    advantages = [torch.zeros_like(td_error[0])]
+    for step in reversed(range(len(td_error))):
+        advantages.append(td_error[step] + decay[step] * advantages[-1])
+    return torch.stack(advantages[:0:-1])

@@ -1,0 +1,1 @@
+"""One suite for each simulator. A suite turns a name into a Gymnasium environment."""

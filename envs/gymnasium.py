@@ -1,0 +1,66 @@
+"""The Gymnasium suite: registered environments, and a user's own as 'module:Name-v0'."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import gin
+import gymnasium
+
+from framework.config.annotations import PositiveInt
+from framework.errors import UserError, suggest
+from framework.spaces import ImageLayout
+
+
+@gin.configurable(module="suite_gym", denylist=["env_name"])
+def load(
+    env_name: str,
+    max_episode_steps: PositiveInt | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    image_layout: ImageLayout | None = None,
+) -> gymnasium.Env:
+    """Make an environment.
+
+    Args:
+        max_episode_steps: a time limit, in place of the registered one.
+        env_kwargs: for the environment's constructor.
+        image_layout: where images have their channels. The default is the environment's
+            `metadata['image_layout']`, or else the shortest axis if that is the first or the last.
+    """
+    module, _, env_id = env_name.rpartition(":")
+    if module:
+        _import(module)
+    try:
+        env = gymnasium.make(env_id, max_episode_steps, disable_env_checker=True, **(env_kwargs or {}))
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UserError(f"{env_id} needs a package that is missing. {error}") from None
+    except gymnasium.error.Error:
+        if env_id in gymnasium.registry:
+            raise
+        raise UserError(
+            f"there is no environment '{env_id}'. {suggest(env_id, gymnasium.registry)} "
+            "Name your own as 'module:Name-v0', where importing the module registers it."
+        ) from None
+    except TypeError as error:
+        if "keyword argument" not in str(error) and "required positional argument" not in str(error):
+            raise
+        reason = str(error).partition(" was raised from")[0]
+        raise UserError(
+            f"{reason}. Correct suite_gym.load.env_kwargs.",
+            "suite_gym.load.env_kwargs" if env_kwargs else None,
+        ) from None
+
+    declared: dict[str, Any] = {"image_layout": image_layout} if image_layout else {}
+    preload = [*env.metadata.get("preload_modules", ()), type(env.unwrapped).__module__]
+    env.metadata = {**env.metadata, **declared, "preload_modules": preload}
+    return env
+
+
+def _import(module: str) -> None:
+    try:
+        importlib.import_module(module)
+    except (ImportError, TypeError) as error:  # TypeError: a name that starts with a dot
+        raise UserError(
+            f"cannot import {module}: {error}. Write the module's name without .py, and keep it in the working "
+            "folder or on PYTHONPATH."
+        ) from None

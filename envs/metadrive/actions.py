@@ -1,0 +1,34 @@
+"""The action space: [steering, throttle] in ±1, or a grid over that square."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from framework.errors import UserError
+
+
+class Actions:
+    def __init__(self, grid: tuple[int, int] | None, multi_discrete: bool) -> None:
+        self._grid = grid
+        self.space: Space = Box(-1.0, 1.0, (2,))
+        if grid and grid[0] % 2 == 0:
+            raise UserError(
+                f"{grid[0]} steering steps leave out straight ahead. Use an odd number, such as {grid[0] + 1}.",
+                "suite_metadrive.load.action_grid",
+            )
+        if grid:
+            self.space = MultiDiscrete(list(grid)) if multi_discrete else Discrete(grid[0] * grid[1])
+        elif multi_discrete:
+            raise UserError(
+                "multi_discrete needs a grid. Add suite_metadrive.load.action_grid = (5, 5), say.",
+                "suite_metadrive.load.multi_discrete",
+            )
+
+    def controls(self, action: Any) -> np.ndarray:
+        """[steering, throttle]. A Discrete action counts through the steering first, as in MetaDrive."""
+        if self._grid is None:
+            return np.asarray(action, dtype=np.float64)
+        cell = np.unravel_index(action, self._grid, order="F") if isinstance(self.space, Discrete) else action
+        return 2 * np.asarray(cell) / (np.asarray(self._grid) - 1) - 1

@@ -1,0 +1,93 @@
+"""Draws the bird's-eye view: one warp of a road raster made at reset, and a polygon for each car near by.
+
+Points are complex numbers, x + iy. For the handful that a step needs, they are far faster than NumPy.
+"""
+
+import cmath
+import math
+from collections import deque
+from typing import Any
+
+import cv2
+import numpy as np
+
+from envs.metadrive.road_raster import SHIFT, draw_roads
+
+NUM_CHANNELS = 5  # road and route, past positions, and traffic now, 5 steps ago and 10 steps ago
+
+_PAST, _CAR = 255, 176  # the grey levels of MetaDrive's own picture
+_STEPS_APART = 5
+_NUM_TRAFFIC_FRAMES, _NUM_PAST_POSITIONS = 3, 5
+_LONGEST_VEHICLE_M = 12.0
+_MAX_RASTER_PIXELS_PER_M = 6.0
+
+
+class BirdEyeView:
+    def __init__(self, resolution: int, range_m: float) -> None:
+        self._resolution = resolution
+        self._centre = (1 + 1j) * (resolution - 1) / 2
+        self._reach_m = math.sqrt(2) * range_m + _LONGEST_VEHICLE_M / 2
+        self._pixels_per_m = resolution / (2 * range_m)
+        # At twice the picture's scale, the warp's bilinear sample is close to a pixel's mean.
+        self._raster_pixels_per_m = min(2 * self._pixels_per_m, _MAX_RASTER_PIXELS_PER_M)
+        self._traffic: deque[np.ndarray] = deque(maxlen=(_NUM_TRAFFIC_FRAMES - 1) * _STEPS_APART + 1)
+        self._positions: deque[complex] = deque(maxlen=(_NUM_PAST_POSITIONS - 1) * _STEPS_APART + 1)
+
+    def reset(self, simulator: Any) -> None:
+        self._ego, self._cars = simulator.agent, simulator.engine.traffic_manager.spawned_objects
+        graph, checkpoints = simulator.current_map.road_network.graph, self._ego.navigation.checkpoints
+        self._raster, self._raster_origin = draw_roads(graph, checkpoints, self._raster_pixels_per_m)
+        self._traffic.clear()
+        self._positions.clear()
+
+    def draw(self) -> np.ndarray:
+        position = _position(self._ego)
+        # The world's `point` lies at column + i·row = centre + turn·conj(point − position): ahead is up.
+        turn = -1j * self._pixels_per_m * _direction(self._ego)
+        picture = np.zeros((NUM_CHANNELS, self._resolution, self._resolution), np.uint8)
+        self._draw_road(picture[0], position, turn)
+        self._draw_past_positions(picture[1], position, turn)
+        self._draw_cars(picture[2], position, turn)
+
+        self._traffic.appendleft(picture[2].copy())
+        for frame in range(1, _NUM_TRAFFIC_FRAMES):  # the first frame stands in for those before it
+            picture[2 + frame] = self._traffic[min(frame * _STEPS_APART, len(self._traffic) - 1)]
+        return picture
+
+    def _draw_road(self, channel: np.ndarray, position: complex, turn: complex) -> None:
+        scale = turn / self._raster_pixels_per_m
+        shift = self._centre + turn * (self._raster_origin - position).conjugate()
+        warp = np.array([[scale.real, scale.imag, shift.real], [scale.imag, -scale.real, shift.imag]])
+        cv2.warpAffine(self._raster, warp, channel.shape, dst=channel)
+
+    def _draw_past_positions(self, channel: np.ndarray, position: complex, turn: complex) -> None:
+        self._positions.appendleft(position)
+        for age in range(0, len(self._positions), _STEPS_APART):
+            pixel = self._centre + turn * (self._positions[age] - position).conjugate()
+            row, column = math.floor(pixel.imag + 0.5), math.floor(pixel.real + 0.5)
+            if 0 <= row < self._resolution and 0 <= column < self._resolution:
+                channel[row, column] = _PAST
+
+    def _draw_cars(self, channel: np.ndarray, position: complex, turn: complex) -> None:
+        # OpenCV also fills the pixels that an outline merely touches, which would make cars look larger.
+        trim_m = 0.5 / self._pixels_per_m
+        for car in self._cars.values():
+            offset = _position(car) - position
+            if abs(offset) < self._reach_m:
+                middle = (self._centre + turn * offset.conjugate()) * (1 << SHIFT)
+                half = turn * _direction(car).conjugate() * (1 << SHIFT) / 2
+                ahead, aside = half * max(0, car.LENGTH - trim_m), half * 1j * max(0, car.WIDTH - trim_m)
+                corners = (
+                    middle + each for each in (ahead + aside, ahead - aside, -ahead - aside, aside - ahead)
+                )
+                outline = np.array([(round(corner.real), round(corner.imag)) for corner in corners], np.int32)
+                cv2.fillConvexPoly(channel, outline, _CAR, shift=SHIFT)
+
+
+# Straight from the scene graph: several times faster than a vehicle's `position` and `heading_theta`.
+def _position(vehicle: Any) -> complex:
+    return complex(vehicle.origin.getX(), vehicle.origin.getY())
+
+
+def _direction(vehicle: Any) -> complex:
+    return 1j * cmath.rect(1, math.radians(vehicle.origin.getH()))

@@ -1,0 +1,118 @@
+"""The driving task as a Gymnasium environment."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import gymnasium
+
+from envs.metadrive.actions import Actions
+from envs.metadrive.observations import Observation
+from envs.metadrive.rewards import DrivingState, RewardTerm
+
+MAX_SCENARIOS = 1_000_000  # in each split
+# Fixed, so that more training scenarios change no validation or test scenario.
+FIRST_SCENARIO = {"train": 0, "validation": MAX_SCENARIOS, "test": 2 * MAX_SCENARIOS}
+
+
+class DrivingEnv(gymnasium.Env):
+    """`reset(seed=s)` starts training scenario `s % num_scenarios`. Options can name a 'split' or a 'scenario'.
+
+    MetaDrive allows one engine in a process. It starts at the first reset, and passes to whichever
+    environment was reset last.
+    """
+
+    metadata = {  # noqa: RUF012
+        "render_modes": [],
+        "image_layout": "CHW",
+        "one_per_process": True,
+        "preload_modules": ["envs.metadrive.simulator", "envs.metadrive.birdeye"],
+        "has_splits": True,
+        "has_time_limit": True,
+        "metrics_group": "MetaDrive",
+    }
+    _engine_owner: ClassVar["DrivingEnv | None"] = None
+
+    def __init__(
+        self,
+        simulator_config: Mapping[str, Any],
+        scenario_counts: Mapping[str, int],
+        observation: Observation,
+        actions: Actions,
+        reward_terms: Sequence[RewardTerm],
+    ) -> None:
+        self.observation_space, self.action_space = observation.space, actions.space
+        self.simulator: Any = None
+        self._simulator_config, self._scenario_counts = simulator_config, scenario_counts
+        self._observation, self._actions, self._reward_terms = observation, actions, reward_terms
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        scenario = self._choose_scenario(seed, options or {})
+        if self.simulator is None:
+            self._take_engine()
+        self.simulator.reset(seed=scenario)
+        self._observation.reset(self.simulator)
+        self._state = DrivingState(self.simulator.agent)
+        self._speed_sum = 0.0
+        return self._observation.observe(), {"scenario": scenario}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if self.simulator is None:
+            raise gymnasium.error.ResetNeeded(
+                "Reset this environment first. MetaDrive runs one environment at a time in a process, so "
+                "give each a process of its own to step several."
+            )
+        _, reward, terminated, out_of_time, stock_info = self.simulator.step(self._actions.controls(action))
+        self._state.advance()
+        self._speed_sum += self._state.speed
+        reward += sum(term(self._state) for term in self._reward_terms)
+
+        info: dict[str, Any] = {"speed": self._state.speed, "route_completion": _completion(stock_info)}
+        if terminated or out_of_time:
+            mean_speed = self._speed_sum / stock_info["episode_length"]
+            measures = {"route_completion": info["route_completion"], "speed": mean_speed}
+            info["episode_metrics"] = _outcome(stock_info, terminated) | measures
+        observation = self._observation.observe()
+        return observation, float(reward), bool(terminated), bool(out_of_time and not terminated), info
+
+    def close(self) -> None:
+        if self.simulator is not None:
+            self.simulator.close()
+            self.simulator = DrivingEnv._engine_owner = None
+
+    def _take_engine(self) -> None:
+        from envs.metadrive.simulator import Simulator
+
+        if DrivingEnv._engine_owner is not None:
+            DrivingEnv._engine_owner.close()
+        self.simulator, DrivingEnv._engine_owner = Simulator(self._simulator_config), self
+
+    def _choose_scenario(self, seed: int | None, options: dict[str, Any]) -> int:
+        split, scenario = options.get("split", "train"), options.get("scenario")
+        is_valid = set(options) <= {"split", "scenario"} and split in FIRST_SCENARIO
+        if not is_valid or not (scenario is None or 0 <= scenario < 3 * MAX_SCENARIOS):
+            raise ValueError(
+                f"cannot reset with {options}. The options are 'split', one of {list(FIRST_SCENARIO)}, and "
+                f"'scenario', from 0 to {3 * MAX_SCENARIOS - 1}."
+            )
+        if scenario is not None:
+            return int(scenario)
+        count = self._scenario_counts[split]
+        return FIRST_SCENARIO[split] + (int(self.np_random.integers(count)) if seed is None else seed % count)
+
+
+def _completion(stock_info: Mapping[str, Any]) -> float:
+    return min(max(float(stock_info["route_completion"]), 0.0), 1.0)
+
+
+def _outcome(stock_info: Mapping[str, Any], terminated: bool) -> dict[str, Any]:
+    """Exactly one outcome holds, although MetaDrive's flags can be true together."""
+    if stock_info["arrive_dest"]:
+        outcome = "success"
+    elif any(stock_info[f"crash_{thing}"] for thing in ("vehicle", "object", "building", "human")):
+        outcome = "crash"
+    else:
+        outcome = "off_road" if terminated else "timeout"
+    return {name: name == outcome for name in ("success", "crash", "off_road", "timeout")}

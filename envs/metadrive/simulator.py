@@ -1,0 +1,54 @@
+"""MetaDrive 0.4.3 with no assets, no observation of its own and flat memory. All our changes to it are here."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from metadrive.engine.base_engine import BaseEngine
+from metadrive.envs.base_env import BaseEnv
+from metadrive.envs.metadrive_env import MetaDriveEnv
+from metadrive.manager.base_manager import BaseManager
+from metadrive.manager.pg_map_manager import PGMapManager
+from metadrive.manager.traffic_manager import PGTrafficManager
+from metadrive.obs.observation_base import DummyObservation
+
+# The engine would download its 3D assets, with no deadline. Physics, maps and lidar need none of them.
+BaseEngine.try_pull_asset = staticmethod(lambda: None)
+
+_LEAN_CONFIG = {
+    "num_scenarios": 2**31,  # any scenario can be asked for
+    "store_map": False,  # a stored map takes 7 MB, in every worker
+    "force_destroy": True,  # a recycled vehicle carries state into the next episode
+    "log_level": logging.CRITICAL,
+}
+
+
+class Simulator(MetaDriveEnv):  # type: ignore[misc]
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__({**_LEAN_CONFIG, **config})
+
+    def get_single_observation(self) -> Any:
+        return _NoObservation(self.config)
+
+    def setup_engine(self) -> None:
+        BaseEnv.setup_engine(self)
+        self.engine.register_manager("map_manager", _MapManager())
+        self.engine.register_manager("traffic_manager", PGTrafficManager())
+
+
+class _NoObservation(DummyObservation):  # type: ignore[misc]
+    def observe(self, vehicle: Any) -> None:
+        return None
+
+
+class _MapManager(PGMapManager):  # type: ignore[misc]
+    """Without the stock manager's slot for each possible scenario."""
+
+    def __init__(self) -> None:
+        BaseManager.__init__(self)
+        self.current_map = None
+        self.maps: Any = defaultdict(lambda: None)
+
+    def clear_stored_maps(self) -> None:
+        self.maps.clear()

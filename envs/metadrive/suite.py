@@ -1,0 +1,77 @@
+"""`suite_metadrive.load`: the settings of the driving task."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import gin
+
+from envs.metadrive.actions import Actions
+from envs.metadrive.env import MAX_SCENARIOS, DrivingEnv
+from envs.metadrive.observations import BirdEyeObservation, Observation, StateObservation
+from envs.metadrive.requirements import check_requirements
+from envs.metadrive.rewards import COSTS, RewardTerm
+from framework.config.annotations import Fraction, NonNegative, PositiveInt, Range, builds
+from framework.errors import UserError, suggest
+
+OBSERVATIONS: dict[str, type[Observation]] = {"BirdEye": BirdEyeObservation, "State": StateObservation}
+
+_BLOCKS = {
+    "S": "straight", "C": "curve", "r": "on-ramp", "R": "off-ramp", "X": "crossing", "T": "T-junction",
+    "O": "roundabout", "y": "merge", "Y": "split", "$": "toll gate", "B": "two-way lane", "U": "crossing with U-turns",
+}  # fmt: skip
+_MAX_BLOCKS = 20
+
+ScenarioCount = Annotated[int, Range(1, MAX_SCENARIOS)]
+GridSize = Annotated[int, Range(2, 101)]
+
+
+@gin.configurable(module="suite_metadrive", denylist=["env_name", "render_mode"])
+@builds(BirdEyeObservation, *COSTS)
+def load(
+    env_name: str,
+    map: Annotated[int, Range(1, _MAX_BLOCKS)] | str = 4,
+    random_lane_num: bool = True,
+    traffic_density: Fraction = 0.25,
+    horizon: PositiveInt = 1200,
+    num_scenarios: ScenarioCount = 5000,
+    num_validation_scenarios: ScenarioCount = 1000,
+    num_test_scenarios: ScenarioCount = 1000,
+    action_grid: tuple[GridSize, GridSize] | None = None,
+    multi_discrete: bool = False,
+    driving_reward: NonNegative = 1.0,
+    speed_reward: NonNegative = 0.15,
+    success_reward: NonNegative = 200.0,
+    crash_penalty: NonNegative = 50.0,
+    out_of_road_penalty: NonNegative = 50.0,
+    extra_reward_terms: Sequence[RewardTerm] = (),
+    render_mode: None = None,
+) -> DrivingEnv:
+    """ALF's driving task, seen as 'BirdEye' or 'State'. docs/metadrive.md explains each setting."""
+    if env_name not in OBSERVATIONS:
+        raise UserError(f"MetaDrive has no environment '{env_name}'. {suggest(env_name, OBSERVATIONS)}")
+    if isinstance(map, str) and not (0 < len(map) <= _MAX_BLOCKS and set(map) <= set(_BLOCKS)):
+        letters = ", ".join(f"{letter} ({block})" for letter, block in _BLOCKS.items())
+        raise UserError(
+            f"'{map}' is no map. Give a number of blocks without quotes, or 1 to {_MAX_BLOCKS} of the letters {letters}.",
+            "suite_metadrive.load.map",
+        )
+    check_requirements()
+    simulator_config = {
+        "map": map,
+        "random_lane_num": random_lane_num,
+        "traffic_density": traffic_density,
+        "horizon": horizon,
+        "driving_reward": driving_reward,
+        "speed_reward": speed_reward,
+        "success_reward": success_reward,
+        "crash_vehicle_penalty": crash_penalty,
+        "crash_object_penalty": crash_penalty,
+        "out_of_road_penalty": out_of_road_penalty,
+    }
+    return DrivingEnv(
+        simulator_config,
+        {"train": num_scenarios, "validation": num_validation_scenarios, "test": num_test_scenarios},
+        OBSERVATIONS[env_name](),
+        Actions(action_grid, multi_discrete),
+        [*(cost() for cost in COSTS), *extra_reward_terms],
+    )

@@ -1,0 +1,1 @@
+"""Steps environments, in this process or in workers, and gathers rollouts."""

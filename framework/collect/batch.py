@@ -1,0 +1,129 @@
+"""The batch of environments that the collector and evaluation step, and its in-process form."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import gymnasium
+import numpy as np
+
+from framework.collect.seeding import split_of
+from framework.errors import RunError, UserError
+from framework.spaces import Arrays, as_action, flatten, leaf_spaces
+
+
+@dataclass
+class Episode:
+    env_index: int
+    seed: int
+    total_reward: float = 0.0
+    length: int = 0
+    # From info['episode_metrics'] of the last step: outcomes as bools, measures as floats.
+    metrics: dict[str, bool | float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StepBuffers:
+    """What the latest step gave, with one row for each environment. The next step overwrites it."""
+
+    stepped: Arrays  # the observation that the action led to, also when the episode ended there
+    started: Arrays  # the first observation of the latest episode
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+    @classmethod
+    def allocate(
+        cls, space: gymnasium.Space, size: int, zeros: Callable[..., Any] = np.zeros
+    ) -> "StepBuffers":
+        def observations() -> Arrays:
+            return {key: zeros((size, *(s.shape or ())), s.dtype) for key, s in leaf_spaces(space).items()}
+
+        flags = zeros((size,), bool), zeros((size,), bool)
+        return cls(observations(), observations(), zeros((size,), np.float32), *flags)
+
+
+class EnvBatch(Protocol):
+    buffers: StepBuffers
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Start an episode in each environment."""
+
+    def step(self, actions: np.ndarray, next_seeds: Sequence[int | None]) -> list[Episode]:
+        """Step each environment, and return the episodes that ended.
+
+        Such an environment starts its next episode within this call, so every step is a real transition.
+        With None for its next seed it goes idle instead, and ignores further actions.
+        """
+
+    def close(self) -> None: ...
+
+
+class LocalBatch:
+    """Environments stepped in turn in this process. They fill the given rows of the buffers."""
+
+    def __init__(self, make_env: Callable[[], gymnasium.Env], rows: range, buffers: StepBuffers) -> None:
+        self.buffers = buffers
+        self._rows = rows
+        self._envs = [make_env() for _ in rows]
+        self._observation_space = self._envs[0].observation_space
+        self._action_space = self._envs[0].action_space
+        self._episodes: list[Episode | None] = [None] * len(rows)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._episodes = [self._start(*each) for each in zip(self._envs, self._rows, seeds, strict=True)]
+
+    def step(self, actions: np.ndarray, next_seeds: Sequence[int | None]) -> list[Episode]:
+        ended = []
+        for slot, (env, episode) in enumerate(zip(self._envs, self._episodes, strict=True)):
+            if episode and self._advance(env, episode, actions[slot]):
+                ended.append(episode)
+                seed = next_seeds[slot]
+                self._episodes[slot] = None if seed is None else self._start(env, episode.env_index, seed)
+        return ended
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _start(self, env: gymnasium.Env, row: int, seed: int) -> Episode:
+        options = {"split": split_of(seed)} if env.metadata.get("has_splits") else None
+        try:
+            observation, _ = env.reset(seed=seed, options=options)
+            self._write(self.buffers.started, row, observation)
+        except UserError:
+            raise
+        except (Exception, SystemExit):
+            raise _failure(f"environment {row} failed to reset with seed {seed}") from None
+        return Episode(row, seed)
+
+    def _advance(self, env: gymnasium.Env, episode: Episode, action: np.ndarray) -> bool:
+        row, buffers = episode.env_index, self.buffers
+        episode.length += 1
+        try:
+            observation, reward, terminated, truncated, info = env.step(as_action(self._action_space, action))
+            self._write(buffers.stepped, row, observation)
+            reward = np.asarray(reward).item()
+            buffers.reward[row], buffers.terminated[row], buffers.truncated[row] = (
+                reward,
+                terminated,
+                truncated,
+            )
+            episode.total_reward += float(reward)
+            if terminated or truncated:
+                episode.metrics = {
+                    k: np.asarray(v).item() for k, v in info.get("episode_metrics", {}).items()
+                }
+        except (Exception, SystemExit):
+            where = f"step {episode.length} of the episode with seed {episode.seed}"
+            raise _failure(f"environment {row} failed at {where}") from None
+        return bool(terminated or truncated)
+
+    def _write(self, arrays: Arrays, row: int, observation: Any) -> None:
+        for key, array in flatten(self._observation_space, observation).items():
+            arrays[key][row] = array
+
+
+def _failure(what: str) -> RunError:
+    return RunError(f"{what}:\n{traceback.format_exc().rstrip()}")

@@ -1,0 +1,30 @@
+"""Episode seeds. Training, validation and test episodes draw theirs from ranges that do not overlap."""
+
+from typing import Literal
+
+import numpy as np
+
+Split = Literal["train", "validation", "test"]
+
+# All below 2**31, which is the most that some simulators take.
+SEED_RANGES: dict[Split, range] = {
+    "train": range(1_000_000_000),
+    "validation": range(1_000_000_000, 1_500_000_000),
+    "test": range(1_500_000_000, 2_000_000_000),
+}
+
+
+def training_seed(run_seed: int, env_index: int, episode_number: int) -> int:
+    """Unlike `run_seed + env_index`, this gives neighbouring runs unrelated episodes."""
+    stream = np.random.SeedSequence(run_seed, spawn_key=(env_index, episode_number))
+    return int(stream.generate_state(1, np.uint64)[0]) % len(SEED_RANGES["train"])
+
+
+def evaluation_seeds(split: Split, count: int, first: int = 0) -> list[int]:
+    """Consecutive seeds, so that a suite with numbered scenarios repeats none before it must."""
+    seeds = SEED_RANGES[split]
+    return [seeds[number % len(seeds)] for number in range(first, first + count)]
+
+
+def split_of(seed: int) -> Split:
+    return next(split for split, seeds in SEED_RANGES.items() if seed in seeds)

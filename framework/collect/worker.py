@@ -1,0 +1,62 @@
+"""The life of one worker process."""
+
+import fcntl
+import multiprocessing
+import os
+import random
+import signal
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import gin
+import gymnasium
+import numpy as np
+
+from framework.collect.batch import LocalBatch
+from framework.collect.shared import SharedBuffers
+from framework.errors import RunError, UserError
+
+
+def serve(
+    connection: Connection,
+    gin_text: str,
+    make_env: Callable[[], gymnasium.Env],
+    rows: range,
+    shared: SharedBuffers,
+) -> None:
+    """Answer each (method, arguments) for a `LocalBatch` with its result, or with the error that it raised."""
+    _die_with_trainer()
+    try:
+        gin.parse_config(gin_text)
+        batch = LocalBatch(make_env, rows, shared.view())
+        result: Any = None
+        while True:
+            connection.send(result)
+            method, arguments = connection.recv()
+            if method == "reset":  # for environments that draw from the global generators
+                random.seed(arguments[0][0])
+                np.random.seed(arguments[0][0])
+            result = getattr(batch, method)(*arguments)
+            if method == "close":
+                return
+    except (UserError, RunError) as error:
+        connection.send(error)
+    except Exception:
+        connection.send(RunError(f"the worker of environment {rows[0]} failed:\n{traceback.format_exc()}"))
+
+
+def _die_with_trainer() -> None:
+    # Ctrl-C and schedulers signal the whole process group, but the trainer decides when workers stop.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # The kernel kills this process when the trainer's end of the sentinel pipe closes. Unlike a watching
+    # thread, that also works while a simulator hangs inside C code.
+    trainer = multiprocessing.parent_process()
+    assert trainer is not None
+    fcntl.fcntl(trainer.sentinel, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(trainer.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(trainer.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+    if not trainer.is_alive():
+        os._exit(1)

@@ -1,0 +1,167 @@
+"""A conf whose names and values have been checked."""
+
+import contextlib
+import importlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import gin
+
+from framework.config import registry
+from framework.config.syntax import Binding, Import, Macro, Reference, Statement, leaves, map_leaves
+from framework.config.values import Mismatch, conform, describe
+from framework.errors import UserError, suggest
+
+
+@dataclass(frozen=True)
+class Conf:
+    imports: Sequence[str]
+    history: Sequence[Binding]  # in the order read, with those that a later line overrides
+
+    @cached_property
+    def bindings(self) -> dict[str, Binding]:
+        """The binding in force for each key."""
+        return {binding.key: binding for binding in self.history}
+
+    def expand(self, binding: Binding, inside: tuple[str, ...] = ()) -> Any:
+        """A binding's value with each macro replaced by its own."""
+
+        def expand_leaf(leaf: Any) -> Any:
+            if not isinstance(leaf, Macro) or registry.is_constant(leaf.name):
+                return leaf
+            if leaf.name in inside:
+                raise binding.error(f"the macro {leaf} is defined by itself. Give it a value.")
+            if leaf.name not in self.bindings:
+                defined = [other.key for other in self.history if other.is_macro]
+                hint = suggest(leaf.name, defined) or f"Add a line '{leaf.name} = ...'."
+                raise binding.error(f"the macro {leaf} is not defined. {hint}")
+            return self.expand(self.bindings[leaf.name], (*inside, leaf.name))
+
+        return map_leaves(expand_leaf, binding.effective_value)
+
+    def text(self) -> str:
+        """The conf as one flat gin file."""
+        blocks: dict[str, list[str]] = {"import": [f"import {module}" for module in self.imports]}
+        for binding in sorted(self.bindings.values(), key=lambda b: (not b.is_macro, b.name, b.key)):
+            blocks.setdefault("%" if binding.is_macro else binding.name, []).append(str(binding))
+        return "\n\n".join("\n".join(lines) for lines in blocks.values() if lines) + "\n"
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """Make this gin's conf. An error in the block that blames a setting gains that setting's line."""
+        registry.clear_bindings()
+        gin.parse_config(self.text())
+        try:
+            yield
+        except UserError as error:
+            blamed = [b for b in self.history if f"{b.name}.{b.parameter}" == error.setting]
+            raise blamed[-1].error(error.message) if blamed else UserError(error.message) from None
+
+
+def check_conf(statements: Iterable[Statement], roots: Sequence[str] = ()) -> Conf:
+    """Import the conf's modules and check its names and values. `roots` will be called with no arguments."""
+    statements = list(statements)
+    imports = {each.module: each for each in statements if isinstance(each, Import)}
+    for statement in imports.values():
+        _import(statement)
+    packages = {"framework", *(module.partition(".")[0] for module in imports)}
+    named = Conf(list(imports), [_resolve_names(b, packages) for b in statements if isinstance(b, Binding)])
+    conf = Conf(
+        named.imports, [_check_value(b, named) if named.bindings[b.key] is b else b for b in named.history]
+    )
+    for root in roots:
+        _check_required(Reference("", root, evaluate=True), conf, "the conf")
+    for binding in conf.bindings.values():
+        for leaf in leaves(binding.value):
+            if isinstance(leaf, Reference):
+                _check_required(leaf, conf, f"{binding.where}: {leaf}")
+    return conf
+
+
+def _import(statement: Import) -> None:
+    try:
+        importlib.import_module(statement.module)
+    except ImportError as error:
+        raise UserError(
+            f"{statement.where}: cannot import {statement.module}: {error}. Check the name; your own "
+            "modules must lie in the working folder or on PYTHONPATH."
+        ) from None
+
+
+def _resolve_names(binding: Binding, packages: set[str]) -> Binding:
+    """The binding with each configurable under its one canonical name."""
+
+    def resolve(name: str) -> str:
+        found = registry.matches(name)
+        if len(found) > 1:  # a program that loads a policy may use the same name for a class of its own
+            found = [match for match in found if registry.package_of(match) in packages] or found
+        if len(found) > 1:
+            raise binding.error(f"'{name}' is ambiguous. Write one of: {', '.join(sorted(found))}.")
+        if not found:
+            raise binding.error(
+                f"there is no configurable '{name}'. {suggest(name, registry.names())} "
+                "A name from another module needs an 'import' line for it."
+            )
+        return found[0]
+
+    def resolve_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, float) and not math.isfinite(leaf):
+            raise binding.error(f"{binding.key} must be finite.")
+        return replace(leaf, name=resolve(leaf.name)) if isinstance(leaf, Reference) else leaf
+
+    binding = replace(binding, value=map_leaves(resolve_leaf, binding.value))
+    if binding.is_macro:
+        return binding
+    name = resolve(binding.name)
+    valid = registry.parameters(name)
+    if binding.parameter not in valid:
+        owners = [other for other in registry.names() if binding.parameter in registry.parameters(other)]
+        elsewhere = f" It is a parameter of {' and of '.join(sorted(owners))}." if 0 < len(owners) < 4 else ""
+        raise binding.error(
+            f"{name} has no parameter '{binding.parameter}'. {suggest(binding.parameter, valid)}{elsewhere}"
+        )
+    return replace(binding, name=name)
+
+
+def _check_value(binding: Binding, conf: Conf) -> Binding:
+    value = conf.expand(binding)
+    if binding.is_macro:
+        return binding
+    parameter = registry.parameters(binding.name)[binding.parameter]
+    if repr(value) == repr(parameter.default):
+        return binding
+    try:
+        conformed = conform(value, parameter.annotation)
+    except Mismatch as mismatch:
+        problem = f"{binding.key} must be {describe(parameter.annotation)}, not {value!r}. {mismatch}"
+        if isinstance(binding.value, Macro):  # the line to mend is the macro's
+            macro = conf.bindings[binding.value.name]
+            raise macro.error(f"{macro.key} does not fit: {problem}") from None
+        raise binding.error(problem) from None
+    return binding if repr(conformed) == repr(value) else replace(binding, conformed=conformed)
+
+
+def _check_required(reference: Reference, conf: Conf, subject: str) -> None:
+    bound = {
+        binding.parameter
+        for binding in conf.history
+        if binding.name == reference.name and (not reference.scope or within(reference.scope, binding.scope))
+    }
+    for name, parameter in registry.parameters(reference.name).items():
+        # The caller of an unevaluated reference supplies the parameters that have no default.
+        required = parameter.default is gin.REQUIRED or (
+            reference.evaluate and parameter.default is registry.NO_DEFAULT
+        )
+        if required and name not in bound:
+            raise UserError(
+                f"{subject} needs a line '{reference.name}.{name} = ...', "
+                f"with {describe(parameter.annotation)}."
+            )
+
+
+def within(scope: str, outer: str) -> bool:
+    """Whether a binding in the scope `outer` applies to a call in `scope`."""
+    return not outer or f"{scope}/".startswith(f"{outer}/")

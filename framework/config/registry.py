@@ -1,0 +1,127 @@
+"""What gin knows of configurables and of the calls made to them. The only reader of gin's private state."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args, get_origin
+
+import gin
+from gin import config as gin_state
+
+# For each (scope, name) that was called, the parameters that its caller left to gin.
+Calls = dict[tuple[str, str], dict[str, Any]]
+
+NO_DEFAULT = inspect.Parameter.empty
+_STORES = (gin_state._CONFIG, gin_state._OPERATIVE_CONFIG, gin_state._IMPORTS, gin_state._SINGLETONS)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    annotation: Any
+    default: Any
+
+    @property
+    def markers(self) -> tuple[Any, ...]:
+        return get_args(self.annotation)[1:] if get_origin(self.annotation) is Annotated else ()
+
+
+def names() -> list[str]:
+    return [
+        _short(selector) for selector, _ in gin_state._REGISTRY.items() if not selector.startswith("gin.")
+    ]
+
+
+def matches(name: str) -> list[str]:
+    """The shortest unambiguous name of each configurable that `name` could mean."""
+    return [_short(selector) for selector in gin_state._REGISTRY.matching_selectors(name)]
+
+
+def name_of(value: Any) -> str | None:
+    """The name of a class or function, if it is a configurable."""
+    found = gin_state._inverse_lookup(value) if inspect.isclass(value) or inspect.isfunction(value) else None
+    return found and _short(found.selector)
+
+
+def target(name: str) -> Callable[..., Any]:
+    return gin_state._REGISTRY.get_match(name).wrapped
+
+
+def package_of(name: str) -> str:
+    return target(name).__module__.partition(".")[0]
+
+
+def is_constant(name: str) -> bool:
+    return bool(gin_state._CONSTANTS.matching_selectors(name))
+
+
+def parameters(name: str) -> dict[str, Parameter]:
+    """The parameters that a conf may bind. `**kwargs` admits only those that a base class names."""
+    entry = gin_state._REGISTRY.get_match(name)
+    functions = [entry.wrapped]
+    if inspect.isclass(entry.wrapped):
+        functions = [vars(base)["__init__"] for base in entry.wrapped.__mro__ if "__init__" in vars(base)]
+    found: dict[str, Parameter] = {}
+    for function in functions:
+        declared = inspect.signature(function).parameters.values()
+        for parameter in declared:
+            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                found.setdefault(
+                    parameter.name, Parameter(_annotation(parameter, function), parameter.default)
+                )
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared):
+            break
+    allowed = set(entry.allowlist or found) - {"self", *(entry.denylist or ())}
+    return {key: parameter for key, parameter in found.items() if key in allowed}
+
+
+@contextlib.contextmanager
+def recording_calls() -> Iterator[Calls]:
+    """Yield a dict that, once the block ends, holds the calls to configurables made in it."""
+    calls: Calls = {}
+    gin_state._OPERATIVE_CONFIG.clear()
+    yield calls
+    for (scope, selector), arguments in gin_state._OPERATIVE_CONFIG.items():
+        if selector not in ("gin.macro", "gin.constant"):
+            calls[scope, _short(selector)] = dict(arguments)
+
+
+@contextlib.contextmanager
+def isolated_gin() -> Iterator[None]:
+    """Give the block an empty, unlocked gin, and restore the caller's afterwards."""
+
+    with contextlib.ExitStack() as restore:
+        restore.callback(gin_state._set_config_is_locked, gin.config_is_locked())
+        for store in _STORES:
+            restore.callback(store.update, store.copy())
+            restore.callback(store.clear)
+        restore.enter_context(gin.config_scope(None))
+        clear_bindings()
+        yield
+
+
+def clear_bindings() -> None:
+    # gin.clear_config() also re-registers constants, and fails on two that share a suffix.
+    gin_state._set_config_is_locked(False)
+    for store in _STORES:
+        store.clear()
+
+
+def _short(selector: str) -> str:
+    entry = gin_state._REGISTRY[selector]
+    short = gin_state._REGISTRY.minimal_selector(selector)
+    # An owner given by hand is part of the name: suite_gym.load, ReplayBuffer.gather_all.
+    if "." not in short and entry.module and entry.module != entry.wrapped.__module__:
+        return ".".join(selector.split(".")[-2:])
+    return short
+
+
+def _annotation(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    if parameter.annotation is parameter.empty:
+        return bool | None if isinstance(parameter.default, bool) else Any
+    if not isinstance(parameter.annotation, str):
+        return parameter.annotation
+    try:
+        return eval(parameter.annotation, inspect.unwrap(function).__globals__)
+    except NameError:  # a name that is imported for type checkers only
+        return Any

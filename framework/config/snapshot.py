@@ -1,0 +1,59 @@
+"""The resolved settings of a run: what it saves, and which of them decide its identity."""
+
+from typing import Any
+
+from framework.config import registry
+from framework.config.annotations import OPERATIONAL
+from framework.config.conf import Conf, within
+from framework.config.registry import Calls
+from framework.config.syntax import Binding, Reference, leaves, map_leaves
+from framework.config.usage import find_usage, macros_in
+
+
+def snapshot(conf: Conf, calls: Calls) -> Conf:
+    """The bindings that the calls can reach, with the defaults that they took spelt out."""
+    usage = find_usage(conf, calls)
+    kept = [binding for binding in usage.active + usage.switched_off if not binding.is_macro]
+    # Where a macro's value had to be converted, the converted value is written in its place.
+    macros = macros_in(conf, (binding for binding in kept if binding.conformed is None))
+    defaults = [
+        Binding("", name, parameter, value)
+        for (scope, name), arguments in calls.items()
+        for parameter, value in arguments.items()
+        if not any((b.name, b.parameter) == (name, parameter) and within(scope, b.scope) for b in kept)
+    ]
+    return Conf(conf.imports, [*(conf.bindings[name] for name in sorted(macros)), *defaults, *kept])
+
+
+def self_contained(conf: Conf) -> Conf:
+    """The conf without the imports that none of its configurables needs."""
+    names = {binding.name for binding in conf.history if not binding.is_macro}
+    names |= {leaf.name for b in conf.history for leaf in leaves(b.value) if isinstance(leaf, Reference)}
+    needed = {registry.package_of(name) for name in names} - {"framework"}
+    imports = {module: module.partition(".")[0] for module in conf.imports}
+    if not needed <= set(imports.values()):  # registered by another package, and any import may be the one
+        return conf
+    return Conf([module for module, package in imports.items() if package in needed], conf.history)
+
+
+def learning_settings(conf: Conf) -> dict[str, str]:
+    """The settings that affect learning and differ from their defaults, each in one canonical spelling."""
+    settings = {}
+    for key, binding in sorted(conf.bindings.items()):
+        if binding.is_macro:
+            continue
+        parameter = registry.parameters(binding.name)[binding.parameter]
+        value = _canonical(conf.expand(binding))
+        is_default = not binding.scope and value == _canonical(parameter.default)
+        if not is_default and not any(marker is OPERATIONAL for marker in parameter.markers):
+            settings[key] = value
+    return settings
+
+
+def _canonical(value: Any) -> str:
+    def plain(leaf: Any) -> Any:
+        if name := registry.name_of(leaf):
+            return Reference("", name)
+        return int(leaf) if isinstance(leaf, float) and leaf.is_integer() else leaf
+
+    return repr(map_leaves(plain, list(value) if isinstance(value, tuple) else value))

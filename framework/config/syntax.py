@@ -1,0 +1,182 @@
+"""Reads gin files into plain statements that remember where they stand. Nothing is imported or bound."""
+
+import tokenize
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gin import config_parser
+
+from framework.errors import UserError, suggest
+
+PACKAGED_CONFS = Path(__file__).resolve().parents[2] / "confs"
+MAX_CONF_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`@scope/name`, or `@scope/name()` when it is evaluated."""
+
+    scope: str
+    name: str
+    evaluate: bool = False
+
+    def __repr__(self) -> str:
+        return f"@{scoped(self.scope, self.name)}{'()' * self.evaluate}"
+
+
+@dataclass(frozen=True)
+class Macro:
+    name: str
+
+    def __repr__(self) -> str:
+        return f"%{self.name}"
+
+
+@dataclass(frozen=True)
+class Import:
+    module: str
+    where: str
+
+
+@dataclass(frozen=True)
+class Binding:
+    """`scope/name.parameter = value`. A macro's definition has no parameter."""
+
+    scope: str
+    name: str
+    parameter: str
+    value: Any
+    where: str = ""
+    conformed: Any = None  # the value in its parameter's type, where that differs from the one written
+
+    @property
+    def effective_value(self) -> Any:
+        return self.value if self.conformed is None else self.conformed
+
+    @property
+    def is_macro(self) -> bool:
+        return not self.parameter
+
+    @property
+    def key(self) -> str:
+        target = scoped(self.scope, self.name)
+        return target if self.is_macro else f"{target}.{self.parameter}"
+
+    def __str__(self) -> str:
+        return f"{self.key} = {self.effective_value!r}"
+
+    def error(self, message: str) -> UserError:
+        return UserError(f"{self.where}: {message}".strip())
+
+
+Statement = Import | Binding
+
+
+def scoped(scope: str, name: str) -> str:
+    return f"{scope}/{name}" if scope else name
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Everything inside a value's lists, tuples and dicts."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(map_leaves(function, item) for item in value.items())
+    if isinstance(value, list | tuple):
+        return type(value)(map_leaves(function, item) for item in value)
+    return function(value)
+
+
+def read_statements(conf: Path, overrides: Sequence[str] = ()) -> list[Statement]:
+    """The statements of a conf and its includes in order, followed by those of `--gin_param`."""
+    statements = list(_read_file(_find(conf, Path(), "--conf"), ()))
+    for override in overrides:
+        statements += parse(override, f"--gin_param {override!r}")
+    return statements
+
+
+def parse(text: str, source: str, files: tuple[Path, ...] = ()) -> Iterator[Statement]:
+    """The statements of `text`. `files` is the chain of includes that led to it, its own file last."""
+
+    def where(line: int | None) -> str:
+        return f"{source}:{line}" if files else source
+
+    for statement in _parse_gin(text, where):
+        place = where(statement.location.line_num)
+        if isinstance(statement, config_parser.BindingStatement):
+            yield Binding(statement.scope, statement.selector, statement.arg_name, statement.value, place)
+        elif isinstance(statement, config_parser.ImportStatement):
+            yield Import(statement.module, place)
+        elif isinstance(statement, config_parser.IncludeStatement):
+            included = _find(Path(statement.filename), files[-1].parent if files else Path(), place, files)
+            if any(included.samefile(file) for file in files):
+                raise UserError(f"{place}: {included} ends up including itself. Remove this include.")
+            yield from _read_file(included, files)
+
+
+def _find(name: Path, folder: Path, where: str, includers: tuple[Path, ...] = ()) -> Path:
+    packaged = PACKAGED_CONFS.joinpath(*name.parts[name.parts[:1] == ("confs",) :])
+    found = [path for path in (folder / name, packaged) if path.is_file()]
+    if not found:
+        nearby = [*(folder / name).parent.glob("*.gin"), *packaged.parent.glob("*.gin")]
+        hint = suggest(name.name, (path.name for path in nearby or PACKAGED_CONFS.glob("*.gin")))
+        raise UserError(f"{where}: there is no conf file '{name}', packaged or in {folder.resolve()}. {hint}")
+    # A user's ppo_cartpole.gin may include the packaged file of the same name.
+    return found[-1] if includers and found[0].samefile(includers[-1]) else found[0]
+
+
+def _read_file(path: Path, includers: tuple[Path, ...]) -> Iterator[Statement]:
+    if path.stat().st_size > MAX_CONF_BYTES:
+        raise UserError(f"{path} is larger than {MAX_CONF_BYTES:,} bytes, the limit for a conf.")
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}.") from None
+    if "\0" in text:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return parse(text, str(path), (*includers, path))
+
+
+class _Parser(config_parser.ConfigParser):  # type: ignore[misc]
+    """gin's own grammar, with references and macros left unresolved."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, parser_delegate=self)
+
+    def configurable_reference(self, scoped_name: str, evaluate: bool) -> Reference:
+        scope, _, name = scoped_name.rpartition("/")
+        return Reference(scope, name, evaluate)
+
+    def macro(self, name: str) -> Macro:
+        return Macro(name)
+
+    def _maybe_parse_basic_type(self) -> tuple[bool, Any]:
+        negated = self.current_token.string == "-"
+        parsed, value = super()._maybe_parse_basic_type()
+        if negated and not parsed:  # gin would drop the sign of -%MACRO
+            self._raise_syntax_error("Only a number can be negated.")
+        return parsed, value
+
+
+def _parse_gin(text: str, where: Callable[[int | None], str]) -> list[Any]:
+    statements: list[Any] = []
+    try:
+        statements.extend(_Parser(text))
+    except SyntaxError as error:
+        raise UserError(
+            f"{where(error.lineno)}: cannot read {(error.text or '').strip()!r}. Write Name.parameter = value, "
+            "where a value is a number, a 'quoted string', True, False, None, a list, a @reference or "
+            "a %MACRO. gin has no arithmetic."
+        ) from None
+    except (tokenize.TokenError, TypeError, RecursionError):
+        line = statements[-1].location.line_num + 1 if statements else 1
+        raise UserError(f"{where(line)}: a bracket or quote from here on is unclosed or misused.") from None
+    return statements

@@ -1,0 +1,1 @@
+"""Rollouts, their storage and the transformers that prepare them for a network."""

@@ -1,0 +1,96 @@
+"""`create_data_transformer`: a run's transformers, in order, and the device that they keep to."""
+
+from collections.abc import Callable, Sequence
+
+import gin
+import torch
+from torch import Tensor, nn
+
+from framework.config.annotations import Operational
+from framework.data.encoding import SpaceEncoding
+from framework.data.rollout import Rollout
+from framework.data.store import Tensors
+from framework.data.transformers import DataTransformer, FrameStacker
+from framework.errors import UserError
+from framework.spaces import Spaces
+
+TransformerCtor = Callable[..., DataTransformer]
+
+_ROWS_AT_ONCE = 256  # bounds the memory that decoded images take while statistics are updated
+
+
+class TransformerChain(nn.Module):
+    def __init__(self, stages: Sequence[DataTransformer], device: torch.device) -> None:
+        super().__init__()
+        self._stages = list(stages)
+        self.stages = nn.ModuleList(stages).to(device)
+        self.device = device
+        self.output_spaces = stages[-1].output_spaces
+        self.stack_size = max((s.stack_size for s in stages if isinstance(s, FrameStacker)), default=1)
+
+    def transform_observation(self, frames: Tensors) -> Tensors:
+        """From raw frames, `stack_size` consecutive ones for each row, to a network's input."""
+        for stage in self._stages:
+            frames = stage.transform_observation(frames)
+        return frames
+
+    def transform_reward(self, reward: Tensor) -> Tensor:
+        for stage in self._stages:
+            reward = stage.transform_reward(reward)
+        return reward
+
+    def restore_value(self, value: Tensor) -> Tensor:
+        for stage in reversed(self._stages):
+            value = stage.restore_value(value)
+        return value
+
+    def observe_rewards(self, rollout: Rollout) -> None:
+        reward, ended = rollout.reward.to(self.device), rollout.ended.to(self.device)
+        for stage in self._stages:
+            stage.observe_rewards(reward, ended)
+            reward = stage.transform_reward(reward)
+
+    def observe_observations(self, rollout: Rollout) -> None:
+        if all(type(s).observe_observations is DataTransformer.observe_observations for s in self._stages):
+            return
+        for index in rollout.frame_index.flatten(0, 1).split(_ROWS_AT_ONCE):
+            frames = move(rollout.frames.read(index), self.device)
+            for stage in self._stages:
+                stage.observe_observations(frames)
+                frames = stage.transform_observation(frames)
+
+
+@gin.configurable(allowlist=["device"])
+def create_data_transformer(
+    ctors: TransformerCtor | Sequence[TransformerCtor] | None,
+    spaces: Spaces,
+    default_device: torch.device,
+    device: Operational[str | None] = None,
+) -> TransformerChain:
+    """Build the transformers.
+
+    Args:
+        device: where they keep their state and work on stored data (default: the training device).
+    """
+    stages: list[DataTransformer] = [SpaceEncoding(spaces)]
+    for ctor in [ctors] if callable(ctors) else ctors or ():
+        stages.append(ctor(stages[-1].output_spaces))
+    if sum(isinstance(stage, FrameStacker) for stage in stages) > 1:
+        raise UserError(
+            "use one FrameStacker, and raise its stack_size.", "TrainerConfig.data_transformer_ctor"
+        )
+    return TransformerChain(stages, default_device if device is None else _available(device))
+
+
+def move(tensors: Tensors, device: torch.device) -> Tensors:
+    return {key: tensor.to(device) for key, tensor in tensors.items()}
+
+
+def _available(name: str) -> torch.device:
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if name not in present and f"{name}:0" not in present:
+        raise UserError(
+            f"this machine has no device '{name}'. Set create_data_transformer.device to one of {present}.",
+            "create_data_transformer.device",
+        )
+    return torch.device(name)

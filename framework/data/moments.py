@@ -1,0 +1,31 @@
+"""Running mean and variance."""
+
+import torch
+from torch import Tensor, nn
+
+
+class RunningMoments(nn.Module):
+    """Exact over all that it has seen. Calling it standardises a batch, on that batch's device."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        # In float32 the statistics would stop moving after some millions of steps.
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return (batch - self.mean.to(batch)) * (self.variance.to(batch) + 1e-8).rsqrt()
+
+    def update(self, batch: Tensor) -> None:
+        variance, mean = (
+            each.to(self.mean.device) for each in torch.var_mean(batch.double(), 0, correction=0)
+        )
+        self.count = self.count + len(batch)
+        share, shift = len(batch) / self.count, mean - self.mean
+        self.mean = self.mean + share * shift
+        self.variance = (1 - share) * (self.variance + share * shift**2) + share * variance

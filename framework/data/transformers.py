@@ -1,0 +1,196 @@
+"""Data transformers. Each works on the device where its input lies, wherever its own state is kept."""
+
+from collections.abc import Callable, Sequence
+
+import gin
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from framework.config.annotations import Fraction, Positive, PositiveInt
+from framework.data.moments import RunningMoments
+from framework.data.store import Tensors
+from framework.errors import UserError, suggest
+from framework.spaces import is_pixels
+
+Boxes = dict[str, Box]
+
+
+class DataTransformer(nn.Module):
+    """Changes nothing. A subclass overrides what it changes, and sets `output_spaces` to match."""
+
+    def __init__(self, spaces: Boxes) -> None:
+        super().__init__()
+        self.output_spaces = dict(spaces)
+
+    def transform_observation(self, observation: Tensors) -> Tensors:
+        return observation
+
+    def transform_reward(self, reward: Tensor) -> Tensor:
+        return reward
+
+    def restore_value(self, value: Tensor) -> Tensor:
+        """Undo on a value whatever scaling `transform_reward` applies."""
+        return value
+
+    def observe_observations(self, observation: Tensors) -> None:
+        """Update statistics. Called after each update, so that acting and learning see the same inputs."""
+
+    def observe_rewards(self, reward: Tensor, ended: Tensor) -> None:
+        """Update statistics from [time, environment] rewards. Called before each update."""
+
+
+@gin.configurable(denylist=["spaces"])
+class FrameStacker(DataTransformer):
+    """Joins the latest frames along their first axis, oldest first. An episode's first frame is repeated.
+
+    It keeps no frames: its input holds `stack_size` consecutive rows for each row of its output.
+
+    Args:
+        fields: the entries to stack (default: all). The others keep their newest frame.
+    """
+
+    def __init__(
+        self, spaces: Boxes, stack_size: PositiveInt = 4, fields: Sequence[str] | None = None
+    ) -> None:
+        super().__init__(spaces)
+        self.stack_size = stack_size
+        self._fields = _choose_fields("FrameStacker", spaces, fields, lambda _: True)
+        for key in self._fields:
+            low, high = (
+                np.concatenate([bound] * stack_size) for bound in (spaces[key].low, spaces[key].high)
+            )
+            self.output_spaces[key] = Box(low, high, dtype=low.dtype.type)
+
+    def transform_observation(self, observation: Tensors) -> Tensors:
+        stacks = {key: frames.unflatten(0, (-1, self.stack_size)) for key, frames in observation.items()}
+        return {
+            key: each.flatten(1, 2) if key in self._fields else each[:, -1] for key, each in stacks.items()
+        }
+
+
+@gin.configurable(denylist=["spaces"])
+class ImageScaleTransformer(DataTransformer):
+    """Maps uint8 pixels onto [min, max], in place of the encoders' own division by 255."""
+
+    def __init__(
+        self, spaces: Boxes, min: float = -1.0, max: float = 1.0, fields: Sequence[str] | None = None
+    ) -> None:
+        super().__init__(spaces)
+        _require_order("ImageScaleTransformer.min", min, max)
+        self._offset, self._scale = min, (max - min) / 255
+        pixels = {key: space for key, space in spaces.items() if is_pixels(space)}
+        self._fields = _choose_fields("ImageScaleTransformer", pixels, fields, is_pixels)
+        self.output_spaces |= {key: Box(min, max, spaces[key].shape) for key in self._fields}
+
+    def transform_observation(self, observation: Tensors) -> Tensors:
+        return observation | {
+            key: observation[key].float() * self._scale + self._offset for key in self._fields
+        }
+
+
+@gin.configurable(denylist=["spaces"])
+class ObservationNormalizer(DataTransformer):
+    """Gives each element zero mean and unit deviation over the run so far, clipped to ±`clipping`.
+
+    Args:
+        fields: the entries to normalise (default: all but uint8 pixels).
+    """
+
+    def __init__(self, spaces: Boxes, clipping: Positive = 10.0, fields: Sequence[str] | None = None) -> None:
+        super().__init__(spaces)
+        self._clipping = clipping
+        self._fields = _choose_fields("ObservationNormalizer", spaces, fields, lambda s: not is_pixels(s))
+        self.moments = nn.ModuleList(RunningMoments(spaces[key].shape) for key in self._fields)
+        self.output_spaces |= {key: Box(-clipping, clipping, spaces[key].shape) for key in self._fields}
+
+    def transform_observation(self, observation: Tensors) -> Tensors:
+        return observation | {
+            key: moments(observation[key].float()).clamp(-self._clipping, self._clipping)
+            for key, moments in zip(self._fields, self.moments, strict=True)
+        }
+
+    def observe_observations(self, observation: Tensors) -> None:
+        for key, moments in zip(self._fields, self.moments, strict=True):
+            assert isinstance(moments, RunningMoments)
+            moments.update(observation[key])
+
+
+@gin.configurable(denylist=["spaces"])
+class RewardNormalizer(DataTransformer):
+    """Divides rewards by the running deviation of the discounted return, and clips them to ±`clipping`.
+
+    It subtracts no mean, as that would change whether a longer episode is better.
+    """
+
+    def __init__(self, spaces: Boxes, gamma: Fraction = 0.99, clipping: Positive = 10.0) -> None:
+        super().__init__(spaces)
+        self._gamma, self._clipping = gamma, clipping
+        self.moments = RunningMoments(())
+        self._returns = torch.zeros(())  # of the episodes in flight
+
+    def transform_reward(self, reward: Tensor) -> Tensor:
+        return (reward / self._scale(reward)).clamp(-self._clipping, self._clipping)
+
+    def restore_value(self, value: Tensor) -> Tensor:
+        return value * self._scale(value)
+
+    def observe_rewards(self, reward: Tensor, ended: Tensor) -> None:
+        running, returns = self._returns.to(reward.device), []
+        for step_reward, step_ended in zip(reward, ended, strict=True):
+            returns.append(step_reward + self._gamma * running)
+            running = returns[-1] * ~step_ended
+        self._returns = running
+        self.moments.update(torch.cat(returns))
+
+    def _scale(self, like: Tensor) -> Tensor:
+        # Returns that have never varied tell nothing of the scale.
+        variance = self.moments.variance.to(like)
+        return torch.where(variance > 1e-16, variance.sqrt(), torch.ones_like(variance))
+
+
+@gin.configurable(denylist=["spaces"])
+class RewardClipping(DataTransformer):
+    def __init__(self, spaces: Boxes, minmax: tuple[float, float] = (-1.0, 1.0)) -> None:
+        super().__init__(spaces)
+        _require_order("RewardClipping.minmax", *minmax)
+        self._minmax = minmax
+
+    def transform_reward(self, reward: Tensor) -> Tensor:
+        return reward.clamp(*self._minmax)
+
+
+@gin.configurable(denylist=["spaces"])
+class RewardScaling(DataTransformer):
+    def __init__(self, spaces: Boxes, scale: Positive = gin.REQUIRED) -> None:
+        super().__init__(spaces)
+        self._scale = scale
+
+    def transform_reward(self, reward: Tensor) -> Tensor:
+        return reward * self._scale
+
+    def restore_value(self, value: Tensor) -> Tensor:
+        return value / self._scale
+
+
+def _choose_fields(
+    owner: str, spaces: Boxes, fields: Sequence[str] | None, by_default: Callable[[Box], bool]
+) -> list[str]:
+    chosen = [key for key, space in spaces.items() if by_default(space)] if fields is None else list(fields)
+    if not chosen:
+        raise UserError(
+            f"{owner} finds no entry of the observation to work on. Remove it from the transformers.",
+            "TrainerConfig.data_transformer_ctor",
+        )
+    for key in chosen:
+        if key not in spaces:
+            raise UserError(
+                f"{owner} has no entry '{key}' to work on. {suggest(key, spaces)}", f"{owner}.fields"
+            )
+    return chosen
+
+
+def _require_order(setting: str, low: float, high: float) -> None:
+    if low >= high:
+        raise UserError(f"{setting}: the minimum {low} must be below the maximum {high}.", setting)

@@ -1,0 +1,27 @@
+"""The failures that a command reports in one message."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake in the user's input. `setting` names the binding at fault, so its line can be shown."""
+
+    def __init__(self, message: str, setting: str | None = None) -> None:
+        super().__init__(message)
+        # gin appends its call stack to str(error); this attribute stays clean.
+        self.message = message
+        self.setting = setting
+
+
+class RunError(Exception):
+    """A failure while running, whose message says all that a traceback would."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that names the valid name nearest to `name`, or a few valid ones when none is near."""
+    by_lower = {candidate.lower(): candidate for candidate in sorted(valid)}
+    if nearest := difflib.get_close_matches(name.lower(), by_lower, n=1):
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    closest = difflib.get_close_matches(name.lower(), by_lower, n=8, cutoff=0)
+    return f"Valid names include: {', '.join(by_lower[key] for key in closest)}." if closest else ""

@@ -1,0 +1,1 @@
+"""What a run shows of itself: TensorBoard, the metrics file and live progress."""

@@ -1,0 +1,122 @@
+"""Sends each iteration's numbers to the metrics file, TensorBoard and the progress display."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from framework.collect.batch import Episode
+from framework.data.rollout import Rollout
+from framework.monitor.averages import average_episodes
+from framework.monitor.memory import MemoryGauge
+from framework.monitor.metrics_file import append_metrics, cut_metrics
+from framework.monitor.progress import Progress, Status
+from framework.monitor.report import Report
+from framework.monitor.tensorboard import Summaries
+from framework.training.checkpoints import RunState
+from framework.training.experiment import Experiment
+
+
+class Monitor:
+    def __init__(self, root_dir: Path, experiment: Experiment, state: RunState) -> None:
+        self._root_dir, self._experiment, self._config = root_dir, experiment, experiment.config
+        cut_metrics(root_dir, state.iteration)
+        self._suite_group = experiment.environments.metadata.get("metrics_group", "Environment")
+        self._summaries = Summaries(root_dir / "train", self._suite_group)
+        self._eval_summaries = (
+            Summaries(root_dir / "eval", self._suite_group) if self._config.evaluate else None
+        )
+        # Kept until the next summary, or a phase that runs between summaries would never be shown.
+        self._unsummarized: dict[str, float] = {}
+
+        self._first_iteration, self._started = state.iteration + 1, time.monotonic()
+        self._memory = MemoryGauge()
+        self._status = Status(state.iteration, experiment.last_iteration, state.env_steps)
+        self._progress = Progress(root_dir, self._status, self._memory)
+        self.say = self._progress.say
+        for line in experiment.outline(root_dir):
+            self.say(line)
+        self._progress.start()
+
+    def begin_iteration(self, iteration: int) -> Report:
+        if iteration == self._first_iteration:  # starting the workers says nothing of the speed
+            self._started = time.monotonic()
+        wants_actions = self._config.summarize_action_distributions and self._is_summarized(iteration)
+        return Report(self._config.debug_summaries, wants_actions, self._show_phase)
+
+    def end_iteration(
+        self, state: RunState, rollout: Rollout, report: Report, evaluation: Mapping[str, float]
+    ) -> None:
+        averages = average_episodes(Episode(**episode) for episode in state.recent_episodes)
+        metrics = {"env_steps": state.env_steps, "num_episodes": state.num_episodes, **averages}
+        self._show_iteration(state, averages)
+        scalars = report.scalars | self._resources(report)
+        line = {"iteration": state.iteration, "wall_seconds": state.wall_seconds, **metrics}
+        append_metrics(
+            self._root_dir, line | {f"eval_{name}": each for name, each in evaluation.items()} | scalars
+        )
+
+        self._unsummarized |= scalars
+        if self._is_summarized(state.iteration):
+            self._summaries.metrics(metrics, state.iteration, state.env_steps)
+            self._summarize(state.iteration, rollout, report)
+        if evaluation and self._eval_summaries:
+            self._eval_summaries.metrics(evaluation, state.iteration, state.env_steps)
+            self._eval_summaries.flush()
+            self.say(
+                f"Evaluation at iteration {state.iteration:,}: return {evaluation['average_return']:,.1f}"
+            )
+        if state.iteration == self._status.last_iteration:
+            self._status.phase = "finished"
+            self._progress.say_status()
+
+    def close(self) -> None:
+        self._progress.close()
+        self._summaries.close()
+        if self._eval_summaries:
+            self._eval_summaries.close()
+
+    def _is_summarized(self, iteration: int) -> bool:
+        interval = self._config.summary_interval
+        return iteration < interval or iteration % interval == 0 or iteration == self._status.last_iteration
+
+    def _summarize(self, iteration: int, rollout: Rollout, report: Report) -> None:
+        self._summaries.scalars(self._unsummarized, iteration)
+        self._unsummarized = {}
+        self._summaries.histograms(report.histograms, iteration)
+        if report.summarize_action_distributions:
+            actions = rollout.action.reshape(rollout.reward.numel(), -1).unbind(1)
+            self._summaries.histograms({f"action/{i}": each for i, each in enumerate(actions)}, iteration)
+        if self._config.summarize_grads_and_vars:
+            self._summaries.weights_and_gradients(self._experiment.algorithm, iteration)
+        self._summaries.flush()
+
+    def _resources(self, report: Report) -> dict[str, float]:
+        resources = {f"time/{phase}_seconds": seconds for phase, seconds in report.phase_seconds.items()}
+        resources["time/steps_per_second"] = self._status.steps_per_second or 0.0
+        resources["memory/total_gb"] = self._memory.total_bytes / 1e9
+        resources["memory/trainer_gb"] = self._memory.trainer_bytes / 1e9
+        if self._experiment.algorithm.device.type == "cuda":
+            resources["memory/cuda_peak_gb"] = torch.cuda.max_memory_allocated() / 1e9
+        return resources
+
+    def _show_phase(self, phase: str, done: int, total: int) -> None:
+        status = self._status
+        status.phase = f"{phase} {done}/{total}"
+        if phase == "collect" and done and status.iteration < self._first_iteration:
+            # Until an iteration has ended, the speed of collection is all that is known.
+            status.steps_per_second = (
+                done * self._experiment.environments.size / (time.monotonic() - self._started)
+            )
+
+    def _show_iteration(self, state: RunState, averages: Mapping[str, float]) -> None:
+        status, now = self._status, time.monotonic()
+        deferred_seconds = self._experiment.algorithm.deferred_seconds
+        seconds_each = (now - self._started + deferred_seconds) / (
+            state.iteration - self._first_iteration + 1
+        )
+        status.iteration, status.env_steps = state.iteration, state.env_steps
+        status.average_return = averages.get("average_return")
+        status.steps_per_second = self._experiment.steps_per_iteration / seconds_each
+        status.end_time = now + seconds_each * (status.last_iteration - state.iteration)

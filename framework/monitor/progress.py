@@ -1,0 +1,92 @@
+"""Progress: a live display on a terminal, and plain lines elsewhere and in the log file."""
+
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from framework.monitor.memory import MemoryGauge
+
+LOG_FILE = "train.log"
+
+_REFRESH_SECONDS = 0.5
+_LINE_SECONDS = 10.0
+
+
+@dataclass
+class Status:
+    iteration: int
+    last_iteration: int
+    env_steps: int
+    phase: str = "starting environments"
+    steps_per_second: float | None = None
+    average_return: float | None = None
+    end_time: float | None = None  # an estimate, on the clock of time.monotonic()
+
+    def position(self) -> str:
+        return (
+            f"iteration {self.iteration:,}/{self.last_iteration:,} | {self.env_steps:,} steps | {self.phase}"
+        )
+
+    def figures(self, memory_bytes: int) -> str:
+        speed = "-" if self.steps_per_second is None else f"{self.steps_per_second:,.0f}"
+        score = "-" if self.average_return is None else f"{self.average_return:,.1f}"
+        left = "-" if self.end_time is None else format_duration(self.end_time - time.monotonic())
+        return f"{speed} steps/s | return {score} | memory {memory_bytes / 1e9:.2f} GB | time left {left}"
+
+
+class Progress:
+    """Shows `status` from a thread of its own, so that the display lives through long phases."""
+
+    def __init__(self, root_dir: Path, status: Status, memory: MemoryGauge) -> None:
+        self._status, self._memory = status, memory
+        self._log = (root_dir / LOG_FILE).open("a", buffering=1, encoding="utf-8", errors="replace")
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stderr=False)
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._keep_showing, daemon=True)
+
+    def start(self) -> None:
+        if self._console.is_interactive:
+            self._live.start()
+        self._thread.start()
+
+    def say(self, line: str, on_screen: bool = True) -> None:
+        self._log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
+        if on_screen:
+            self._console.print(line, soft_wrap=True)
+
+    def say_status(self, on_screen: bool = True) -> None:
+        self.say(f"{self._status.position()} | {self._status.figures(self._memory.total_bytes)}", on_screen)
+
+    def close(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+        self._live.stop()
+        self._log.close()
+
+    def _keep_showing(self) -> None:
+        status, next_line = self._status, 0.0
+        while not self._stopped.wait(_REFRESH_SECONDS):
+            self._memory.refresh()
+            if self._live.is_started:
+                bar = ProgressBar(status.last_iteration, status.iteration, width=60)
+                figures = Text(status.figures(self._memory.total_bytes))
+                self._live.update(Group(Text(status.position()), figures, bar), refresh=True)
+            if time.monotonic() >= next_line:
+                self.say_status(on_screen=not self._live.is_started)
+                next_line = time.monotonic() + _LINE_SECONDS
+
+
+def format_duration(seconds: float) -> str:
+    minutes, seconds = divmod(max(0, round(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d {hours}h"
+    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s"

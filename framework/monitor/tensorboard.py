@@ -1,0 +1,55 @@
+"""TensorBoard summaries, under ALF's tags."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+
+_METRIC_TAGS = {
+    "average_return": "AverageReturn",
+    "average_episode_length": "AverageEpisodeLength",
+    "num_episodes": "NumberOfEpisodes",
+    "env_steps": "EnvironmentSteps",
+}
+_HISTOGRAM_BINS = 40
+
+
+class Summaries:
+    """Writes under `folder`, with the iteration as the step unless a tag says otherwise."""
+
+    def __init__(self, folder: Path, suite_group: str) -> None:
+        self._writer = SummaryWriter(str(folder))
+        self._suite_group = suite_group
+
+    def metrics(self, metrics: Mapping[str, float], iteration: int, env_steps: int) -> None:
+        for name, value in metrics.items():
+            if tag := _METRIC_TAGS.get(name):
+                self._writer.add_scalar(f"Metrics/{tag}", value, iteration)
+                self._writer.add_scalar(f"Metrics_vs_EnvironmentSteps/{tag}", value, env_steps)
+            else:
+                self._writer.add_scalar(f"{self._suite_group}/{name}", value, iteration)
+
+    def scalars(self, scalars: Mapping[str, float], iteration: int) -> None:
+        for tag, value in scalars.items():
+            self._writer.add_scalar(tag, value, iteration)
+
+    def histograms(self, histograms: Mapping[str, Tensor], iteration: int) -> None:
+        for tag, values in histograms.items():
+            self._writer.add_histogram(tag, values.detach().double(), iteration, bins=_HISTOGRAM_BINS)  # type: ignore[arg-type]
+
+    def weights_and_gradients(self, module: nn.Module, iteration: int) -> None:
+        """The gradients are those of the iteration's last step."""
+        tensors: dict[str, Tensor] = {}
+        for name, parameter in module.named_parameters():
+            tensors[f"summarize_vars/{name}_value"] = parameter.detach()
+            if parameter.grad is not None:
+                tensors[f"summarize_grads/{name}_gradient"] = parameter.grad
+        self.histograms(tensors, iteration)
+        self.scalars({f"{tag}_norm": tensor.norm().item() for tag, tensor in tensors.items()}, iteration)
+
+    def flush(self) -> None:
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()

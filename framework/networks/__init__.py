@@ -1,0 +1,1 @@
+"""Encoders, action heads and the network that joins them."""

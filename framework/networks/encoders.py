@@ -1,0 +1,187 @@
+"""Encoders turn a batch of observations into [batch, features].
+
+One is built from its input space alone: a Box and then tensors, or a Dict of boxes and then dicts of them.
+Images are channels-first. Pixels arrive as uint8 and everything else as float32.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import gin
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict
+from torch import Tensor, nn
+
+from framework.config.annotations import BySpaces, NonNegativeInt, Operational, PositiveInt
+from framework.data.store import Tensors
+from framework.errors import UserError
+from framework.spaces import PLAIN_KEY, is_image
+
+EncoderCtor = Callable[..., nn.Module]
+
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
+
+
+@gin.configurable(denylist=["space"])
+class MlpEncoder(nn.Module):
+    """Fully connected layers over all entries, flattened and joined."""
+
+    def __init__(
+        self,
+        space: Space,
+        hidden_sizes: Sequence[PositiveInt] = (64, 64),
+        activation: Literal["tanh", "relu", "elu", "silu"] = "tanh",
+    ) -> None:
+        super().__init__()
+        self._keys = list(_boxes(space))
+        size = sum(math.prod(box.shape) for box in _boxes(space).values())
+        self.layers = nn.Sequential()
+        for hidden_size in hidden_sizes:
+            linear = nn.Linear(size, hidden_size)
+            nn.init.orthogonal_(linear.weight, gain=math.sqrt(2))
+            nn.init.zeros_(linear.bias)
+            self.layers.extend([linear, _ACTIVATIONS[activation]()])
+            size = hidden_size
+
+    def forward(self, observation: Tensor | Tensors) -> Tensor:
+        entries = _entries(observation)
+        return self.layers(_join([as_float(entries[key]).flatten(1) for key in self._keys]))
+
+
+@gin.configurable(denylist=["space"])
+class ImpalaEncoder(nn.Module):
+    """The residual network of IMPALA (Espeholt et al., 2018), over one image.
+
+    Args:
+        cnn_channel_list: the channels of each stack. A stack halves the image's height and width.
+        channels_last: the memory layout. It changes the speed and not the result.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        cnn_channel_list: Sequence[PositiveInt] = (16, 32, 32),
+        num_blocks_per_stack: NonNegativeInt = 2,
+        flatten_output_size: PositiveInt = 256,
+        channels_last: Operational[bool] = True,
+    ) -> None:
+        super().__init__()
+        if not isinstance(space, Box) or len(space.shape) != 3:
+            raise UserError(
+                f"ImpalaEncoder takes one image, but the observation is {_shapes(space)}. Use @DefaultEncoder, "
+                "which gives each entry an encoder that fits it."
+            )
+        channels, height, width = space.shape
+        self.stacks = nn.Sequential()
+        for stack_channels in cnn_channel_list:
+            self.stacks.extend([_convolution(channels, stack_channels), nn.MaxPool2d(3, stride=2, padding=1)])
+            self.stacks.extend(_ResidualBlock(stack_channels) for _ in range(num_blocks_per_stack))
+            channels, height, width = stack_channels, math.ceil(height / 2), math.ceil(width / 2)
+        self.linear = _xavier(nn.Linear(channels * height * width, flatten_output_size))
+        self._layout = torch.channels_last if channels_last else torch.contiguous_format
+        self.stacks.to(memory_format=self._layout)  # type: ignore[call-overload]
+
+    def forward(self, image: Tensor) -> Tensor:
+        features = self.stacks(as_float(image.contiguous(memory_format=self._layout)))
+        return self.linear(features.flatten(1).relu()).relu_()
+
+
+@gin.configurable(denylist=["space"])
+class ImagePlanesEncoder(nn.Module):
+    """Adds to an image one constant plane for each other number in the observation, such as a velocity."""
+
+    def __init__(self, space: Space, image_encoder_ctor: EncoderCtor = ImpalaEncoder) -> None:
+        super().__init__()
+        boxes = _boxes(space)
+        images = [key for key, box in boxes.items() if len(box.shape) == 3]
+        if len(images) != 1:
+            raise UserError(
+                f"ImagePlanesEncoder takes exactly one image, but the observation is {_shapes(space)}. "
+                "Use @DefaultEncoder, which gives each entry an encoder that fits it."
+            )
+        self._image_key = images[0]
+        self._plane_keys = [key for key in boxes if key != self._image_key]
+        channels, *size = boxes[self._image_key].shape
+        channels += sum(math.prod(boxes[key].shape) for key in self._plane_keys)
+        self.image_encoder = image_encoder_ctor(Box(-math.inf, math.inf, (channels, *size)))
+
+    def forward(self, observation: Tensor | Tensors) -> Tensor:
+        entries = _entries(observation)
+        image = as_float(entries[self._image_key])
+        numbers = [as_float(entries[key]).reshape(len(image), -1, 1, 1) for key in self._plane_keys]
+        return self.image_encoder(
+            _join([image, *(each.expand(-1, -1, *image.shape[2:]) for each in numbers)])
+        )
+
+
+@gin.configurable(denylist=["space"])
+class DefaultEncoder(nn.Module):
+    """Fits any observation: a network for each image, one for all other entries, and their features joined."""
+
+    def __init__(
+        self,
+        space: Space,
+        image_encoder_ctor: BySpaces[EncoderCtor] = ImpalaEncoder,
+        vector_encoder_ctor: BySpaces[EncoderCtor] = MlpEncoder,
+    ) -> None:
+        super().__init__()
+        boxes = _boxes(space)
+        self._image_keys = [key for key, box in boxes.items() if is_image(box)]
+        self._vector_keys = [key for key in boxes if key not in self._image_keys]
+        self.image_encoders = nn.ModuleList(image_encoder_ctor(boxes[key]) for key in self._image_keys)
+        vectors = Dict([(key, boxes[key]) for key in self._vector_keys]) if isinstance(space, Dict) else space
+        self.vector_encoder = vector_encoder_ctor(vectors) if self._vector_keys else None
+
+    def forward(self, observation: Tensor | Tensors) -> Tensor:
+        entries = _entries(observation)
+        features = [
+            each(entries[key]) for key, each in zip(self._image_keys, self.image_encoders, strict=True)
+        ]
+        if self.vector_encoder is not None:
+            is_dict = isinstance(observation, dict)
+            vectors = {key: entries[key] for key in self._vector_keys} if is_dict else observation
+            features.append(self.vector_encoder(vectors))
+        return _join(features)
+
+
+def as_float(entry: Tensor) -> Tensor:
+    """uint8 pixels on [0, 1]. Anything else has its scale already."""
+    return entry.float().div_(255) if entry.dtype == torch.uint8 else entry
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = _convolution(channels, channels), _convolution(channels, channels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        # In place where autograd allows: on a CPU these passes over memory rival the convolutions.
+        return self.second(self.first(features.relu()).relu_()).add_(features)
+
+
+def _convolution(in_channels: int, out_channels: int) -> nn.Module:
+    return _xavier(nn.Conv2d(in_channels, out_channels, kernel_size=3, padding=1))
+
+
+def _xavier(layer: Any) -> nn.Module:
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _boxes(space: Any) -> dict[str, Box]:
+    return dict(space.spaces) if isinstance(space, Dict) else {PLAIN_KEY: space}  # type: ignore[arg-type]
+
+
+def _entries(observation: Tensor | Tensors) -> Tensors:
+    return observation if isinstance(observation, dict) else {PLAIN_KEY: observation}
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def _shapes(space: Space) -> str:
+    return ", ".join(f"'{key}' of shape {box.shape}" for key, box in _boxes(space).items())

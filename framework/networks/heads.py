@@ -1,0 +1,227 @@
+"""Action heads, which ALF calls projection networks.
+
+A head maps features to the parameters of a distribution, as one [batch, ...] tensor that can be stored. A
+sample is what the distribution draws; `action` turns it into what the environment takes. Losses use the
+stored sample, because a squashed or clipped action cannot be turned back into it.
+"""
+
+import abc
+import math
+
+import gin
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution, Independent, Normal, kl_divergence
+from torch.nn.functional import softplus
+
+from framework.config.annotations import NonNegative, Positive
+from framework.errors import UserError
+
+# Environments write "unbounded" as infinity, or as the largest number of their dtype.
+_LARGEST_BOUND = 1e9
+
+
+class ProjectionNetwork(nn.Module, abc.ABC):
+    """Built from `(input_size, action_space)`. Log-probabilities, entropies and KLs are [batch]."""
+
+    @abc.abstractmethod
+    def distribution(self, parameters: Tensor) -> Distribution: ...
+
+    @abc.abstractmethod
+    def action(self, sample: Tensor) -> Tensor: ...
+
+    def draw_noise(self, batch_size: int) -> Tensor:
+        """What `entropy` needs if it is an estimate. Drawn for a whole minibatch, before it is split."""
+        return torch.empty(batch_size, 0)
+
+    def entropy(self, parameters: Tensor, noise: Tensor) -> Tensor:
+        return self.distribution(parameters).entropy()
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        return kl_divergence(self.distribution(old), self.distribution(new))
+
+    def histograms(self, parameters: Tensor) -> dict[str, Tensor]:
+        """What TensorBoard shows of a batch of distributions."""
+        return {}
+
+
+def linear_head(input_size: int, output_size: int, gain: float = 1.0) -> nn.Linear:
+    linear = nn.Linear(input_size, output_size)
+    nn.init.normal_(linear.weight, std=gain / math.sqrt(input_size))
+    nn.init.zeros_(linear.bias)
+    return linear
+
+
+@gin.configurable(denylist=["input_size", "action_space"])
+class CategoricalProjectionNetwork(ProjectionNetwork):
+    """One categorical for a Discrete space, or one for each variable of a MultiDiscrete or MultiBinary one."""
+
+    padding: Tensor
+    start: Tensor
+
+    def __init__(self, input_size: int, action_space: Space, init_gain: Positive = 0.1) -> None:
+        super().__init__()
+        match action_space:
+            case Discrete():
+                counts, start = np.array([action_space.n]), np.asarray(action_space.start)
+            case MultiDiscrete():
+                counts, start = action_space.nvec.ravel(), action_space.start
+            case MultiBinary():
+                counts, start = np.full(math.prod(action_space.shape), 2), np.zeros(action_space.shape)
+            case _:
+                raise UserError(f"CategoricalProjectionNetwork needs discrete actions, not {action_space}.")
+        padding = np.arange(counts.max()) >= counts[:, None]
+        self.register_buffer("padding", torch.from_numpy(padding), persistent=False)
+        self.register_buffer("start", torch.tensor(start.astype(np.int64)), persistent=False)
+        self.logits = linear_head(input_size, padding.size, init_gain)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Log-probabilities [batch, variable, choice]. Padding is finite, so that 0 × log 0 stays 0."""
+        logits = self.logits(features).view(-1, *self.padding.shape)
+        return logits.masked_fill(self.padding, -1e30).log_softmax(-1)
+
+    def distribution(self, parameters: Tensor) -> Distribution:
+        return Independent(Categorical(logits=parameters, validate_args=False), 1, validate_args=False)
+
+    def action(self, sample: Tensor) -> Tensor:
+        return sample.view(len(sample), *self.start.shape) + self.start
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        # torch's own is infinite as soon as a probability underflows.
+        return (old.exp() * (old - new)).sum((1, 2))
+
+    def histograms(self, parameters: Tensor) -> dict[str, Tensor]:
+        return {f"top_probability/{i}": each for i, each in enumerate(parameters.amax(2).exp().unbind(1))}
+
+
+class _NormalHead(ProjectionNetwork):
+    """Parameters are [batch, (mean, deviation), dimension], in units where bounded actions span ±1."""
+
+    low: Tensor
+    high: Tensor
+    centre: Tensor
+    half_range: Tensor
+
+    def __init__(
+        self, size: int, space: Space, state_dependent_std: bool, squash_mean: bool, scale_distribution: bool
+    ) -> None:
+        super().__init__()
+        name = type(self).__name__
+        if not isinstance(space, Box):
+            raise UserError(f"{name} needs continuous actions, not {space}.")
+        low, high = (torch.tensor(bound, dtype=torch.float64).float() for bound in (space.low, space.high))
+        bounded = torch.maximum(low.abs(), high.abs()) < _LARGEST_BOUND
+        if (scale_distribution or squash_mean) and not bounded.all():
+            option = f"{name}.{'scale_distribution' if scale_distribution else 'squash_mean'}"
+            raise UserError(f"{option} needs bounded actions, not {space}. Set it to False.", option)
+        centre = torch.where(bounded, (high + low) / 2, torch.zeros_like(low).clamp(low, high))
+        half_range = torch.where(bounded, (high - low) / 2, 1.0)
+        for key, tensor in {"low": low, "high": high, "centre": centre, "half_range": half_range}.items():
+            self.register_buffer(key, tensor, persistent=False)
+
+        self._scaled, self._squashed_mean = scale_distribution, squash_mean and not scale_distribution
+        self._whole_numbers = np.issubdtype(space.dtype, np.integer)
+        self.mean_layer = linear_head(size, low.numel(), gain=0.01)
+        self.std_layer = linear_head(size, low.numel(), gain=0.01) if state_dependent_std else None
+        self.std_bias = None if state_dependent_std else nn.Parameter(torch.zeros(low.numel()))
+
+    @abc.abstractmethod
+    def mean_and_std(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        """From the two linear outputs, which start near zero."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        a = self.mean_layer(features)
+        b = self.std_bias if self.std_layer is None else self.std_layer(features)
+        assert b is not None
+        mean, std = self.mean_and_std(a, b.expand_as(a))
+        return torch.stack([mean.tanh() if self._squashed_mean else mean, std], dim=1)
+
+    def distribution(self, parameters: Tensor) -> Distribution:
+        """Before any tanh, whose Jacobian cancels in ratios and in the KL."""
+        return Independent(Normal(*parameters.unbind(1), validate_args=False), 1, validate_args=False)
+
+    def action(self, sample: Tensor) -> Tensor:
+        unit = (sample.tanh() if self._scaled else sample).view(len(sample), *self.low.shape)
+        action = (self.centre + self.half_range * unit).clamp(self.low, self.high)
+        return action.round() if self._whole_numbers else action
+
+    def draw_noise(self, batch_size: int) -> Tensor:
+        return torch.randn(batch_size, self.low.numel() if self._scaled else 0)
+
+    def entropy(self, parameters: Tensor, noise: Tensor) -> Tensor:
+        """Of the action. With tanh, its Jacobian is estimated from one sample."""
+        # A dimension with low == high has no entropy to count.
+        log_half_range = torch.where(self.half_range > 0, self.half_range, 1.0).log().sum()
+        entropy = self.distribution(parameters).entropy() + log_half_range
+        if not self._scaled:
+            return entropy
+        sample = parameters[:, 0] + parameters[:, 1] * noise
+        # log(1 − tanh²), in a form that stays finite where tanh saturates.
+        return entropy + (2 * (math.log(2) - sample - softplus(-2 * sample))).sum(-1)
+
+    def histograms(self, parameters: Tensor) -> dict[str, Tensor]:
+        named = zip(("mean", "std"), parameters.unbind(1), strict=True)
+        return {f"{name}/{i}": each for name, values in named for i, each in enumerate(values.unbind(1))}
+
+
+@gin.configurable(denylist=["input_size", "action_space"])
+class NormalProjectionNetwork(_NormalHead):
+    """A normal with a linear mean and a learnt log deviation. Actions are clipped to their bounds.
+
+    Args:
+        squash_mean: keep the mean within the bounds, by tanh.
+        scale_distribution: squash whole samples by tanh instead.
+        init_std: the deviation at the start, where bounded actions span ±1.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        action_space: Space,
+        state_dependent_std: bool = False,
+        squash_mean: bool = False,
+        scale_distribution: bool = False,
+        init_std: Positive = 1.0,
+    ) -> None:
+        super().__init__(input_size, action_space, state_dependent_std, squash_mean, scale_distribution)
+        self._init_std = init_std
+
+    def mean_and_std(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return a, self._init_std * b.exp()
+
+
+@gin.configurable(denylist=["input_size", "action_space"])
+class StableNormalProjectionNetwork(_NormalHead):
+    """A normal with σ = min_std + 1 / (softplus(b) + 1 / (max_std − min_std)) and mean a·σ.
+
+    Learning the inverse deviation keeps gradients bounded as the policy grows certain. σ starts at 1, or
+    midway between its limits if they exclude 1. The switches are those of `NormalProjectionNetwork`.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        action_space: Space,
+        state_dependent_std: bool = False,
+        squash_mean: bool = False,
+        scale_distribution: bool = False,
+        min_std: NonNegative = 1e-3,
+        max_std: Positive = 10.0,
+    ) -> None:
+        super().__init__(input_size, action_space, state_dependent_std, squash_mean, scale_distribution)
+        if min_std >= max_std:
+            raise UserError(
+                f"StableNormalProjectionNetwork.min_std ({min_std}) must be below its max_std ({max_std}).",
+                "StableNormalProjectionNetwork.min_std",
+            )
+        self._min_std, self._min_precision = min_std, 1 / (max_std - min_std)
+        init_std = 1.0 if min_std < 1 < max_std else (min_std + max_std) / 2
+        excess = 1 / (init_std - min_std) - self._min_precision
+        self._offset = excess + math.log(-math.expm1(-excess))  # softplus(offset) = excess
+
+    def mean_and_std(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        std = self._min_std + 1 / (softplus(b + self._offset) + self._min_precision)
+        return a * std, std

@@ -1,0 +1,1 @@
+"""The training loop, what it asks of an algorithm, and what it saves."""

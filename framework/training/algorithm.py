@@ -1,0 +1,92 @@
+"""What the trainer asks of an algorithm."""
+
+import abc
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from framework.collect.collector import Decision
+from framework.data.batch import Batch
+from framework.data.chain import TransformerChain, move
+from framework.data.rollout import Rollout
+from framework.data.store import Tensors
+from framework.errors import UserError
+from framework.monitor.report import Report
+from framework.spaces import Spaces
+from framework.training.config import TrainerConfig
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an algorithm is built from."""
+
+    config: TrainerConfig
+    spaces: Spaces
+    transformer: TransformerChain
+    device: torch.device  # where its networks belong
+
+
+class Algorithm(nn.Module, abc.ABC):
+    """Its `state_dict()` is the policy: networks and transformer statistics.
+
+    It stays in eval mode, so that dropout and batch norm cannot make learning see another policy than the
+    one that acted. `explore`, `greedy_action` and `value` get transformed batches, and record no gradients.
+    """
+
+    micro_batch_size: int | None = None  # saved with the run
+    # An estimate of work that is put off to a later update, so that the time left can count it.
+    deferred_seconds = 0.0
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.config, self.transformer, self.device = setup.config, setup.transformer, setup.device
+
+    @abc.abstractmethod
+    def explore(self, observation: Tensors) -> Decision: ...
+
+    @abc.abstractmethod
+    def greedy_action(self, observation: Tensors) -> Tensor: ...
+
+    @abc.abstractmethod
+    def value(self, observation: Tensors) -> Tensor:
+        """In units of transformed rewards."""
+
+    @abc.abstractmethod
+    def update(self, rollout: Rollout, env_steps: int, report: Report) -> None:
+        """Learn from a rollout. `env_steps` counts the run's steps before it."""
+
+    @abc.abstractmethod
+    def training_state(self) -> dict[str, Any]:
+        """All that a resumed run needs beyond `state_dict()`, as tensors and built-in values."""
+
+    @abc.abstractmethod
+    def load_training_state(self, state: Mapping[str, Any]) -> None: ...
+
+    @property
+    def next_update_is_long(self) -> bool:
+        """The trainer saves before such an update, as an interruption would not wait for it."""
+        return False
+
+    def live_input(self, frames: Tensors) -> Tensors:
+        """A network's input from the raw frames of a step being taken."""
+        return self.transformer.transform_observation(move(frames, self.device))
+
+    def stored_input(self, batch: Batch) -> Tensors:
+        """A network's input from stored rows, transformed on the transformers' device."""
+        frames = move(batch.read_frames(), self.transformer.device)
+        return move(self.transformer.transform_observation(frames), self.device)
+
+
+def build_algorithm(setup: Setup) -> Algorithm:
+    ctor = setup.config.algorithm_ctor
+    if isinstance(ctor, type) and not issubclass(ctor, Algorithm):
+        raise UserError(
+            f"{ctor.__name__} is no Algorithm. Give one, such as @PPOAlgorithm.",
+            "TrainerConfig.algorithm_ctor",
+        )
+    algorithm = ctor(setup)
+    assert isinstance(algorithm, Algorithm)
+    return algorithm.eval()

@@ -1,0 +1,114 @@
+"""From a conf file to the checked and built parts of a run. Nothing is started or written here."""
+
+import hashlib
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from framework import configurables  # noqa: F401
+from framework.collect.environment import Environments, create_environment
+from framework.config.conf import Conf, check_conf
+from framework.config.registry import recording_calls
+from framework.config.snapshot import learning_settings, self_contained, snapshot
+from framework.config.syntax import Binding, read_statements
+from framework.config.usage import find_usage, unused_error
+from framework.data.chain import create_data_transformer
+from framework.training.algorithm import Algorithm, Setup, build_algorithm
+from framework.training.config import TrainerConfig
+
+# Below this, handing work to a second thread costs more than it saves.
+_MIN_WEIGHTS_FOR_THREADS = 300_000
+_MODE_DEPENDENT_LAYERS = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    conf: Conf  # resolved: what the run saves as config.gin
+    policy_conf: Conf  # the part of it that rebuilds the algorithm
+    inactive: list[Binding]
+    config: TrainerConfig
+    environments: Environments
+    algorithm: Algorithm
+
+    @property
+    def default_root_dir(self) -> Path:
+        digest = hashlib.sha256(json.dumps(learning_settings(self.conf)).encode()).hexdigest()
+        return Path("runs") / f"{self.name}-{digest[:8]}"
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.config.unroll_length * self.environments.size
+
+    @property
+    def last_iteration(self) -> int:
+        return self.config.last_iteration(self.environments.size)
+
+    @property
+    def num_threads(self) -> int:
+        has_convolutions = any(isinstance(module, nn.Conv2d) for module in self.algorithm.modules())
+        is_small = not has_convolutions and self._num_weights < _MIN_WEIGHTS_FOR_THREADS
+        return self.config.num_threads or (1 if is_small else torch.get_num_threads())
+
+    @property
+    def warnings(self) -> list[str]:
+        layers = {type(m).__name__ for m in self.algorithm.modules() if isinstance(m, _MODE_DEPENDENT_LAYERS)}
+        return [
+            f"{layer} stays in eval mode, so that learning sees the very policy that acted. It drops nothing "
+            "and gathers no statistics; LayerNorm and GroupNorm work as usual."
+            for layer in sorted(layers)
+        ]
+
+    def outline(self, root_dir: Path) -> list[str]:
+        envs, last = self.environments, self.last_iteration
+        where = f"{envs.num_workers} worker processes" if envs.num_workers else "this process"
+        return [
+            f"Run folder:   {root_dir}",
+            f"Environments: {envs.size} × {envs.name}, in {where}",
+            f"Algorithm:    {type(self.algorithm).__name__} with {self._num_weights:,} weights, "
+            f"on {self.algorithm.device}",
+            f"Length:       {last:,} iterations, {last * self.steps_per_iteration:,} environment steps",
+            *(f"Inactive:     {binding} ({binding.where})" for binding in self.inactive),
+        ]
+
+    def describe(self, root_dir: Path) -> str:
+        """The resolved settings as a gin file, with the outline as comments."""
+        comments = "\n".join([*self.outline(root_dir), *(f"Warning:      {each}" for each in self.warnings)])
+        return self.conf.text() + "".join(f"\n# {line}" for line in comments.splitlines())
+
+    @property
+    def _num_weights(self) -> int:
+        return sum(parameter.numel() for parameter in self.algorithm.parameters())
+
+
+def load_experiment(
+    conf_file: Path, gin_params: Sequence[str] = (), device: torch.device | None = None
+) -> Experiment:
+    """Check a conf by building all that it describes. Raises `UserError` for any mistake in it."""
+    device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    conf = check_conf(read_statements(conf_file, gin_params), roots=("TrainerConfig", "create_environment"))
+    with conf.applied():
+        with recording_calls() as environment_calls:
+            environments = create_environment()
+        with recording_calls() as algorithm_calls:
+            config, spaces = TrainerConfig(), environments.spaces
+            for seed in (random.seed, np.random.seed, torch.manual_seed):
+                seed(config.random_seed)
+            transformer = create_data_transformer(config.data_transformer_ctor, spaces, device)
+            algorithm = build_algorithm(Setup(config, spaces, transformer, device))
+
+    calls = environment_calls | algorithm_calls
+    usage = find_usage(conf, calls)
+    if usage.unused:
+        raise unused_error(usage.unused[0], conf, calls)
+    policy_conf = self_contained(snapshot(conf, algorithm_calls))
+    inactive = usage.displaced + usage.switched_off
+    return Experiment(
+        conf_file.stem, snapshot(conf, calls), policy_conf, inactive, config, environments, algorithm
+    )

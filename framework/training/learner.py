@@ -1,0 +1,95 @@
+"""Gradient steps. A minibatch is mathematics and a micro-batch is hardware: splitting changes no result."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from framework.data.batch import Batch
+from framework.data.store import Tensors
+from framework.errors import RunError
+from framework.networks.policy_value import blank_input
+from framework.training.optimizers import OptimizerCtor
+from framework.training.schedules import Schedule
+
+# Gives means over the rows that it is passed. The one named 'total' is minimised; the rest are for logging.
+LossFunction = Callable[[Batch], Tensors]
+
+# Activations that a CPU goes through at full speed. Beyond this it waits for memory and for fresh pages.
+_CPU_ACTIVATION_BYTES = 48 << 20
+_CUDA_MEMORY_SHARE = 0.125
+
+
+class Learner:
+    """An optimiser with its schedule and its gradient clipping."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        optimizer_ctor: OptimizerCtor,
+        micro_batch_size: int,
+        learning_rate_schedule: Schedule | None = None,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.optimizer = optimizer_ctor(self._parameters)
+        self._base_rates = [group["lr"] for group in self.optimizer.param_groups]
+        self._micro_batch_size = micro_batch_size
+        self._schedule, self._max_grad_norm = learning_rate_schedule, max_grad_norm
+
+    def follow_schedule(self, env_steps: int) -> float:
+        """Set the learning rate for this point of the run, and return it."""
+        factor = self._schedule(env_steps) if self._schedule else 1.0
+        for group, base_rate in zip(self.optimizer.param_groups, self._base_rates, strict=True):
+            group["lr"] = base_rate * factor
+        return self._base_rates[0] * factor
+
+    def step(self, minibatch: Batch, loss: LossFunction) -> Tensors:
+        """Take one gradient step. Returns the loss's terms and the gradient's norm before clipping."""
+        self.optimizer.zero_grad()
+        terms = accumulate_gradients(minibatch, loss, self._micro_batch_size)
+        norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
+        if not math.isfinite(norm):
+            culprits = ", ".join(name for name, term in terms.items() if not math.isfinite(term)) or "none"
+            raise RunError(
+                f"a gradient is not finite (loss terms that are not: {culprits}). Check the environment's "
+                "observations and rewards for NaN or huge values, or lower the learning rate."
+            )
+        if self._max_grad_norm:
+            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm)
+        self.optimizer.step()
+        return terms | {"grad_norm": norm}
+
+
+def accumulate_gradients(minibatch: Batch, loss: LossFunction, micro_batch_size: int) -> Tensors:
+    """Backpropagate the minibatch's loss a micro-batch at a time, and return its terms."""
+    means: dict[str, Tensor] = {}
+    for part in minibatch.split(micro_batch_size):
+        terms, share = loss(part), len(part) / len(minibatch)
+        (terms["total"] * share).backward()
+        means = {name: term.detach() * share + means.get(name, 0) for name, term in terms.items()}
+    return means
+
+
+def choose_micro_batch_size(network: nn.Module, input_spaces: dict[str, Box], device: torch.device) -> int:
+    """The largest power of two whose activations fit the device's budget. It depends on no timing."""
+    budget_bytes = _CPU_ACTIVATION_BYTES
+    if device.type == "cuda":
+        budget_bytes = int(torch.cuda.get_device_properties(device).total_memory * _CUDA_MEMORY_SHARE)
+    # The difference of two batch sizes leaves the weights out.
+    small, large = (_saved_bytes(network, blank_input(input_spaces, rows)) for rows in (2, 3))
+    return 2 ** int(math.log2(max(1, budget_bytes // max(1, large - small))))
+
+
+def _saved_bytes(network: nn.Module, observation: Tensors) -> int:
+    saved = []
+
+    def keep(tensor: Tensor) -> Tensor:
+        saved.append(tensor.untyped_storage())
+        return tensor.detach()
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        network(observation)
+    return sum({storage.data_ptr(): storage.nbytes() for storage in saved}.values())

@@ -1,0 +1,98 @@
+"""Opens a run folder for one trainer, and records in it what the run is."""
+
+import contextlib
+import json
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from framework.config.snapshot import learning_settings
+from framework.errors import UserError
+from framework.monitor.metrics_file import METRICS_FILE
+from framework.monitor.progress import LOG_FILE
+from framework.training.checkpoints import CHECKPOINT_FOLDER, latest_checkpoint
+from framework.training.experiment import Experiment
+from framework.training.files import FORMAT_VERSION, check_version, write_atomically
+from framework.training.policy_file import POLICY_FILE
+
+CONFIG_FILE = "config.gin"
+RUN_FILE = "run.json"
+
+_PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadrive-simulator", "highway-env"}
+
+
+@contextlib.contextmanager
+def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
+    """Lock the folder. Refuse it if training there would overwrite anything but this same run."""
+    lock = filelock.FileLock(root_dir / ".lock")
+    try:
+        root_dir.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"another trainer is using {root_dir}. Stop it, or give another --root_dir."
+        ) from None
+    except OSError as error:
+        raise UserError(
+            f"cannot use {root_dir} as a run folder: {error.strerror}. Give another --root_dir."
+        ) from None
+    try:
+        settings = learning_settings(experiment.conf)
+        _refuse_other_work(root_dir, settings)
+        write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment, settings), indent=2).encode())
+        write_atomically(root_dir / CONFIG_FILE, experiment.conf.text().encode())
+        yield
+    finally:
+        lock.release()
+
+
+def _record(experiment: Experiment, settings: dict[str, str]) -> dict[str, Any]:
+    installed = {
+        package.name: package.version for name in _PACKAGES for package in metadata.distributions(name=name)
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "random_seed": experiment.config.random_seed,
+        "versions": {"python": platform.python_version(), **dict(sorted(installed.items()))},
+        "device": str(experiment.algorithm.device),
+        "num_threads": experiment.num_threads,
+        "micro_batch_size": experiment.algorithm.micro_batch_size,
+        "learning_settings": settings,
+    }
+
+
+def _refuse_other_work(root_dir: Path, settings: dict[str, str]) -> None:
+    remedy = "Give another --root_dir."
+    path = root_dir / RUN_FILE
+    if not path.exists():
+        for name in (CONFIG_FILE, METRICS_FILE, POLICY_FILE, LOG_FILE, CHECKPOINT_FOLDER):
+            if (root_dir / name).exists():
+                raise UserError(
+                    f"{root_dir} is no run folder, and training would overwrite its {name}. {remedy}"
+                )
+        return
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError:
+        record = None
+    saved = check_version(record, path, remedy)["learning_settings"]
+
+    has_checkpoint = latest_checkpoint(root_dir) is not None
+    if (root_dir / POLICY_FILE).exists() and not has_checkpoint:
+        raise UserError(
+            f"{root_dir} has no checkpoint to go on from, and a new run would replace its policy. {remedy}"
+        )
+    metrics = root_dir / METRICS_FILE
+    if saved != settings and (has_checkpoint or (metrics.exists() and metrics.stat().st_size)):
+        changes = "".join(
+            f"\n  {key}: {saved.get(key, 'the default')} there, {settings.get(key, 'the default')} now"
+            for key in sorted(saved | settings)
+            if saved.get(key) != settings.get(key)
+        )
+        raise UserError(
+            f"{root_dir} holds a run with other settings. Restore them, or give another --root_dir.{changes}"
+        )

@@ -1,0 +1,48 @@
+"""Ctrl-C and SIGTERM, held back while stopping would leave an update half done."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from types import FrameType
+
+GRACE_SECONDS = 20
+
+
+class Interrupted(BaseException):
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+class StopSignals(contextlib.AbstractContextManager):
+    """Within this context, either signal raises `Interrupted`."""
+
+    def __enter__(self) -> "StopSignals":
+        self._holding = False
+        self._held: int | None = None
+        handled = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
+        self._previous = {number: signal.signal(number, self._handle) for number in handled}
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Raise only after the block, unless that takes over `GRACE_SECONDS` or a second signal comes."""
+        self._holding, self._held = True, None
+        try:
+            yield
+        finally:
+            self._holding = False
+            if self._held:
+                signal.alarm(0)
+        if self._held:
+            raise Interrupted(self._held)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if not self._holding or self._held:
+            raise Interrupted(self._held or number)
+        self._held = number
+        signal.alarm(GRACE_SECONDS)

@@ -1,0 +1,145 @@
+"""The training loop: collect, update, report, checkpoint. It never asks which algorithm it holds."""
+
+import contextlib
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from framework.cli import warn
+from framework.collect.batch import Episode
+from framework.collect.collector import Collector, Decision
+from framework.collect.seeding import evaluation_seeds
+from framework.data.rollout import Rollout
+from framework.data.store import Tensors
+from framework.experiments.episodes import run_episodes
+from framework.monitor.averages import average_episodes
+from framework.monitor.monitor import Monitor
+from framework.monitor.report import Report
+from framework.training.checkpoints import RunState, latest_checkpoint, load_checkpoint, save_checkpoint
+from framework.training.experiment import Experiment
+from framework.training.policy import Policy
+from framework.training.policy_file import write_policy
+from framework.training.run_folder import open_run_folder
+from framework.training.signals import StopSignals
+
+_SAVE_INTERVAL_SECONDS = 600
+_MIN_SAVE_INTERVAL_SECONDS = 30  # before a long update
+_MIN_EPISODES_AVERAGED = 10
+
+
+def train(experiment: Experiment, root_dir: Path) -> None:
+    """Train until the conf's end, going on from the folder's latest checkpoint if it has one."""
+    for warning in experiment.warnings:
+        warn(warning)
+    with experiment.conf.applied(), open_run_folder(root_dir, experiment), contextlib.ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(experiment.num_threads)
+        state = RunState([0] * experiment.environments.size)
+        if checkpoint := latest_checkpoint(root_dir):
+            state = load_checkpoint(checkpoint, experiment.algorithm)
+        monitor = stack.enter_context(contextlib.closing(Monitor(root_dir, experiment, state)))
+        _Run(experiment, root_dir, state, monitor, stack.enter_context(StopSignals())).finish()
+
+
+class _Run:
+    def __init__(
+        self, experiment: Experiment, root_dir: Path, state: RunState, monitor: Monitor, signals: StopSignals
+    ) -> None:
+        self._experiment, self._config, self._algorithm = experiment, experiment.config, experiment.algorithm
+        self._root_dir, self._state, self._monitor, self._signals = root_dir, state, monitor, signals
+        self._saved_iteration, self._saved_at = state.iteration, time.monotonic()
+        self._clock_origin = time.monotonic() - state.wall_seconds
+        self._is_between_iterations = True
+
+    def finish(self) -> None:
+        state, say = self._state, self._monitor.say
+        if state.iteration:
+            self._write_policy()  # in case the run was killed between its checkpoint and its policy file
+            say(f"Going on from the checkpoint of iteration {state.iteration:,}.")
+        if state.iteration < self._experiment.last_iteration:
+            with self._experiment.environments.for_training() as envs:
+                stack_size = self._algorithm.transformer.stack_size
+                self._loop(Collector(envs, stack_size, self._config.random_seed, state.episodes_started))
+        say(
+            f"Done after {state.iteration:,} iterations and {state.env_steps:,} steps. The policy is in {self._root_dir}"
+        )
+
+    def _loop(self, collector: Collector) -> None:
+        try:
+            while self._state.iteration < self._experiment.last_iteration:
+                self._iterate(collector)
+        except BaseException:
+            if self._is_between_iterations and self._state.iteration > self._saved_iteration:
+                with self._signals.held():
+                    self._save(is_milestone=False)
+            if self._saved_iteration:
+                self._monitor.say(
+                    f"Stopped. The same command goes on from iteration {self._saved_iteration:,}."
+                )
+            raise
+
+    def _iterate(self, collector: Collector) -> None:
+        algorithm, state, length = self._algorithm, self._state, self._config.unroll_length
+        report = self._monitor.begin_iteration(state.iteration + 1)
+        with report.phase("collect", length) as advance:
+            rollout, episodes = collector.collect(self._explore, length, advance)
+
+        with self._signals.held():
+            self._is_between_iterations = False
+            algorithm.transformer.observe_rewards(rollout)
+            algorithm.update(rollout, state.env_steps, report)
+            algorithm.transformer.observe_observations(rollout)
+            self._count(rollout, episodes)
+            is_due = state.iteration % self._config.eval_interval == 0 or self._is_last
+            evaluation = self._evaluate(report) if self._config.evaluate and is_due else {}
+            state.wall_seconds = time.monotonic() - self._clock_origin
+            self._monitor.end_iteration(state, rollout, report, evaluation)
+            self._is_between_iterations = True
+            self._save_if_due()
+
+    @property
+    def _is_last(self) -> bool:
+        return self._state.iteration == self._experiment.last_iteration
+
+    @torch.no_grad()
+    def _explore(self, frames: Tensors) -> Decision:
+        return self._algorithm.explore(self._algorithm.live_input(frames))
+
+    def _count(self, rollout: Rollout, episodes: list[Episode]) -> None:
+        state = self._state
+        state.iteration += 1
+        state.env_steps += rollout.reward.numel()
+        state.num_episodes += len(episodes)
+        window = max(_MIN_EPISODES_AVERAGED, self._experiment.environments.size)
+        state.recent_episodes = [*state.recent_episodes, *map(asdict, episodes[-window:])][-window:]
+
+    def _evaluate(self, report: Report) -> dict[str, float]:
+        environments = self._experiment.environments
+        seeds = evaluation_seeds("validation", self._config.num_eval_episodes)
+        with report.phase("evaluate", len(seeds)) as advance:
+            policy = Policy(self._algorithm, environments.spaces)
+            return average_episodes(run_episodes(policy, environments, seeds, advance))
+
+    def _save_if_due(self) -> None:
+        iteration, last, count = (
+            self._state.iteration,
+            self._experiment.last_iteration,
+            self._config.num_checkpoints,
+        )
+        is_milestone = iteration * count // last > (iteration - 1) * count // last
+        interval = (
+            _MIN_SAVE_INTERVAL_SECONDS if self._algorithm.next_update_is_long else _SAVE_INTERVAL_SECONDS
+        )
+        if is_milestone or time.monotonic() - self._saved_at >= interval:
+            self._save(is_milestone)
+
+    def _save(self, is_milestone: bool) -> None:
+        save_checkpoint(self._root_dir, self._algorithm, self._state, is_milestone)
+        self._saved_iteration, self._saved_at = self._state.iteration, time.monotonic()
+        self._write_policy()
+
+    def _write_policy(self) -> None:
+        spaces, conf = self._experiment.environments.spaces, self._experiment.policy_conf
+        write_policy(self._root_dir, self._algorithm, spaces, conf.text())
