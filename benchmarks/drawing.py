@@ -28,7 +28,7 @@ class Scene:
 
     @property
     def stock_upright(self) -> np.ndarray:
-        """MetaDrive 0.4.3 turns its picture the wrong way, so the car points at twice its heading. Undo that."""
+        """MetaDrive 0.4.3 turns its picture the wrong way, so the car points at twice its heading."""
         turn = cv2.getRotationMatrix2D((41.5, 41.5), -2 * math.degrees(self.heading), 1)
         return np.stack([cv2.warpAffine(channel, turn, (84, 84)) for channel in self.stock])
 
@@ -97,7 +97,8 @@ def main() -> None:
         ours_ms = 1e3 * statistics.fmean(scene.our_seconds for scene in group)
         stock_ms = 1e3 * statistics.fmean(scene.stock_seconds for scene in group)
         print(
-            f"{name:<8} {len(group):>5} frames: ours {ours_ms:.3f} ms, stock {stock_ms:.2f} ms, {stock_ms / ours_ms:.1f}×"
+            f"{name:<8} {len(group):>5} frames: ours {ours_ms:.3f} ms, stock {stock_ms:.2f} ms, "
+            f"{stock_ms / ours_ms:.1f}×"
         )
     if args.picture:
         cv2.imwrite(str(args.picture), contact_sheet([scene for scene in scenes if scene.step == 180][:6]))

@@ -15,7 +15,7 @@ class Actions:
         self.space: Space = Box(-1.0, 1.0, (2,))
         if grid and grid[0] % 2 == 0:
             raise UserError(
-                f"{grid[0]} steering steps leave out straight ahead. Use an odd number, such as {grid[0] + 1}.",
+                f"{grid[0]} steering steps leave out straight ahead. Use an odd number, like {grid[0] + 1}.",
                 "suite_metadrive.load.action_grid",
             )
         if grid:

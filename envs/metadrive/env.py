@@ -15,7 +15,7 @@ FIRST_SCENARIO = {"train": 0, "validation": MAX_SCENARIOS, "test": 2 * MAX_SCENA
 
 
 class DrivingEnv(gymnasium.Env):
-    """`reset(seed=s)` starts training scenario `s % num_scenarios`. Options can name a 'split' or a 'scenario'.
+    """`reset(seed=s)` starts training scenario `s % num_scenarios`, unless options name a split or scenario.
 
     MetaDrive allows one engine in a process. It starts at the first reset, and passes to whichever
     environment was reset last.

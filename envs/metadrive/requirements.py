@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 
+from framework.cli import warn
 from framework.errors import UserError
 
 
@@ -18,5 +19,13 @@ def check_requirements() -> None:
     except ImportError as error:
         raise UserError(
             f"MetaDrive's OpenCV cannot load ({error}). Install its system libraries: "
-            "'apt install libgl1 libglib2.0-0' on Debian and Ubuntu, 'dnf install mesa-libGL glib2' on Fedora."
+            "'apt install libgl1 libglib2.0-0' on Debian or Ubuntu, 'dnf install mesa-libGL glib2' on Fedora."
         ) from None
+
+
+def warn_if_unmet() -> None:
+    """For `make install`, which succeeds all the same, as the other suites need none of this."""
+    try:
+        check_requirements()
+    except UserError as error:
+        warn(error.message)

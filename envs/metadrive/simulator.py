@@ -1,4 +1,4 @@
-"""MetaDrive 0.4.3 with no assets, no observation of its own and flat memory. All our changes to it are here."""
+"""MetaDrive 0.4.3 with no assets, no observation of its own and flat memory. All our changes are here."""
 
 import logging
 from collections import defaultdict

@@ -17,7 +17,7 @@ OBSERVATIONS: dict[str, type[Observation]] = {"BirdEye": BirdEyeObservation, "St
 
 _BLOCKS = {
     "S": "straight", "C": "curve", "r": "on-ramp", "R": "off-ramp", "X": "crossing", "T": "T-junction",
-    "O": "roundabout", "y": "merge", "Y": "split", "$": "toll gate", "B": "two-way lane", "U": "crossing with U-turns",
+    "O": "roundabout", "y": "merge", "Y": "split", "$": "toll gate", "B": "two-way lane", "U": "U-turn",
 }  # fmt: skip
 _MAX_BLOCKS = 20
 
@@ -52,7 +52,8 @@ def load(
     if isinstance(map, str) and not (0 < len(map) <= _MAX_BLOCKS and set(map) <= set(_BLOCKS)):
         letters = ", ".join(f"{letter} ({block})" for letter, block in _BLOCKS.items())
         raise UserError(
-            f"'{map}' is no map. Give a number of blocks without quotes, or 1 to {_MAX_BLOCKS} of the letters {letters}.",
+            f"'{map}' is no map. Give a number of blocks without quotes, or 1 to {_MAX_BLOCKS} "
+            f"of the letters {letters}.",
             "suite_metadrive.load.map",
         )
     check_requirements()

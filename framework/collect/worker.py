@@ -26,7 +26,7 @@ def serve(
     rows: range,
     shared: SharedBuffers,
 ) -> None:
-    """Answer each (method, arguments) for a `LocalBatch` with its result, or with the error that it raised."""
+    """Answer each (method, arguments) for a `LocalBatch` with its result, or with its error."""
     _die_with_trainer()
     try:
         gin.parse_config(gin_text)

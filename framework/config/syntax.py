@@ -172,8 +172,8 @@ def _parse_gin(text: str, where: Callable[[int | None], str]) -> list[Any]:
         statements.extend(_Parser(text))
     except SyntaxError as error:
         raise UserError(
-            f"{where(error.lineno)}: cannot read {(error.text or '').strip()!r}. Write Name.parameter = value, "
-            "where a value is a number, a 'quoted string', True, False, None, a list, a @reference or "
+            f"{where(error.lineno)}: cannot read {(error.text or '').strip()!r}. Write Name.parameter = "
+            "value, where a value is a number, a 'quoted string', True, False, None, a list, a @reference or "
             "a %MACRO. gin has no arithmetic."
         ) from None
     except (tokenize.TokenError, TypeError, RecursionError):

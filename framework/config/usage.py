@@ -1,4 +1,4 @@
-"""Decides, from what a run really built, which bindings take effect, which were displaced and which are wrong."""
+"""Decides, from what a run really built, which bindings take effect, were displaced or are wrong."""
 
 import inspect
 from collections.abc import Iterable, Iterator

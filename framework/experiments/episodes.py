@@ -18,7 +18,7 @@ def run_episodes(
 ) -> list[Episode]:
     """One greedy episode for each seed, in their order.
 
-    The policy sees one observation at a time, as batching would let the number of workers change its rounding.
+    The policy sees one observation at a time, or the number of workers would change its rounding.
     """
     finished: dict[int, Episode] = {}
     with environments.for_evaluation(len(seeds)) as envs:

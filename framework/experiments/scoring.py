@@ -39,7 +39,7 @@ def score_run(
         for binding in find_usage(conf, calls).unused:
             if binding.where.startswith("--gin_param"):
                 raise binding.error(
-                    f"{binding.key} does not affect the environment, and the policy is fixed. Remove it."
+                    f"{binding.key} does not affect the environment, and a policy is fixed. Remove it."
                 )
         spaces = environments.spaces
         if (spaces.observation, spaces.action) != (policy.observation_space, policy.action_space):

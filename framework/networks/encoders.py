@@ -70,8 +70,8 @@ class ImpalaEncoder(nn.Module):
         super().__init__()
         if not isinstance(space, Box) or len(space.shape) != 3:
             raise UserError(
-                f"ImpalaEncoder takes one image, but the observation is {_shapes(space)}. Use @DefaultEncoder, "
-                "which gives each entry an encoder that fits it."
+                f"ImpalaEncoder takes one image, but the observation is {_shapes(space)}. "
+                "Use @DefaultEncoder, which gives each entry an encoder that fits it."
             )
         channels, height, width = space.shape
         self.stacks = nn.Sequential()
@@ -118,7 +118,7 @@ class ImagePlanesEncoder(nn.Module):
 
 @gin.configurable(denylist=["space"])
 class DefaultEncoder(nn.Module):
-    """Fits any observation: a network for each image, one for all other entries, and their features joined."""
+    """Fits any observation: joins the features of one network for each image and one for all the rest."""
 
     def __init__(
         self,

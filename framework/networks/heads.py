@@ -57,7 +57,7 @@ def linear_head(input_size: int, output_size: int, gain: float = 1.0) -> nn.Line
 
 @gin.configurable(denylist=["input_size", "action_space"])
 class CategoricalProjectionNetwork(ProjectionNetwork):
-    """One categorical for a Discrete space, or one for each variable of a MultiDiscrete or MultiBinary one."""
+    """A categorical for each variable of a Discrete, MultiDiscrete or MultiBinary space."""
 
     padding: Tensor
     start: Tensor

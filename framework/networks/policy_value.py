@@ -81,7 +81,7 @@ class DisjointPolicyValueNetwork(nn.Module):
                 f"shape {list(features.shape)}" if isinstance(features, Tensor) else type(features).__name__
             )
             raise UserError(
-                f"{type(self.encoder).__name__} must return [batch, features], but gave {given} for a batch of 2."
+                f"{type(self.encoder).__name__} must return [batch, features], but 2 rows gave {given}."
             )
         return features.shape[1]
 

@@ -46,7 +46,7 @@ class TrainerConfig:
     def __post_init__(self) -> None:
         if not self.num_iterations and not self.num_env_steps:
             raise UserError(
-                "the run has no end. Set TrainerConfig.num_env_steps or TrainerConfig.num_iterations above 0.",
+                "the run has no end. Set TrainerConfig.num_env_steps or num_iterations above 0.",
                 "TrainerConfig.num_iterations"
                 if self.num_env_steps is None
                 else "TrainerConfig.num_env_steps",

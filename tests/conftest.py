@@ -1,0 +1,23 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from framework.config.registry import isolated_gin
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    torch.manual_seed(0)
+    with isolated_gin():
+        yield
+
+
+@pytest.fixture(params=["meta", "cuda"])
+def accelerator(request):
+    """A device other than the CPU. The meta device computes nothing, but refuses to mix with CPU tensors."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    return torch.empty(0, device=request.param).device

@@ -1,0 +1,61 @@
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from framework.monitor.progress import Status, format_duration
+from tests.support import BRIEFLY, metrics, probe, train
+
+FLAG_TAGS = {
+    "debug_summaries": {"loss/policy", "loss/value", "loss/entropy", "advantage/std", "loss/aux_kl"},
+    "summarize_grads_and_vars": {
+        "summarize_vars/network.value_head.weight_value",
+        "summarize_grads/network.value_head.weight_gradient_norm",
+    },
+    "summarize_action_distributions": {"action/0", "action_distribution/top_probability/0"},
+}
+
+
+def events(folder):
+    return EventAccumulator(str(folder)).Reload()
+
+
+def test_tensorboard_has_alfs_tags_at_the_summary_interval(tmp_path):
+    settings = (
+        "TrainerConfig.num_iterations = 9",
+        "TrainerConfig.summary_interval = 4",
+        "PPGAuxOptions.interval = 5",
+    )
+    train(tmp_path, "ppg_cartpole", *probe("Counter"), *BRIEFLY, *settings, "TrainerConfig.evaluate = True")
+
+    def points(tag, folder="train"):
+        return [(event.step, event.value) for event in events(tmp_path / folder).Scalars(tag)]
+
+    shown = [1, 2, 3, 4, 8, 9]
+    assert (
+        points("Metrics/AverageReturn") == points("Metrics/AverageEpisodeLength") == [(i, 3) for i in shown]
+    )
+    assert points("Metrics/EnvironmentSteps") == [(i, 80 * i) for i in shown]
+    assert points("Metrics/NumberOfEpisodes") == [(i, 8 * i // 3 * 10) for i in shown]
+    assert points("Metrics_vs_EnvironmentSteps/AverageReturn") == [(80 * i, 3) for i in shown]
+    assert [len(points(tag)) for tag in ("loss/total", "time/collect_seconds", "memory/total_gb")] == [6] * 3
+    # The auxiliary phase of iteration 5 is shown at the next summary.
+    assert points("loss/aux_total") == [(8, pytest.approx(metrics(tmp_path)[4]["loss/aux_total"]))]
+    assert points("Metrics/AverageReturn", "eval") == [(9, 3)]
+
+
+@pytest.mark.parametrize("flag", FLAG_TAGS)
+def test_each_summary_flag_adds_its_own_tags(tmp_path, flag):
+    train(tmp_path, "ppg_cartpole", *BRIEFLY, "PPGAuxOptions.interval = 2", f"TrainerConfig.{flag} = True")
+    tags = events(tmp_path / "train").Tags()
+    assert {*tags["scalars"], *tags["histograms"]} & set().union(*FLAG_TAGS.values()) == FLAG_TAGS[flag]
+
+
+def test_averages_appear_once_an_episode_has_ended(tmp_path):
+    train(tmp_path, "ppo_cartpole", *probe("Counter", length=12), *BRIEFLY)
+    assert [line.get("average_return") for line in metrics(tmp_path)] == [None, 12]
+
+
+def test_a_status_line():
+    status = Status(3, 4000, 6912, "policy 2/6", 41.3, -12.34)
+    assert status.position() == "iteration 3/4,000 | 6,912 steps | policy 2/6"
+    assert status.figures(2_500_000_000) == "41 steps/s | return -12.3 | memory 2.50 GB | time left -"
+    assert list(map(format_duration, [-1, 61, 3660, 90000])) == ["0m 00s", "1m 01s", "1h 01m", "1d 1h"]

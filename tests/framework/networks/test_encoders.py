@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete
+from torch import nn
+from torch.nn import functional
+
+from framework.errors import UserError
+from framework.networks.encoders import ImagePlanesEncoder, ImpalaEncoder
+from framework.networks.policy_value import DisjointPolicyValueNetwork
+
+BIRDEYE = Dict(bev=Box(0, 255, (5, 84, 84), np.uint8), vel=Box(0, 1, (2,)))
+
+
+def test_impala_equals_the_network_written_out():
+    encoder, image = (
+        ImpalaEncoder(Box(0, 255, (6, 84, 84), np.uint8)),
+        torch.randint(256, (2, 6, 84, 84)).byte(),
+    )
+    layers = iter([module for module in encoder.modules() if isinstance(module, nn.Conv2d)])
+
+    def convolve(x):
+        layer = next(layers)
+        return functional.conv2d(x, layer.weight.contiguous(), layer.bias, padding=1)
+
+    x = image / 255
+    for _ in range(3):
+        x = functional.max_pool2d(convolve(x), 3, stride=2, padding=1)
+        for _ in range(2):
+            x = x + convolve(convolve(x.relu()).relu())
+    assert x.flatten(1).shape == (2, 3872)
+    expected, actual = encoder.linear(x.flatten(1).relu()).relu(), encoder(image)
+    torch.testing.assert_close(actual, expected)
+    gradients = [torch.autograd.grad(each.sum(), list(encoder.parameters())) for each in (actual, expected)]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
+def test_each_velocity_step_becomes_a_constant_plane():
+    encoder = ImagePlanesEncoder(BIRDEYE, image_encoder_ctor=nn.Identity)
+    joined = encoder({"bev": torch.full((1, 5, 84, 84), 51).byte(), "vel": torch.tensor([[0.25, 0.5]])})
+    assert joined.shape == (1, 7, 84, 84)
+    assert [plane.unique().item() for plane in joined[0]] == pytest.approx([0.2] * 5 + [0.25, 0.5])
+
+
+def test_an_encoder_that_does_not_fit_the_observation_is_refused():
+    with pytest.raises(UserError, match="@DefaultEncoder"):
+        ImpalaEncoder(BIRDEYE)
+    with pytest.raises(UserError, match="exactly one image"):
+        ImagePlanesEncoder(Box(0, 1, (4,)))
+    with pytest.raises(UserError, match=r"must return \[batch, features\]"):
+        DisjointPolicyValueNetwork({"observation": Box(0, 1, (4, 4))}, Discrete(2), nn.Identity)

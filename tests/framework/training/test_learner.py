@@ -1,0 +1,62 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+from pytest import approx
+from torch import nn
+
+from framework.data.batch import Batch
+from framework.data.store import ObservationStore
+from framework.networks.encoders import ImpalaEncoder, MlpEncoder
+from framework.networks.policy_value import DisjointPolicyValueNetwork
+from framework.training.learner import Learner, choose_micro_batch_size
+from framework.training.optimizers import SGD, AdamTF
+from framework.training.schedules import CosineSchedule, LinearSchedule
+from tests.support import CPU
+
+
+def test_adam_tf_follows_its_formula_also_across_a_reload():
+    weight = nn.Parameter(torch.zeros((), dtype=torch.float64))
+    state, expected, m, v = AdamTF([weight], lr=0.1).state_dict(), 0, 0, 0
+    for t, gradient in enumerate([1e-6, -3e-6, 2e-7, 1.0], start=1):  # small enough for ε to matter
+        optimizer = AdamTF([weight])
+        optimizer.load_state_dict(state)
+        weight.grad = torch.tensor(gradient, dtype=torch.float64)
+        optimizer.step()
+        state = optimizer.state_dict()
+
+        m, v = 0.9 * m + 0.1 * gradient, 0.999 * v + 0.001 * gradient**2
+        expected -= 0.1 * math.sqrt(1 - 0.999**t) / (1 - 0.9**t) * m / (math.sqrt(v) + 1e-7)
+        assert weight.item() == approx(expected, rel=1e-9)
+
+
+def test_schedules_hold_their_last_value():
+    steps = [0, 25, 50, 100, 500]
+    assert list(map(LinearSchedule(100, end=0.2), steps)) == approx([1, 0.8, 0.6, 0.2, 0.2])
+    assert list(map(CosineSchedule(100), steps)) == approx([1, 0.853553, 0.5, 0, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize(("max_grad_norm", "expected"), [(None, [-1.5, -2]), (1.0, [-0.3, -0.4])])
+def test_a_step_applies_the_mean_gradient_clipped_and_scheduled(max_grad_norm, expected):
+    layer = nn.Linear(2, 1, bias=False)
+    nn.init.zeros_(layer.weight)
+    learner = Learner(layer, lambda weights: SGD(weights, lr=1), 2, LinearSchedule(100), max_grad_norm)
+    batch = Batch(ObservationStore(), torch.zeros(3, 1), {"x": torch.tensor([[1.0, 0], [2, 0], [6, 12]])})
+    assert learner.follow_schedule(50) == 0.5
+    assert learner.step(batch, lambda part: {"total": layer(part["x"]).mean()})["grad_norm"].item() == approx(
+        5
+    )
+    assert layer.weight.flatten().tolist() == approx(expected)
+
+
+def test_pictures_get_small_micro_batches_and_vectors_large_ones():
+    def choose(box, encoder):
+        spaces = {"observation": box}
+        return choose_micro_batch_size(
+            DisjointPolicyValueNetwork(spaces, Discrete(2), encoder, True, True), spaces, CPU
+        )
+
+    assert choose(Box(0, 255, (6, 84, 84), np.uint8), ImpalaEncoder) == 32
+    assert choose(Box(0, 1, (4,)), MlpEncoder) > 10_000

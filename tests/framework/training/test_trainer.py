@@ -1,0 +1,217 @@
+import json
+import os
+import signal
+import time
+
+import filelock
+import pytest
+import torch
+
+from algorithms.ppo import PPOAlgorithm
+from framework import load_policy
+from framework.collect.collector import Collector
+from framework.errors import RunError, UserError
+from framework.training import signals
+from framework.training.signals import Interrupted
+from tests.support import BRIEFLY, load, metrics, probe, train
+
+
+def iterations(count):
+    return (*BRIEFLY, f"TrainerConfig.num_iterations = {count}")
+
+
+def checkpoints(root_dir):
+    return sorted(path.name for path in (root_dir / "checkpoints").iterdir())
+
+
+def contents(root_dir):
+    return {
+        path: path.read_bytes() for path in root_dir.rglob("*") if path.is_file() and path.name != ".lock"
+    }
+
+
+def before_third_call(monkeypatch, owner, method, action):
+    original, calls = getattr(owner, method), []
+
+    def patched(*arguments):
+        calls.append(None)
+        if len(calls) == 3:
+            action()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, method, patched)
+
+
+@pytest.mark.parametrize(
+    ("num_iterations", "num_env_steps", "expected"), [(2, 1000, 2), (9, 161, 3), (0, 160, 2)]
+)
+def test_a_run_ends_at_whichever_limit_comes_first(tmp_path, num_iterations, num_env_steps, expected):
+    train(
+        tmp_path,
+        "ppo_cartpole",
+        *iterations(num_iterations),
+        f"TrainerConfig.num_env_steps = {num_env_steps}",
+    )
+    assert [(line["iteration"], line["env_steps"]) for line in metrics(tmp_path)] == [
+        (i, 80 * i) for i in range(1, expected + 1)
+    ]
+
+
+def test_checkpoints_are_evenly_spaced_and_the_folder_says_what_ran(tmp_path):
+    train(
+        tmp_path,
+        "ppo_cartpole",
+        *iterations(10),
+        "TrainerConfig.num_checkpoints = 3",
+        "TrainerConfig.random_seed = 5",
+    )
+    assert checkpoints(tmp_path) == ["milestone-000004.pt", "milestone-000007.pt", "milestone-000010.pt"]
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert (record["random_seed"], record["versions"]["torch"]) == (5, torch.__version__)
+    assert [torch.load(path, weights_only=True)["format_version"] for path in tmp_path.rglob("*.pt")] == [
+        1
+    ] * 4
+
+
+def test_a_seed_gives_the_same_weights(tmp_path):
+    first, second, other = (
+        train(
+            tmp_path / str(i), "ppg_cartpole", *iterations(9), f"TrainerConfig.random_seed = {seed}"
+        ).algorithm
+        for i, seed in enumerate([1, 1, 2])
+    )
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+    assert not first.network.value_head.weight.equal(other.network.value_head.weight)
+
+
+def test_resuming_between_episodes_equals_never_stopping(tmp_path):
+    # Episodes end with each unroll, so that none is in flight. The stop falls between auxiliary phases.
+    settings = *probe("Counter", length=4), "PPGAuxOptions.interval = 2"
+    settings += ("TrainerConfig.data_transformer_ctor = [@ObservationNormalizer, @RewardNormalizer]",)
+    straight = train(tmp_path / "straight", "ppg_cartpole", *iterations(6), *settings)
+    train(tmp_path / "resumed", "ppg_cartpole", *iterations(3), *settings)
+    resumed = train(tmp_path / "resumed", "ppg_cartpole", *iterations(6), *settings)
+    torch.testing.assert_close(
+        resumed.algorithm.state_dict(), straight.algorithm.state_dict(), rtol=0, atol=0
+    )
+
+
+def test_a_resumed_run_logs_no_iteration_twice(tmp_path):
+    train(tmp_path, "ppo_cartpole", *iterations(4), "TrainerConfig.num_checkpoints = 2")
+    (tmp_path / "checkpoints/milestone-000004.pt").unlink()
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"iteration": 5, "wal')
+    train(tmp_path, "ppo_cartpole", *iterations(5))
+    assert [line["iteration"] for line in metrics(tmp_path)] == [1, 2, 3, 4, 5]
+    seconds = [line["wall_seconds"] for line in metrics(tmp_path)]
+    assert seconds == sorted(seconds)
+
+
+def test_repeating_a_finished_run_trains_no_more_and_restores_its_policy(tmp_path):
+    train(tmp_path, "ppo_cartpole", *BRIEFLY)
+    lines, value = metrics(tmp_path), load_policy(tmp_path).value([0, 1, 0, 1])
+    (tmp_path / "policy.pt").unlink()
+    train(tmp_path, "ppo_cartpole", *BRIEFLY)
+    assert (metrics(tmp_path), load_policy(tmp_path).value([0, 1, 0, 1])) == (lines, value)
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "saved"), [(Collector, "collect", 2), (PPOAlgorithm, "update", 3)]
+)
+def test_a_signal_stops_collection_at_once_and_waits_for_an_update(
+    tmp_path, monkeypatch, owner, method, saved
+):
+    before_third_call(monkeypatch, owner, method, lambda: os.kill(os.getpid(), signal.SIGTERM))
+    with pytest.raises(Interrupted):
+        train(tmp_path, "ppo_cartpole", *iterations(1000))
+    assert checkpoints(tmp_path) == [f"recent-{saved:06}.pt"]
+    assert len(metrics(tmp_path)) == saved
+
+
+def test_a_long_update_is_abandoned_and_not_saved_half_done(tmp_path, monkeypatch):
+    monkeypatch.setattr(signals, "GRACE_SECONDS", 1)
+    before_third_call(
+        monkeypatch, PPOAlgorithm, "update", lambda: (os.kill(os.getpid(), signal.SIGINT), time.sleep(60))
+    )
+    with pytest.raises(Interrupted) as interruption:
+        train(tmp_path, "ppo_cartpole", *iterations(4), "TrainerConfig.num_checkpoints = 2")
+    assert interruption.value.signal_number == signal.SIGINT
+    assert checkpoints(tmp_path) == ["milestone-000002.pt"]
+
+
+def test_a_failing_environment_leaves_a_checkpoint(tmp_path):
+    with pytest.raises(RunError, match="the wheel came off"):
+        train(
+            tmp_path,
+            "ppo_cartpole",
+            *iterations(1000),
+            *probe("Faulty", fault="raise"),
+            "TrainerConfig.unroll_length = 3",
+        )
+    assert checkpoints(tmp_path) == ["recent-000002.pt"]
+
+
+def test_a_nan_reward_stops_the_run_before_it_reaches_the_weights(tmp_path):
+    with pytest.raises(RunError, match="not finite"):
+        train(
+            tmp_path,
+            "ppo_cartpole",
+            *iterations(5),
+            *probe("Faulty", fault="nan"),
+            "TrainerConfig.unroll_length = 3",
+        )
+    assert load_policy(tmp_path).value([1]) < float("inf")
+
+
+def test_a_failed_write_harms_no_earlier_file(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    train(tmp_path, "ppo_cartpole", *BRIEFLY)
+    before = contents(tmp_path)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(RunError, match="No space left on device"):
+        train(tmp_path, "ppo_cartpole", *iterations(3))
+    assert contents(tmp_path) == before
+
+
+def test_a_folder_with_other_settings_is_refused_untouched(tmp_path):
+    train(tmp_path, "ppo_cartpole", *BRIEFLY)
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match=r"Adam.lr: 0.001 there, 0.5 now"):
+        train(tmp_path, "ppo_cartpole", *BRIEFLY, "Adam.lr = 0.5")
+    assert contents(tmp_path) == before
+
+
+def test_a_folder_with_someone_elses_files_is_refused_untouched(tmp_path):
+    (tmp_path / "config.gin").write_text("mine")
+    with pytest.raises(UserError, match="would overwrite its config"):
+        train(tmp_path, "ppo_cartpole", *BRIEFLY)
+    assert (tmp_path / "config.gin").read_text() == "mine"
+
+
+def test_two_trainers_cannot_share_a_folder(tmp_path):
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(UserError, match="another trainer"):
+        train(tmp_path, "ppo_cartpole", *BRIEFLY)
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    train(tmp_path, "ppo_cartpole", *BRIEFLY)
+    os.truncate(tmp_path / "checkpoints/milestone-000002.pt", 1000)
+    with pytest.raises(UserError, match=r"milestone-000002.pt is damaged"):
+        train(tmp_path, "ppo_cartpole", *iterations(3))
+
+
+def test_periodic_evaluation_leaves_training_as_it_was(tmp_path):
+    plain = train(tmp_path / "plain", "ppo_cartpole", *iterations(5))
+    evaluating = "TrainerConfig.evaluate = True", "TrainerConfig.eval_interval = 2"
+    evaluated = train(tmp_path / "evaluated", "ppo_cartpole", *iterations(5), *evaluating)
+    assert [
+        line["iteration"] for line in metrics(tmp_path / "evaluated") if "eval_average_return" in line
+    ] == [2, 4, 5]
+    torch.testing.assert_close(evaluated.algorithm.state_dict(), plain.algorithm.state_dict(), rtol=0, atol=0)
+
+
+def test_small_networks_use_one_thread():
+    assert load("ppo_cartpole").num_threads == 1
+    assert load("ppo_cartpole", "TrainerConfig.num_threads = 3").num_threads == 3

@@ -1,0 +1,205 @@
+"""Environments with known answers, and parts of a user's own. Name one as 'tests.probes:Counter-v0'."""
+
+import os
+import time
+
+import gin
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from torch import nn
+
+
+def register(cls):
+    gymnasium.register(f"{cls.__name__}-v0", cls)
+    return cls
+
+
+class Probe(gymnasium.Env):
+    observation_space = Box(-np.inf, np.inf, (1,))
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode_seed, self.steps = seed, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.steps += 1
+        reward, terminated, truncated = self.outcome(action)
+        return self.observe(), reward, terminated, truncated, {}
+
+    def observe(self):
+        return np.ones(1, np.float32)
+
+    def outcome(self, action):
+        return 1.0, False, False
+
+
+@register
+class Endless(Probe):
+    pass
+
+
+@register
+class TimeLimited(Probe):
+    """Pays 1 a step for ever, but is cut after 5. At γ = 0.9 its value is 10."""
+
+    def outcome(self, action):
+        return 1.0, False, self.steps == 5
+
+
+@register
+class Counter(Probe):
+    """Shows (seed mod 1000, steps taken) in one reused array, and pays 1 a step."""
+
+    observation_space = Box(0, 1000, (2,))
+
+    def __init__(self, length=3, truncates=False):
+        self.length, self.truncates, self.array = length, truncates, np.zeros(2, np.float32)
+
+    def observe(self):
+        self.array[:] = self.episode_seed % 1000, self.steps
+        return self.array
+
+    def outcome(self, action):
+        ends = self.steps == self.length
+        return 1.0, ends and not self.truncates, ends and self.truncates
+
+
+@register
+class ShortOrLong(Probe):
+    def outcome(self, action):
+        return 1.0, self.steps == (50 if self.episode_seed % 2 else 2), False
+
+
+@register
+class Faulty(Probe):
+    def __init__(self, fault):
+        self.fault = fault
+
+    def observe(self):
+        return np.ones(3 if self.fault == "shape" and self.steps == 7 else 1, np.float32)
+
+    def outcome(self, action):
+        if self.steps == 7 and self.fault == "raise":
+            raise ZeroDivisionError("the wheel came off")
+        if self.steps == 7 and self.fault == "exit":
+            os._exit(3)
+        if self.steps == 7 and self.fault == "sleep":
+            time.sleep(1000)
+        return np.nan if self.steps == 7 and self.fault == "nan" else 1.0, False, False
+
+
+@register
+@gin.configurable
+class Witness(Probe):
+    """Shows a gin option, torch's thread count and its process id."""
+
+    observation_space = Box(0, np.inf, (3,), np.float64)
+
+    def __init__(self, option=0):
+        self.option = option
+
+    def observe(self):
+        return np.array([self.option, torch.get_num_threads(), os.getpid()])
+
+
+OBSERVATION_SPACES = {
+    "scalar": Box(-1, 1, ()),
+    "matrix": Box(-1, 1, (3, 4), np.float64),
+    "integers": Box(-5, 5, (3,), np.int16),
+    "flags": Box(0, 1, (3,), bool),
+    "discrete": Discrete(5, start=-2),
+    "multi_discrete": MultiDiscrete([[2, 3], [4, 5]], start=[[0, 1], [-1, 0]]),
+    "multi_binary": MultiBinary([2, 3]),
+    "chw_pixels": Box(0, 255, (4, 32, 16), np.uint8),
+    "hwc_floats": Box(0, 1, (20, 20, 5)),
+    "grayscale": Box(0, 255, (16, 24), np.uint8),
+    "tuple": Tuple([Discrete(3), Box(-1, 1, (2,))]),
+    "nested": Dict(
+        {"a.b": Box(0, 255, (24, 24, 3), np.uint8), "rest": Dict(keys=MultiBinary(2), n=Discrete(4))}
+    ),
+}
+ACTION_SPACES = {
+    "discrete": Discrete(3, start=5),
+    "multi_discrete": MultiDiscrete([[2, 3], [4, 5]], np.int32, start=[[0, 1], [-1, 0]]),
+    "multi_binary": MultiBinary(3),
+    "box": Box(np.array([0.1, -30], np.float32), np.array([0.7, 50], np.float32)),
+    "float64": Box(-0.1, 0.1, (2, 2), np.float64),
+    "scalar": Box(-1, 1, ()),
+    "unbounded": Box(-np.inf, np.inf, (2,)),
+    "integers": Box(0, 10, (2,), np.int64),
+}
+UNSUPPORTED = {
+    "text": Text(5),
+    "dict": Dict(a=Discrete(2)),
+    "nested_text": Dict(a=Text(5)),
+    "cube": Box(0, 1, (20, 20, 20)),
+}
+
+
+@register
+class AnySpaces(Probe):
+    def __init__(self, observation="scalar", action="discrete"):
+        self.observation_space = (OBSERVATION_SPACES | UNSUPPORTED)[observation]
+        self.action_space = (ACTION_SPACES | UNSUPPORTED)[action]
+
+    def observe(self):
+        return self.observation_space.sample()
+
+    def outcome(self, action):
+        return 1.0, self.steps == 3, False
+
+
+@register
+class Match(Probe):
+    """One step that pays for answering a cue, which lies far from zero or in one half of a picture."""
+
+    def __init__(self, action="discrete", picture=False):
+        self.kind, self.picture = action, picture
+        self.action_space = {
+            "discrete": Discrete(2),
+            "multi_discrete": MultiDiscrete([2, 3]),
+            "multi_binary": MultiBinary(2),
+            "box": Box(0, 10, (1,)),
+        }[action]
+        if picture:
+            self.observation_space = Box(0, 255, (16, 16, 1), np.uint8)
+
+    def observe(self):
+        self.cue = int(self.np_random.integers(2))
+        if self.picture:
+            return np.repeat([255 * self.cue, 255 - 255 * self.cue], 128).astype(np.uint8).reshape(16, 16, 1)
+        return np.array([5000.0 + 100 * self.cue], np.float32)
+
+    def outcome(self, action):
+        if self.kind == "box":
+            return 1 - abs(action.item() - (3 + 4 * self.cue)) / 4, True, False
+        return float(np.mean(np.asarray(action) == self.cue)), True, False
+
+
+@register
+class Recall(Probe):
+    """Shows a cue, then hides it and pays for answering it. It takes a frame stack."""
+
+    def observe(self):
+        if self.steps == 0:
+            self.cue = int(self.np_random.integers(2))
+        return np.array([0 if self.steps else 2 * self.cue - 1], np.float32)
+
+    def outcome(self, action):
+        return float(self.steps == 2 and action == self.cue), self.steps == 2, False
+
+
+@gin.configurable
+class NoisyEncoder(nn.Sequential):
+    def __init__(self, space, width: int = 16):
+        super().__init__(nn.Linear(space.shape[0], width), nn.BatchNorm1d(width), nn.Dropout(0.5))
+
+
+@gin.configurable
+def flat_bonus(state, amount: float = 1.0):
+    return amount

@@ -1,0 +1,57 @@
+"""Shorthand for building and running experiments."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from framework.collect.collector import Collector
+from framework.training import trainer
+from framework.training.experiment import load_experiment
+
+ROOT = Path(__file__).parents[1]
+CPU = torch.device("cpu")
+BRIEFLY = (
+    "TrainerConfig.num_iterations = 2",
+    "TrainerConfig.unroll_length = 8",
+    "TrainerConfig.num_updates_per_train_iter = 1",
+)
+
+
+def probe(name, **kwargs):
+    return f"create_environment.env_name = 'tests.probes:{name}-v0'", f"suite_gym.load.env_kwargs = {kwargs}"
+
+
+def load(conf, *gin_params, device=CPU):
+    return load_experiment(Path(f"{conf}.gin"), gin_params, device)
+
+
+def train(root_dir, conf, *gin_params, device=CPU):
+    experiment = load(conf, *gin_params, device=device)
+    trainer.train(experiment, root_dir)
+    return experiment
+
+
+@torch.no_grad()
+def collect(experiment, length=None):
+    algorithm, environments = experiment.algorithm, experiment.environments
+    with environments.for_training() as envs:
+        collector = Collector(envs, algorithm.transformer.stack_size, 0, [0] * environments.size)
+        length = length or experiment.config.unroll_length
+        return collector.collect(lambda frames: algorithm.explore(algorithm.live_input(frames)), length)[0]
+
+
+def metrics(root_dir):
+    return [json.loads(line) for line in (root_dir / "metrics.jsonl").read_text().splitlines()]
+
+
+def command(module, *arguments, gin_params=()):
+    flags = [word for param in gin_params for word in ("--gin_param", param)]
+    return [sys.executable, "-m", f"framework.{module}", *map(str, arguments), *flags]
+
+
+def run(module, *arguments, gin_params=(), cwd=ROOT):
+    line = command(module, *arguments, gin_params=gin_params)
+    return subprocess.run(line, cwd=cwd, capture_output=True, text=True, timeout=600)

@@ -1,0 +1,65 @@
+import importlib.util
+import re
+
+import gin
+import pytest
+
+from framework.config.registry import clear_bindings
+from tests.support import BRIEFLY, ROOT, load, metrics, train
+
+CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin"))
+HAS_METADRIVE = importlib.util.find_spec("metadrive") is not None
+
+
+@pytest.fixture(params=CONFS)
+def conf(request):
+    if "metadrive" in request.param and not HAS_METADRIVE:
+        pytest.skip("MetaDrive needs Python 3.11")
+    return request.param
+
+
+def test_it_trains_and_its_saved_config_is_the_same_run(conf, tmp_path):
+    aux = ["PPGAuxOptions.interval = 2"] if conf.startswith("ppg") else []
+    experiment = train(tmp_path, conf, *BRIEFLY, *aux, "create_environment.num_parallel_environments = 2")
+    assert [line["env_steps"] for line in metrics(tmp_path)] == [16, 32]
+    assert load(tmp_path / "config").conf.text() == experiment.conf.text()
+
+
+def test_it_has_no_dead_lines_and_one_discount(conf):
+    experiment = load(conf, "GAMMA = 0.5")
+    assert experiment.inactive == []
+    assert {experiment.conf.expand(b) for b in experiment.conf.history if b.parameter == "gamma"} == {0.5}
+
+
+@pytest.mark.skipif(not HAS_METADRIVE, reason="MetaDrive needs Python 3.11")
+def test_the_main_conf_is_the_recipe():
+    experiment = load("ppg_metadrive")
+    settings = dict(re.findall(r"^(\S+) = (.*)$", experiment.conf.text(), re.MULTILINE))
+    recipe = {
+        "GAMMA": "0.999",
+        "AdamTF.lr": "8e-05",
+        "PPGAuxOptions.interval": "16",
+        "PPGAuxOptions.mini_batch_size": "18",
+        "PPGAuxOptions.num_updates_per_train_iter": "6",
+        "PPOLoss.entropy_regularization": "0.01",
+        "PPGAlgorithm.max_grad_norm": "None",
+        "TrainerConfig.data_transformer_ctor": "None",
+        "TrainerConfig.mini_batch_size": "18",
+        "TrainerConfig.num_updates_per_train_iter": "3",
+        "suite_metadrive.load.traffic_density": "0.25",
+        "suite_metadrive.load.horizon": "1200",
+    }
+    assert {key: settings[key] for key in recipe} == recipe
+    assert (
+        experiment.environments.num_workers,
+        experiment.steps_per_iteration,
+        experiment.last_iteration,
+    ) == (36, 2304, 4000)
+
+
+def test_plain_gin_reads_it_the_same(conf, monkeypatch):
+    steps = load(conf).config.unroll_length
+    clear_bindings()
+    monkeypatch.chdir(ROOT / "confs")
+    gin.parse_config_file(f"{conf}.gin")
+    assert gin.query_parameter("TrainerConfig.unroll_length") == steps
