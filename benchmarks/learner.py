@@ -19,6 +19,7 @@ from framework.data.store import ObservationStore
 from framework.monitor.report import Report
 from framework.spaces import Spaces
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
+from framework.training.allocator import reuse_freed_memory
 from framework.training.config import TrainerConfig
 
 STEPS, SEQUENCES, REPEATS = 64, 18, 5
@@ -50,13 +51,9 @@ def make_rollout(algorithm: Algorithm) -> Rollout:
     index = torch.from_numpy(rows).view(STEPS, SEQUENCES, 1)
     decisions = [algorithm.explore(algorithm.live_input(frames.read(step))) for step in index]
     extras = {key: torch.stack([each.extras[key] for each in decisions]).cpu() for key in decisions[0].extras}
-    action, never = (
-        torch.stack([each.action for each in decisions]).cpu(),
-        torch.zeros(STEPS, SEQUENCES).bool(),
-    )
-    return Rollout(
-        frames, index, index.roll(-1, 0), action, torch.randn(STEPS, SEQUENCES), never, never, extras
-    )
+    action = torch.stack([each.action for each in decisions]).cpu()
+    reward, never = torch.randn(STEPS, SEQUENCES), torch.zeros(STEPS, SEQUENCES).bool()
+    return Rollout(frames, index, index.roll(-1, 0), action, reward, never, never, extras)
 
 
 def time_step(algorithm: Algorithm, rollout: Rollout) -> float:
@@ -72,6 +69,7 @@ def gradient(algorithm: Algorithm) -> torch.Tensor:
 
 def main() -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    reuse_freed_memory()  # as the trainer does; both variants run under it
     torch.manual_seed(0)
     plain, tuned = algorithms = [build(gin_params, device) for gin_params in VARIANTS.values()]
     tuned.load_state_dict(plain.state_dict())

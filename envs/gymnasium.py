@@ -61,6 +61,6 @@ def _import(module: str) -> None:
         importlib.import_module(module)
     except (ImportError, TypeError) as error:  # TypeError: a name that starts with a dot
         raise UserError(
-            f"cannot import {module}: {error}. Write the module's name without .py, and keep it in the working "
-            "folder or on PYTHONPATH."
+            f"cannot import {module}: {error}. Write the module's name without .py, and keep it in the "
+            "working folder or on PYTHONPATH."
         ) from None

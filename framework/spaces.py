@@ -85,7 +85,11 @@ def flatten(space: Space, observation: Any) -> Arrays:
 
 def as_action(space: Space, action: np.ndarray) -> Any:
     """One row of a batch of actions, as an environment expects it."""
-    return int(action) if isinstance(space, Discrete) else np.array(action, dtype=space.dtype)
+    if isinstance(space, Discrete):
+        return int(action)
+    action = np.array(action, dtype=space.dtype)
+    # Networks clip in float32, where a float64 bound such as 0.1 rounds to just outside itself.
+    return action.clip(space.low, space.high, out=action) if isinstance(space, Box) else action
 
 
 def to_plain(space: Space) -> dict[str, Any]:

@@ -57,11 +57,12 @@ class Counter(Probe):
 
     observation_space = Box(0, 1000, (2,))
 
-    def __init__(self, length=3, truncates=False):
-        self.length, self.truncates, self.array = length, truncates, np.zeros(2, np.float32)
+    def __init__(self, length=3, truncates=False, shows_seed=True):
+        self.length, self.truncates, self.shows_seed = length, truncates, shows_seed
+        self.array = np.zeros(2, np.float32)
 
     def observe(self):
-        self.array[:] = self.episode_seed % 1000, self.steps
+        self.array[:] = self.episode_seed % 1000 * self.shows_seed, self.steps
         return self.array
 
     def outcome(self, action):

@@ -35,7 +35,7 @@ def draw_roads(graph: Any, checkpoints: list[str], pixels_per_m: float) -> tuple
     for polygon in route:  # one by one, as OpenCV leaves the overlap of a call's polygons empty
         cv2.fillPoly(raster, [fixed_point(polygon)], _ROUTE, shift=SHIFT)
     for strokes in lines:
-        cv2.polylines(raster, fixed_point(strokes), False, _LINE, lineType=cv2.LINE_AA, shift=SHIFT)
+        cv2.polylines(raster, list(fixed_point(strokes)), False, _LINE, lineType=cv2.LINE_AA, shift=SHIFT)
     return raster, origin
 
 

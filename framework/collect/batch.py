@@ -104,12 +104,8 @@ class LocalBatch:
         try:
             observation, reward, terminated, truncated, info = env.step(as_action(self._action_space, action))
             self._write(buffers.stepped, row, observation)
-            reward = np.asarray(reward).item()
-            buffers.reward[row], buffers.terminated[row], buffers.truncated[row] = (
-                reward,
-                terminated,
-                truncated,
-            )
+            buffers.reward[row] = reward = np.asarray(reward).item()
+            buffers.terminated[row], buffers.truncated[row] = terminated, truncated
             episode.total_reward += float(reward)
             if terminated or truncated:
                 episode.metrics = {

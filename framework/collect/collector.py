@@ -49,9 +49,8 @@ class Collector:
 
             stack = next_stack.copy()
             if rows := [episode.env_index for episode in ended]:
-                stack[rows] = frames.append({key: first[rows] for key, first in buffers.started.items()})[
-                    :, None
-                ]
+                first_frames = frames.append({key: first[rows] for key, first in buffers.started.items()})
+                stack[rows] = first_frames[:, None]
                 for row in rows:
                     self._count_start(row)
             episodes += ended

@@ -121,7 +121,7 @@ def _check_reference(reference: Reference, kind: Any, arguments: tuple[Any, ...]
         accepted, returned = arguments or (None, Any)
         if reference.evaluate:
             _require(built is None or accepted is not ..., "Leave out the ().")
-            _require(built is None or issubclass(built, abc.Callable))  # type: ignore[arg-type]
+            _require(built is None or issubclass(built, abc.Callable))
         elif built and _is_checkable(returned):
             _require(issubclass(built, returned), "" if accepted is ... else "Add () after its name.")
     elif kind is type:

@@ -44,8 +44,8 @@ def score_run(
         spaces = environments.spaces
         if (spaces.observation, spaces.action) != (policy.observation_space, policy.action_space):
             raise UserError(
-                f"the policy maps {policy.observation_space} to {policy.action_space}, but the environment now "
-                f"has {spaces.observation} and {spaces.action}. Undo the change that altered them."
+                f"the policy maps {policy.observation_space} to {policy.action_space}, but the environment "
+                f"now has {spaces.observation} and {spaces.action}. Undo the change that altered them."
             )
         torch.set_num_threads(1)  # one observation at a time gains nothing from more
         console = Console(stderr=True)

@@ -21,9 +21,8 @@ def cut_metrics(root_dir: Path, num_lines: int) -> None:
 
 def append_metrics(root_dir: Path, metrics: Mapping[str, float]) -> None:
     path = root_dir / METRICS_FILE
-    finite = {
-        name: value if math.isfinite(value) else None for name, value in metrics.items()
-    }  # JSON has no NaN
+    # JSON has no NaN.
+    finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
     try:
         with path.open("a") as file:
             file.write(json.dumps(finite) + "\n")

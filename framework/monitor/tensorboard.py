@@ -36,7 +36,7 @@ class Summaries:
 
     def histograms(self, histograms: Mapping[str, Tensor], iteration: int) -> None:
         for tag, values in histograms.items():
-            self._writer.add_histogram(tag, values.detach().double(), iteration, bins=_HISTOGRAM_BINS)  # type: ignore[arg-type]
+            self._writer.add_histogram(tag, values.detach().double(), iteration, bins=_HISTOGRAM_BINS)
 
     def weights_and_gradients(self, module: nn.Module, iteration: int) -> None:
         """The gradients are those of the iteration's last step."""

@@ -141,7 +141,8 @@ class _NormalHead(ProjectionNetwork):
 
     def distribution(self, parameters: Tensor) -> Distribution:
         """Before any tanh, whose Jacobian cancels in ratios and in the KL."""
-        return Independent(Normal(*parameters.unbind(1), validate_args=False), 1, validate_args=False)
+        mean, std = parameters.unbind(1)
+        return Independent(Normal(mean, std, validate_args=False), 1, validate_args=False)
 
     def action(self, sample: Tensor) -> Tensor:
         unit = (sample.tanh() if self._scaled else sample).view(len(sample), *self.low.shape)

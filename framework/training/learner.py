@@ -18,7 +18,7 @@ from framework.training.schedules import Schedule
 LossFunction = Callable[[Batch], Tensors]
 
 # Activations that a CPU goes through at full speed. Beyond this it waits for memory and for fresh pages.
-_CPU_ACTIVATION_BYTES = 96 << 20
+_CPU_ACTIVATION_BYTES = 192 << 20
 _CUDA_MEMORY_SHARE = 0.125
 
 

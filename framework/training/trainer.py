@@ -17,6 +17,7 @@ from framework.experiments.episodes import run_episodes
 from framework.monitor.averages import average_episodes
 from framework.monitor.monitor import Monitor
 from framework.monitor.report import Report
+from framework.training.allocator import reuse_freed_memory
 from framework.training.checkpoints import RunState, latest_checkpoint, load_checkpoint, save_checkpoint
 from framework.training.experiment import Experiment
 from framework.training.policy import Policy
@@ -33,6 +34,7 @@ def train(experiment: Experiment, root_dir: Path) -> None:
     """Train until the conf's end, going on from the folder's latest checkpoint if it has one."""
     for warning in experiment.warnings:
         warn(warning)
+    reuse_freed_memory()
     with experiment.conf.applied(), open_run_folder(root_dir, experiment), contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(experiment.num_threads)
@@ -121,15 +123,10 @@ class _Run:
             return average_episodes(run_episodes(policy, environments, seeds, advance))
 
     def _save_if_due(self) -> None:
-        iteration, last, count = (
-            self._state.iteration,
-            self._experiment.last_iteration,
-            self._config.num_checkpoints,
-        )
+        iteration, last = self._state.iteration, self._experiment.last_iteration
+        count, is_long_next = self._config.num_checkpoints, self._algorithm.next_update_is_long
         is_milestone = iteration * count // last > (iteration - 1) * count // last
-        interval = (
-            _MIN_SAVE_INTERVAL_SECONDS if self._algorithm.next_update_is_long else _SAVE_INTERVAL_SECONDS
-        )
+        interval = _MIN_SAVE_INTERVAL_SECONDS if is_long_next else _SAVE_INTERVAL_SECONDS
         if is_milestone or time.monotonic() - self._saved_at >= interval:
             self._save(is_milestone)
 

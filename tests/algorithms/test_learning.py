@@ -37,7 +37,9 @@ def test_values_end_at_a_termination(tmp_path, conf):
 @both
 @pytest.mark.parametrize("action", ["discrete", "multi_discrete", "multi_binary", "box"])
 def test_each_head_learns_and_the_loaded_policy_keeps_its_statistics(tmp_path, conf, action):
-    train(tmp_path, conf, *probe("Match", action=action), *iterations(25), NORMALISED)
+    # Under noise as wide as the box, the best mean would lie at its edge.
+    narrow = ["NormalProjectionNetwork.init_std = 0.2"] if action == "box" else []
+    train(tmp_path, conf, *probe("Match", action=action), *iterations(25), NORMALISED, *narrow)
     assert score_run(tmp_path, 20)["mean_return"] > 0.85
 
 

@@ -149,7 +149,7 @@ def test_our_picture_agrees_with_metadrives_on_road_and_traffic():
 def test_the_picture_keeps_older_traffic_and_forgets_it_at_a_reset():
     with metadrive.load("BirdEye", map="SS", traffic_density=0.5) as env:
         for _ in range(2):
-            pictures = [env.reset(seed=0)[0]["bev"], *(env.step([0, 1])[0]["bev"] for _ in range(45))]
+            pictures = [env.reset(seed=1)[0]["bev"], *(env.step([0, 1])[0]["bev"] for _ in range(45))]
             assert np.argwhere(pictures[0][1]).tolist() == [[42, 42]]
     assert pictures[35][2].any()
     assert (pictures[45][3] == pictures[40][2]).all() and (pictures[45][4] == pictures[35][2]).all()

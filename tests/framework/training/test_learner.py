@@ -58,5 +58,5 @@ def test_pictures_get_small_micro_batches_and_vectors_large_ones():
             DisjointPolicyValueNetwork(spaces, Discrete(2), encoder, True, True), spaces, CPU
         )
 
-    assert choose(Box(0, 255, (6, 84, 84), np.uint8), ImpalaEncoder) == 32
+    assert choose(Box(0, 255, (6, 84, 84), np.uint8), ImpalaEncoder) == 64
     assert choose(Box(0, 1, (4,)), MlpEncoder) > 10_000

@@ -85,8 +85,8 @@ def test_a_seed_gives_the_same_weights(tmp_path):
 
 
 def test_resuming_between_episodes_equals_never_stopping(tmp_path):
-    # Episodes end with each unroll, so that none is in flight. The stop falls between auxiliary phases.
-    settings = *probe("Counter", length=4), "PPGAuxOptions.interval = 2"
+    # Episodes are all alike and end with each unroll. The stop falls between auxiliary phases.
+    settings = *probe("Counter", length=4, shows_seed=False), "PPGAuxOptions.interval = 2"
     settings += ("TrainerConfig.data_transformer_ctor = [@ObservationNormalizer, @RewardNormalizer]",)
     straight = train(tmp_path / "straight", "ppg_cartpole", *iterations(6), *settings)
     train(tmp_path / "resumed", "ppg_cartpole", *iterations(3), *settings)

@@ -1,0 +1,44 @@
+"""The examples in the docs, run as a reader would."""
+
+import importlib.util
+import re
+
+import pytest
+
+from tests.support import ROOT, metrics, run
+
+# An example's first line is a comment that names its file.
+EXAMPLES = dict(re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S))
+NEEDS_METADRIVE = pytest.mark.skipif(not importlib.util.find_spec("metadrive"), reason="needs Python 3.11")
+
+
+def train_example(folder, name, *gin_params):
+    for file in (f"{name}.py", f"{name}.gin"):
+        (folder / file).write_text(EXAMPLES[file])
+    result = run("train", "--conf", f"{name}.gin", "--root_dir", "run", gin_params=gin_params, cwd=folder)
+    assert (result.returncode, result.stderr) == (0, "")
+    return metrics(folder / "run")[-1]
+
+
+def test_the_environment_is_learnt(tmp_path):
+    last = train_example(tmp_path, "corridor", "TrainerConfig.num_iterations = 8")
+    assert last["success_rate"] == 1 and last["average_episode_length"] < 7
+
+
+@pytest.mark.parametrize(("name", "iterations"), [("wide", 15), ("reinforce", 40)])
+def test_the_encoder_and_the_algorithm_learn_cartpole(tmp_path, name, iterations):
+    assert train_example(tmp_path, name, f"TrainerConfig.num_iterations = {iterations}")["average_return"] > 60
+
+
+@NEEDS_METADRIVE
+def test_the_reward_term_reaches_the_workers(tmp_path):
+    brief = "TrainerConfig.num_iterations = 1", "create_environment.num_parallel_environments = 1"
+    everything_is_too_fast = "suite_metadrive.load.horizon = 10", "speeding_cost.limit_m_per_s = -1000"
+    last = train_example(tmp_path, "speeding", *brief, *everything_is_too_fast)
+    assert last["average_return"] == pytest.approx(-1000, abs=10)
+
+
+def test_links_lead_to_files():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
