@@ -27,7 +27,9 @@ def test_the_environment_is_learnt(tmp_path):
 
 @pytest.mark.parametrize(("name", "iterations"), [("wide", 15), ("reinforce", 40)])
 def test_the_encoder_and_the_algorithm_learn_cartpole(tmp_path, name, iterations):
-    assert train_example(tmp_path, name, f"TrainerConfig.num_iterations = {iterations}")["average_return"] > 60
+    assert (
+        train_example(tmp_path, name, f"TrainerConfig.num_iterations = {iterations}")["average_return"] > 60
+    )
 
 
 @NEEDS_METADRIVE

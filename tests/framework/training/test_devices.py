@@ -1,18 +1,14 @@
-"""Whole runs away from the CPU. Where there is no GPU, torch's lazy device stands in for one.
-
-It computes on the CPU, but like CUDA it refuses to mix with CPU tensors or to become a NumPy array.
-"""
+"""Whole runs away from the CPU: on a fake device everywhere, and on CUDA where there is one."""
 
 import pytest
 import torch
-import torch._lazy.ts_backend
 
 from framework import load_policy
+from tests.fake_device import DEVICE, FakeDevice
 from tests.support import BRIEFLY, CPU, metrics, probe, train
 
 SETTINGS = (
     *BRIEFLY,
-    *probe("AnySpaces", observation="nested", action="box"),
     "create_environment.num_parallel_environments = 2",
     "ImpalaEncoder.cnn_channel_list = [2]",
     "ImpalaEncoder.num_blocks_per_stack = 0",
@@ -27,18 +23,36 @@ SETTINGS = (
 )
 
 
-@pytest.fixture(scope="session", params=["lazy", "cuda"])
+@pytest.fixture(params=["fake", "cuda"])
 def device(request):
-    if request.param == "lazy":
-        torch._lazy.ts_backend.init()
-    elif not torch.cuda.is_available():
+    if request.param == "fake":
+        with FakeDevice():
+            yield DEVICE
+    elif torch.cuda.is_available():
+        yield torch.device("cuda", 0)
+    else:
         pytest.skip("no CUDA device")
-    return torch.empty(0, device=request.param).device
 
 
-@pytest.mark.parametrize("stays_on_cpu", [True, False])
-def test_a_run_trains_and_resumes_on_the_device_and_its_policy_loads_on_the_cpu(tmp_path, device, stays_on_cpu):
+def test_the_device_refuses_what_a_gpu_refuses(device):
+    on_device = torch.ones(2).to(device)
+    assert (on_device + on_device).cpu().tolist() == [2, 2]
+    for misuse in (
+        lambda: on_device + torch.ones(2),
+        lambda: torch.ones(2)[on_device.long()],
+        on_device.numpy,
+    ):
+        with pytest.raises((RuntimeError, TypeError)):
+            misuse()
+
+
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+@pytest.mark.parametrize(("action", "stays_on_cpu"), [("box", True), ("multi_discrete", False)])
+def test_a_run_trains_and_resumes_there_and_its_policy_loads_on_the_cpu(
+    tmp_path, device, action, stays_on_cpu
+):
     placement = (
+        *probe("AnySpaces", observation="nested", action=action),
         f"ReplayBuffer.gather_all.convert_to_default_device = {not stays_on_cpu}",
         f"create_data_transformer.device = {'cpu' if stays_on_cpu else None!r}",
     )
