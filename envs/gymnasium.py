@@ -11,6 +11,8 @@ from framework.config.annotations import PositiveInt
 from framework.errors import UserError, suggest
 from framework.spaces import ImageLayout
 
+_WRONG_ARGUMENTS = ("keyword argument", "required positional argument", "multiple values for")
+
 
 @gin.configurable(module="suite_gym", denylist=["env_name"])
 def load(
@@ -32,7 +34,7 @@ def load(
         _import(module)
     try:
         env = gymnasium.make(env_id, max_episode_steps, disable_env_checker=True, **(env_kwargs or {}))
-    except gymnasium.error.DependencyNotInstalled as error:
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise UserError(f"{env_id} needs a package that is missing. {error}") from None
     except gymnasium.error.Error:
         if env_id in gymnasium.registry:
@@ -42,7 +44,7 @@ def load(
             "Name your own as 'module:Name-v0', where importing the module registers it."
         ) from None
     except TypeError as error:
-        if "keyword argument" not in str(error) and "required positional argument" not in str(error):
+        if not any(phrase in str(error) for phrase in _WRONG_ARGUMENTS):
             raise
         reason = str(error).partition(" was raised from")[0]
         raise UserError(

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """A mistake in the user's input. `setting` names the binding at fault, so its line can be shown."""
+    """A mistake in the user's input.
+
+    `setting` picks the conf's line to show: 'Name.parameter' for a binding, '@Name' for a reference.
+    """
 
     def __init__(self, message: str, setting: str | None = None) -> None:
         super().__init__(message)

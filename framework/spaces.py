@@ -100,7 +100,12 @@ def to_plain(space: Space) -> dict[str, Any]:
         case Tuple():
             return {"kind": "Tuple", "entries": [to_plain(entry) for entry in space]}
         case Discrete():
-            return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+            return {
+                "kind": "Discrete",
+                "n": int(space.n),
+                "start": int(space.start),
+                "dtype": str(space.dtype),
+            }
         case MultiBinary():
             return {"kind": "MultiBinary", "n": np.asarray(space.n).tolist()}
         case MultiDiscrete():
@@ -119,7 +124,7 @@ def from_plain(plain: Mapping[str, Any]) -> Space:
         case "Tuple":
             return Tuple(map(from_plain, plain["entries"]))
         case "Discrete":
-            return Discrete(plain["n"], start=plain["start"])
+            return Discrete(plain["n"], start=plain["start"], dtype=plain["dtype"])
         case "MultiBinary":
             return MultiBinary(plain["n"])
         case "MultiDiscrete":

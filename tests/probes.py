@@ -77,6 +77,22 @@ class ShortOrLong(Probe):
 
 
 @register
+class FailsInEvaluation(TimeLimited):
+    def observe(self):
+        assert self.episode_seed < 10**9, "not a training episode"
+        return super().observe()
+
+
+@register
+class Reporting(TimeLimited):
+    def __init__(self, metrics):
+        self.metrics = metrics
+
+    def step(self, action):
+        return *super().step(action)[:4], {"episode_metrics": self.metrics}
+
+
+@register
 class Faulty(Probe):
     def __init__(self, fault):
         self.fault = fault
@@ -125,7 +141,7 @@ OBSERVATION_SPACES = {
     ),
 }
 ACTION_SPACES = {
-    "discrete": Discrete(3, start=5),
+    "discrete": Discrete(3, start=5, dtype=np.int32),
     "multi_discrete": MultiDiscrete([[2, 3], [4, 5]], np.int32, start=[[0, 1], [-1, 0]]),
     "multi_binary": MultiBinary(3),
     "box": Box(np.array([0.1, -30], np.float32), np.array([0.7, 50], np.float32)),
@@ -199,6 +215,21 @@ class Recall(Probe):
 class NoisyEncoder(nn.Sequential):
     def __init__(self, space, width: int = 16):
         super().__init__(nn.Linear(space.shape[0], width), nn.BatchNorm1d(width), nn.Dropout(0.5))
+
+
+@gin.configurable
+class RecurrentEncoder(nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.gru = nn.GRU(1, 8, num_layers=2, dropout=0.5, batch_first=True)
+
+    def forward(self, observation):
+        return self.gru(observation[..., None])[0][:, -1]
+
+
+@gin.register
+def numpy_schedule(env_steps):
+    return np.interp(env_steps, [0, 160], [1, 0])
 
 
 @gin.configurable

@@ -1,10 +1,12 @@
 import importlib.util
 import re
+import shutil
 
 import gin
 import pytest
 
 from framework.config.registry import clear_bindings
+from framework.config.syntax import read_statements
 from tests.support import BRIEFLY, ROOT, load, metrics, train
 
 CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin"))
@@ -63,3 +65,9 @@ def test_plain_gin_reads_it_the_same(conf, monkeypatch):
     monkeypatch.chdir(ROOT / "confs")
     gin.parse_config_file(f"{conf}.gin")
     assert gin.query_parameter("TrainerConfig.unroll_length") == steps
+
+
+def test_a_copy_of_the_confs_reads_only_its_own_files(conf, tmp_path):
+    shutil.copytree(ROOT / "confs", tmp_path / "mine")
+    statements = read_statements(tmp_path / "mine" / f"{conf}.gin")
+    assert all(statement.where.startswith(str(tmp_path)) for statement in statements)

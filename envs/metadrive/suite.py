@@ -15,9 +15,10 @@ from framework.errors import UserError, suggest
 
 OBSERVATIONS: dict[str, type[Observation]] = {"BirdEye": BirdEyeObservation, "State": StateObservation}
 
+# Toll gates are left out: MetaDrive charges nothing for hitting a booth, and the picture shows none.
 _BLOCKS = {
     "S": "straight", "C": "curve", "r": "on-ramp", "R": "off-ramp", "X": "crossing", "T": "T-junction",
-    "O": "roundabout", "y": "merge", "Y": "split", "$": "toll gate", "B": "two-way lane", "U": "U-turn",
+    "O": "roundabout", "y": "merge", "Y": "split", "B": "two-way lane", "U": "U-turn",
 }  # fmt: skip
 _MAX_BLOCKS = 20
 

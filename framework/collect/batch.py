@@ -108,9 +108,7 @@ class LocalBatch:
             buffers.terminated[row], buffers.truncated[row] = terminated, truncated
             episode.total_reward += float(reward)
             if terminated or truncated:
-                episode.metrics = {
-                    k: np.asarray(v).item() for k, v in info.get("episode_metrics", {}).items()
-                }
+                episode.metrics = _episode_metrics(info)
         except (Exception, SystemExit):
             where = f"step {episode.length} of the episode with seed {episode.seed}"
             raise _failure(f"environment {row} failed at {where}") from None
@@ -119,6 +117,13 @@ class LocalBatch:
     def _write(self, arrays: Arrays, row: int, observation: Any) -> None:
         for key, array in flatten(self._observation_space, observation).items():
             arrays[key][row] = array
+
+
+def _episode_metrics(info: dict[str, Any]) -> dict[str, bool | float]:
+    metrics = {name: np.asarray(value).item() for name, value in info.get("episode_metrics", {}).items()}
+    if not all(isinstance(value, int | float) for value in metrics.values()):
+        raise TypeError(f"info['episode_metrics'] must hold only bools and numbers, not {metrics}.")
+    return metrics
 
 
 def _failure(what: str) -> RunError:

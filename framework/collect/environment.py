@@ -12,7 +12,7 @@ from gymnasium.wrappers import TimeLimit
 
 from framework.collect.batch import EnvBatch, LocalBatch, StepBuffers
 from framework.collect.workers import WorkerBatch
-from framework.config.annotations import Operational, Positive, Range
+from framework.config.annotations import Operational, Range
 from framework.errors import UserError
 from framework.spaces import Spaces
 
@@ -64,7 +64,7 @@ def create_environment(
     env_load_fn: Callable[[str], gymnasium.Env] = gin.REQUIRED,
     num_parallel_environments: Annotated[int, Range(1, MAX_ENVIRONMENTS)] = 1,
     num_workers: Operational[Annotated[int, Range(0, MAX_WORKERS)] | None] = None,
-    timeout_seconds: Operational[Positive] = 120.0,
+    timeout_seconds: Operational[Annotated[float, Range(0, 1_000_000, exclusive=True)]] = 120.0,
 ) -> Environments:
     """Describe the environments, after building one to learn its spaces.
 

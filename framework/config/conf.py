@@ -57,7 +57,7 @@ class Conf:
         try:
             yield
         except UserError as error:
-            blamed = [b for b in self.history if f"{b.name}.{b.parameter}" == error.setting]
+            blamed = [b for b in self.history if error.setting in _settings_of(b)]
             raise blamed[-1].error(error.message) if blamed else UserError(error.message) from None
 
 
@@ -79,6 +79,11 @@ def check_conf(statements: Iterable[Statement], roots: Sequence[str] = ()) -> Co
             if isinstance(leaf, Reference):
                 _check_required(leaf, conf, f"{binding.where}: {leaf}")
     return conf
+
+
+def _settings_of(binding: Binding) -> set[str]:
+    references = {f"@{leaf.name}" for leaf in leaves(binding.value) if isinstance(leaf, Reference)}
+    return {f"{binding.name}.{binding.parameter}", *references}
 
 
 def _import(statement: Import) -> None:

@@ -75,6 +75,13 @@ def parameters(name: str) -> dict[str, Parameter]:
     return {key: parameter for key, parameter in found.items() if key in allowed}
 
 
+def needs_caller(name: str) -> bool:
+    """Whether it has a parameter that only calling code can fill, so that gin cannot call it."""
+    declared = inspect.signature(target(name)).parameters
+    denied = gin_state._REGISTRY.get_match(name).denylist or ()
+    return any(declared[key].default is NO_DEFAULT for key in denied if key in declared)
+
+
 @contextlib.contextmanager
 def recording_calls() -> Iterator[Calls]:
     """Yield a dict that, once the block ends, holds the calls to configurables made in it."""
@@ -89,7 +96,6 @@ def recording_calls() -> Iterator[Calls]:
 @contextlib.contextmanager
 def isolated_gin() -> Iterator[None]:
     """Give the block an empty, unlocked gin, and restore the caller's afterwards."""
-
     with contextlib.ExitStack() as restore:
         restore.callback(gin_state._set_config_is_locked, gin.config_is_locked())
         for store in _STORES:

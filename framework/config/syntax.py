@@ -123,7 +123,7 @@ def parse(text: str, source: str, files: tuple[Path, ...] = ()) -> Iterator[Stat
 
 
 def _find(name: Path, folder: Path, where: str, includers: tuple[Path, ...] = ()) -> Path:
-    packaged = PACKAGED_CONFS.joinpath(*name.parts[name.parts[:1] == ("confs",) :])
+    packaged = PACKAGED_CONFS / (name.relative_to("confs") if name.is_relative_to("confs") else name)
     found = [path for path in (folder / name, packaged) if path.is_file()]
     if not found:
         nearby = [*(folder / name).parent.glob("*.gin"), *packaged.parent.glob("*.gin")]

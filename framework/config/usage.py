@@ -26,8 +26,8 @@ def find_usage(conf: Conf, calls: Calls) -> Usage:
     """Sort the bindings in force, given the calls that building the run made."""
     usage = Usage([], [], [], [])
     reachable = _reachable(conf, calls, len(conf.history))
-    in_force = [(line, b) for line, b in enumerate(conf.history) if conf.bindings[b.key] is b]
-    for line, binding in in_force:
+    in_force = [(position, b) for position, b in enumerate(conf.history) if conf.bindings[b.key] is b]
+    for position, binding in in_force:
         if binding.is_macro:
             continue
         if scopes := [node[0] for node in calls if _applies(binding, node)]:
@@ -40,17 +40,17 @@ def find_usage(conf: Conf, calls: Calls) -> Usage:
             # Classes are built before training; a function may be called at any time.
             is_class = inspect.isclass(registry.target(binding.name))
             (usage.switched_off if is_class else usage.active).append(binding)
-        elif any(_applies(binding, node) for node in _reachable(conf, calls, line)):
+        elif any(_applies(binding, node) for node in _reachable(conf, calls, position)):
             usage.displaced.append(binding)
         else:
             usage.unused.append(binding)
 
     active_macros = macros_in(conf, usage.active)
-    for line, binding in in_force:
+    for position, binding in in_force:
         if binding.is_macro and binding.key in active_macros:
             usage.active.append(binding)
         elif binding.is_macro:
-            was_read = binding.key in macros_in(conf, _standing(conf, line))
+            was_read = binding.key in macros_in(conf, _standing(conf, position))
             (usage.displaced if was_read else usage.unused).append(binding)
     return usage
 
@@ -70,7 +70,7 @@ def unused_error(binding: Binding, conf: Conf, calls: Calls) -> UserError:
             binding.key, (f"{scoped(scope, binding.name)}.{binding.parameter}" for scope in scopes)
         )
         return binding.error(f"nothing builds {binding.name} in the scope '{binding.scope}'. {hint}")
-    twins = {f"{name}.{binding.parameter}" for _, name in calls if binding.parameter in calls[_, name]}
+    twins = {f"{name}.{binding.parameter}" for (_, name), read in calls.items() if binding.parameter in read}
     return binding.error(
         f"{binding.key} has no effect: nothing in this run builds {binding.name}. Remove the line, or "
         f"pass @{binding.name} to the part that should use it. {suggest(binding.key, twins)}"
@@ -101,32 +101,32 @@ def _narrowest(conf: Conf, binding: Binding, scope: str) -> bool:
     )
 
 
-def _standing(conf: Conf, line: int) -> list[Binding]:
-    """The bindings that are in force at `line` of the history, or at any later one."""
-    return [*{binding.key: binding for binding in conf.history[:line]}.values(), *conf.history[line:]]
+def _standing(conf: Conf, position: int) -> list[Binding]:
+    """The bindings that are in force at `position` of the history, or at any later one."""
+    return [*{binding.key: binding for binding in conf.history[:position]}.values(), *conf.history[position:]]
 
 
-def _reachable(conf: Conf, calls: Calls, line: int) -> set[Node]:
-    """What was built, and all that this could lead to with the conf as it stands from `line` on."""
+def _reachable(conf: Conf, calls: Calls, position: int) -> set[Node]:
+    """What was built, and all that this could lead to with the conf as it stands from `position` on."""
     found = set(calls)
     pending = list(calls)
     while pending:
-        fresh = set(_children(pending.pop(), conf, calls, line)) - found
+        fresh = set(_children(pending.pop(), conf, calls, position)) - found
         found |= fresh
         pending += fresh
     return found
 
 
-def _children(node: Node, conf: Conf, calls: Calls, line: int) -> Iterator[Node]:
+def _children(node: Node, conf: Conf, calls: Calls, position: int) -> Iterator[Node]:
     scope, name = node
-    standing = _standing(conf, line)
+    standing = _standing(conf, position)
     values = [binding.value for binding in standing if _applies(binding, node)]
     macros = macros_in(conf, (binding for binding in standing if _applies(binding, node)))
     values += [binding.value for binding in standing if binding.key in macros]
     values += getattr(registry.target(name), "built_parts", ())
 
-    bound = {binding.parameter for binding in conf.history[:line] if _applies(binding, node)}
-    changed_later = {binding.key for binding in conf.history[line:]}
+    bound = {binding.parameter for binding in conf.history[:position] if _applies(binding, node)}
+    changed_later = {binding.key for binding in conf.history[position:]}
     for key, parameter in registry.parameters(name).items():
         deciders = {marker.setting for marker in parameter.markers if isinstance(marker, ChosenBy)}
         ruled_out = node in calls and deciders and not deciders & changed_later

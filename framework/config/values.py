@@ -117,6 +117,7 @@ def _check_reference(reference: Reference, kind: Any, arguments: tuple[Any, ...]
     """`Callable[..., T]` asks for a constructor of T; any other `Callable`, for something to call."""
     target = registry.target(reference.name)
     built = target if inspect.isclass(target) else None  # what a function returns is not checked
+    _require(not (reference.evaluate and registry.needs_caller(reference.name)), "Leave out the ().")
     if kind is abc.Callable:
         accepted, returned = arguments or (None, Any)
         if reference.evaluate:

@@ -36,7 +36,8 @@ def score_run(
     with conf.applied():
         with recording_calls() as calls:
             environments = create_environment()
-        for binding in find_usage(conf, calls).unused:
+        usage = find_usage(conf, calls)
+        for binding in usage.unused + usage.displaced:
             if binding.where.startswith("--gin_param"):
                 raise binding.error(
                     f"{binding.key} does not affect the environment, and a policy is fixed. Remove it."
@@ -55,13 +56,13 @@ def score_run(
             episodes = run_episodes(policy, environments, seeds, lambda: progress.advance(task))
 
     averages = average_episodes(episodes)
-    return {
+    scores = {
         "episodes": num_episodes,
         "mean_return": averages.pop("average_return"),
         "mean_length": averages.pop("average_episode_length"),
-        **averages,
-        "returns": [episode.total_reward for episode in episodes],
     }
+    scores |= {name: value for name, value in averages.items() if name not in scores}
+    return scores | {"returns": [episode.total_reward for episode in episodes]}
 
 
 def format_scores(scores: dict[str, Any]) -> str:

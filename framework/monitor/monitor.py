@@ -104,11 +104,10 @@ class Monitor:
     def _show_phase(self, phase: str, done: int, total: int) -> None:
         status = self._status
         status.phase = f"{phase} {done}/{total}"
-        if phase == "collect" and done and status.iteration < self._first_iteration:
-            # Until an iteration has ended, the speed of collection is all that is known.
-            status.steps_per_second = (
-                done * self._experiment.environments.size / (time.monotonic() - self._started)
-            )
+        if phase == "collect" and done and not status.counts_updates:
+            seconds_each = (time.monotonic() - self._started) * total / done
+            status.steps_per_second = self._experiment.steps_per_iteration / seconds_each
+            status.end_time = self._started + seconds_each * (status.last_iteration - status.iteration)
 
     def _show_iteration(self, state: RunState, averages: Mapping[str, float]) -> None:
         status, now = self._status, time.monotonic()
@@ -117,6 +116,7 @@ class Monitor:
             state.iteration - self._first_iteration + 1
         )
         status.iteration, status.env_steps = state.iteration, state.env_steps
+        status.counts_updates = True
         status.average_return = averages.get("average_return")
         status.steps_per_second = self._experiment.steps_per_iteration / seconds_each
         status.end_time = now + seconds_each * (status.last_iteration - state.iteration)

@@ -27,6 +27,7 @@ class Status:
     steps_per_second: float | None = None
     average_return: float | None = None
     end_time: float | None = None  # an estimate, on the clock of time.monotonic()
+    counts_updates: bool = False  # until an iteration has ended, the estimates know only collection
 
     def position(self) -> str:
         return (
@@ -37,6 +38,8 @@ class Status:
         speed = "-" if self.steps_per_second is None else f"{self.steps_per_second:,.0f}"
         score = "-" if self.average_return is None else f"{self.average_return:,.1f}"
         left = "-" if self.end_time is None else format_duration(self.end_time - time.monotonic())
+        if self.end_time is not None and not self.counts_updates:
+            left = f"over {left}"
         return f"{speed} steps/s | return {score} | memory {memory_bytes / 1e9:.2f} GB | time left {left}"
 
 

@@ -21,6 +21,7 @@ from framework.spaces import PLAIN_KEY, is_image
 
 EncoderCtor = Callable[..., nn.Module]
 
+_REMEDY = "Use @DefaultEncoder, which gives each entry an encoder that fits it."
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
 
 
@@ -70,8 +71,8 @@ class ImpalaEncoder(nn.Module):
         super().__init__()
         if not isinstance(space, Box) or len(space.shape) != 3:
             raise UserError(
-                f"ImpalaEncoder takes one image, but the observation is {_shapes(space)}. "
-                "Use @DefaultEncoder, which gives each entry an encoder that fits it."
+                f"ImpalaEncoder takes one image, but the observation is {_shapes(space)}. {_REMEDY}",
+                "@ImpalaEncoder",
             )
         channels, height, width = space.shape
         self.stacks = nn.Sequential()
@@ -98,8 +99,8 @@ class ImagePlanesEncoder(nn.Module):
         images = [key for key, box in boxes.items() if len(box.shape) == 3]
         if len(images) != 1:
             raise UserError(
-                f"ImagePlanesEncoder takes exactly one image, but the observation is {_shapes(space)}. "
-                "Use @DefaultEncoder, which gives each entry an encoder that fits it."
+                f"ImagePlanesEncoder takes one image, but the observation is {_shapes(space)}. {_REMEDY}",
+                "@ImagePlanesEncoder",
             )
         self._image_key = images[0]
         self._plane_keys = [key for key in boxes if key != self._image_key]

@@ -72,7 +72,8 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
             case MultiBinary():
                 counts, start = np.full(math.prod(action_space.shape), 2), np.zeros(action_space.shape)
             case _:
-                raise UserError(f"CategoricalProjectionNetwork needs discrete actions, not {action_space}.")
+                name = type(self).__name__
+                raise UserError(f"{name} needs discrete actions, not {action_space}.", f"@{name}")
         padding = np.arange(counts.max()) >= counts[:, None]
         self.register_buffer("padding", torch.from_numpy(padding), persistent=False)
         self.register_buffer("start", torch.tensor(start.astype(np.int64)), persistent=False)
@@ -111,7 +112,7 @@ class _NormalHead(ProjectionNetwork):
         super().__init__()
         name = type(self).__name__
         if not isinstance(space, Box):
-            raise UserError(f"{name} needs continuous actions, not {space}.")
+            raise UserError(f"{name} needs continuous actions, not {space}.", f"@{name}")
         low, high = (torch.tensor(bound, dtype=torch.float64).float() for bound in (space.low, space.high))
         bounded = torch.maximum(low.abs(), high.abs()) < _LARGEST_BOUND
         if (scale_distribution or squash_mean) and not bounded.all():

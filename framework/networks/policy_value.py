@@ -80,9 +80,8 @@ class DisjointPolicyValueNetwork(nn.Module):
             given = (
                 f"shape {list(features.shape)}" if isinstance(features, Tensor) else type(features).__name__
             )
-            raise UserError(
-                f"{type(self.encoder).__name__} must return [batch, features], but 2 rows gave {given}."
-            )
+            name = type(self.encoder).__name__
+            raise UserError(f"{name} must return [batch, features], but 2 rows gave {given}.", f"@{name}")
         return features.shape[1]
 
 

@@ -89,4 +89,7 @@ def build_algorithm(setup: Setup) -> Algorithm:
         )
     algorithm = ctor(setup)
     assert isinstance(algorithm, Algorithm)
-    return algorithm.eval()
+    for module in algorithm.eval().modules():
+        if isinstance(module, nn.RNNBase):  # cuDNN gives a recurrent layer no gradients in eval mode
+            module.train().dropout = 0.0
+    return algorithm

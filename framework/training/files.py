@@ -34,6 +34,12 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
 def save_tensors(path: Path, content: Mapping[str, Any]) -> None:
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **content}, buffer)
+    buffer.seek(0)
+    if unloadable := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
+        raise RunError(
+            f"{path} could not be loaded again, as it would hold {', '.join(sorted(unloadable))}. Keep only "
+            "tensors and built-in values in an algorithm's state."
+        )
     write_atomically(path, buffer.getbuffer())
 
 

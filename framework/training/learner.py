@@ -41,7 +41,7 @@ class Learner:
 
     def follow_schedule(self, env_steps: int) -> float:
         """Set the learning rate for this point of the run, and return it."""
-        factor = self._schedule(env_steps) if self._schedule else 1.0
+        factor = float(self._schedule(env_steps)) if self._schedule else 1.0
         for group, base_rate in zip(self.optimizer.param_groups, self._base_rates, strict=True):
             group["lr"] = base_rate * factor
         return self._base_rates[0] * factor

@@ -18,7 +18,7 @@ class StopSignals(contextlib.AbstractContextManager):
     """Within this context, either signal raises `Interrupted`."""
 
     def __enter__(self) -> "StopSignals":
-        self._holding = False
+        self._holding = self._was_signalled = False
         self._held: int | None = None
         handled = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
         self._previous = {number: signal.signal(number, self._handle) for number in handled}
@@ -42,7 +42,8 @@ class StopSignals(contextlib.AbstractContextManager):
             raise Interrupted(self._held)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if not self._holding or self._held:
+        is_second, self._was_signalled = self._was_signalled, True
+        if is_second or not self._holding:
             raise Interrupted(self._held or number)
         self._held = number
         signal.alarm(GRACE_SECONDS)

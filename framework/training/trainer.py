@@ -23,10 +23,10 @@ from framework.training.experiment import Experiment
 from framework.training.policy import Policy
 from framework.training.policy_file import write_policy
 from framework.training.run_folder import open_run_folder
-from framework.training.signals import StopSignals
+from framework.training.signals import GRACE_SECONDS, StopSignals
 
 _SAVE_INTERVAL_SECONDS = 600
-_MIN_SAVE_INTERVAL_SECONDS = 30  # before a long update
+_MIN_SAVE_INTERVAL_SECONDS = 30  # before an update that an interruption would not wait for
 _MIN_EPISODES_AVERAGED = 10
 
 
@@ -87,21 +87,20 @@ class _Run:
             rollout, episodes = collector.collect(self._explore, length, advance)
 
         with self._signals.held():
-            self._is_between_iterations = False
+            self._is_between_iterations, update_start = False, time.monotonic()
             algorithm.transformer.observe_rewards(rollout)
             algorithm.update(rollout, state.env_steps, report)
             algorithm.transformer.observe_observations(rollout)
             self._count(rollout, episodes)
-            is_due = state.iteration % self._config.eval_interval == 0 or self._is_last
-            evaluation = self._evaluate(report) if self._config.evaluate and is_due else {}
-            state.wall_seconds = time.monotonic() - self._clock_origin
-            self._monitor.end_iteration(state, rollout, report, evaluation)
-            self._is_between_iterations = True
-            self._save_if_due()
-
-    @property
-    def _is_last(self) -> bool:
-        return self._state.iteration == self._experiment.last_iteration
+            was_slow = time.monotonic() - update_start > GRACE_SECONDS
+            evaluation = {}
+            try:
+                evaluation = self._evaluate_if_due(report)
+            finally:  # the update stands, even if its evaluation fails or is interrupted
+                state.wall_seconds = time.monotonic() - self._clock_origin
+                self._monitor.end_iteration(state, rollout, report, evaluation)
+                self._is_between_iterations = True
+            self._save_if_due(is_long_next=was_slow or algorithm.next_update_is_long)
 
     @torch.no_grad()
     def _explore(self, frames: Tensors) -> Decision:
@@ -115,16 +114,20 @@ class _Run:
         window = max(_MIN_EPISODES_AVERAGED, self._experiment.environments.size)
         state.recent_episodes = [*state.recent_episodes, *map(asdict, episodes[-window:])][-window:]
 
-    def _evaluate(self, report: Report) -> dict[str, float]:
+    def _evaluate_if_due(self, report: Report) -> dict[str, float]:
+        iteration = self._state.iteration
+        is_due = iteration % self._config.eval_interval == 0 or iteration == self._experiment.last_iteration
+        if not (self._config.evaluate and is_due):
+            return {}
         environments = self._experiment.environments
         seeds = evaluation_seeds("validation", self._config.num_eval_episodes)
         with report.phase("evaluate", len(seeds)) as advance:
             policy = Policy(self._algorithm, environments.spaces)
             return average_episodes(run_episodes(policy, environments, seeds, advance))
 
-    def _save_if_due(self) -> None:
+    def _save_if_due(self, is_long_next: bool) -> None:
         iteration, last = self._state.iteration, self._experiment.last_iteration
-        count, is_long_next = self._config.num_checkpoints, self._algorithm.next_update_is_long
+        count = self._config.num_checkpoints
         is_milestone = iteration * count // last > (iteration - 1) * count // last
         interval = _MIN_SAVE_INTERVAL_SECONDS if is_long_next else _SAVE_INTERVAL_SECONDS
         if is_milestone or time.monotonic() - self._saved_at >= interval:

@@ -170,6 +170,13 @@ def test_both_simulators_draw_with_the_one_pygame():
     assert scene.stock[0].std() > 10
 
 
+def test_every_kind_of_block_builds_and_is_drawn():
+    for letter in "SCrRXTOyYBU":
+        with metadrive.load("BirdEye", map=letter, traffic_density=0.1) as env:
+            env.reset(seed=0)
+            assert env.step([0, 1])[0]["bev"][0, 42, 42] > 0, letter
+
+
 def test_a_second_environment_takes_the_engine_and_the_first_says_so():
     with metadrive.load("State", map=1) as first, metadrive.load("State", map=1) as second:
         first.reset(seed=0)

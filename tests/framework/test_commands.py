@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 from tests.support import BRIEFLY, command, metrics, run
@@ -87,7 +88,7 @@ def test_a_terminal_gets_live_progress(tmp_path):
     with subprocess.Popen(line, stdout=theirs, stderr=theirs, env=environ) as trainer:
         os.close(theirs)
         screen = b""
-        while screen.count(b"time left") < 3:
+        while not re.search(rb"time left (over )?\d", screen):
             screen += os.read(ours, 4096)
         trainer.terminate()
     os.close(ours)

@@ -51,6 +51,17 @@ MISTAKES = [
     ("ppo_cartpole", "create_environment.env_name = 'CartPol-v1'", "Did you mean 'CartPole-v1'"),
     ("ppo_cartpole", "create_environment.env_name = 'nowhere:Env-v0'", "cannot import nowhere"),
     ("ppo_cartpole", "suite_gym.load.env_kwargs = {'gravty': 1}", "gravty"),
+    ("ppo_cartpole", "suite_gym.load.env_kwargs = {'max_episode_steps': 5}", "multiple values"),
+    ("ppo_cartpole", "create_environment.env_name = 'HalfCheetah-v3'", "needs a package"),
+    ("ppo_cartpole", "create_environment.env_load_fn = @suite_gym.load()", "Leave out the ()"),
+    ("ppo_cartpole", "create_environment.timeout_seconds = 1e9", "below 1000000"),
+    # Networks that do not fit the environment
+    ("ppo_cartpole", "PPOAlgorithm.encoding_network_ctor = @ImpalaEncoder", "Use @DefaultEncoder"),
+    (
+        "ppo_cartpole",
+        "DisjointPolicyValueNetwork.discrete_projection_net_ctor = @NormalProjectionNetwork",
+        "needs continuous actions",
+    ),
 ]
 
 

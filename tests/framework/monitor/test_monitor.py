@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -59,3 +61,10 @@ def test_a_status_line():
     assert status.position() == "iteration 3/4,000 | 6,912 steps | policy 2/6"
     assert status.figures(2_500_000_000) == "41 steps/s | return -12.3 | memory 2.50 GB | time left -"
     assert list(map(format_duration, [-1, 61, 3660, 90000])) == ["0m 00s", "1m 01s", "1h 01m", "1d 1h"]
+
+
+def test_the_time_left_is_a_lower_bound_until_an_update_has_been_timed():
+    status = Status(0, 4000, 0, end_time=time.monotonic() + 90_600)
+    assert status.figures(0).endswith("time left over 1d 1h")
+    status.counts_updates = True
+    assert status.figures(0).endswith("time left 1d 1h")

@@ -65,3 +65,11 @@ def test_a_run_trains_and_resumes_there_and_its_policy_loads_on_the_cpu(
     assert metrics(tmp_path)[-1]["loss/aux_total"] > 0
     policy = load_policy(tmp_path)
     assert policy.act(policy.observation_space.sample()) in policy.action_space
+
+
+def test_a_recurrent_encoder_has_gradients_and_no_dropout(tmp_path):
+    encoder = "import tests.probes", "PPOAlgorithm.encoding_network_ctor = @RecurrentEncoder"
+    algorithm = train(tmp_path, "ppo_cartpole", *BRIEFLY, *encoder, device=None).algorithm  # CUDA if present
+    observation = {"observation": torch.ones(3, 4, device=algorithm.device)}
+    assert algorithm.network.encoder.gru.training
+    assert algorithm.value(observation).equal(algorithm.value(observation))

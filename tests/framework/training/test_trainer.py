@@ -4,6 +4,7 @@ import signal
 import time
 
 import filelock
+import numpy as np
 import pytest
 import torch
 
@@ -11,7 +12,7 @@ from algorithms.ppo import PPOAlgorithm
 from framework import load_policy
 from framework.collect.collector import Collector
 from framework.errors import RunError, UserError
-from framework.training import signals
+from framework.training import signals, trainer
 from framework.training.signals import Interrupted
 from tests.support import BRIEFLY, load, metrics, probe, train
 
@@ -149,6 +150,49 @@ def test_a_failing_environment_leaves_a_checkpoint(tmp_path):
             "TrainerConfig.unroll_length = 3",
         )
     assert checkpoints(tmp_path) == ["recent-000002.pt"]
+
+
+def test_a_failing_evaluation_loses_no_training(tmp_path):
+    with pytest.raises(RunError, match="not a training episode"):
+        train(
+            tmp_path, "ppo_cartpole", *BRIEFLY, *probe("FailsInEvaluation"), "TrainerConfig.evaluate = True"
+        )
+    assert "recent-000002.pt" in checkpoints(tmp_path)
+    assert len(metrics(tmp_path)) == 2
+
+
+def test_a_run_saves_between_updates_that_outlast_the_grace(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(trainer, "_MIN_SAVE_INTERVAL_SECONDS", 0)
+    train(tmp_path, "ppo_cartpole", *iterations(4), "TrainerConfig.num_checkpoints = 1")
+    assert checkpoints(tmp_path) == ["milestone-000004.pt", "recent-000002.pt", "recent-000003.pt"]
+
+
+def test_a_second_signal_is_not_held():
+    with signals.StopSignals() as stop:
+        with pytest.raises(Interrupted):
+            signal.raise_signal(signal.SIGINT)
+        with stop.held(), pytest.raises(Interrupted):
+            signal.raise_signal(signal.SIGINT)
+
+
+def test_a_schedule_may_use_numpy(tmp_path):
+    schedule = "import tests.probes", "PPOAlgorithm.learning_rate_schedule = @numpy_schedule"
+    for count in (1, 2):
+        train(tmp_path, "ppo_cartpole", *iterations(count), *schedule)
+    assert [line["learning_rate/policy"] for line in metrics(tmp_path)] == [1e-3, 5e-4]
+
+
+def test_a_state_that_would_not_load_is_not_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(PPOAlgorithm, "training_state", lambda self: {"counts": np.ones(2)})
+    with pytest.raises(RunError, match=r"would hold .*numpy\.ndarray"):
+        train(tmp_path, "ppo_cartpole", *BRIEFLY)
+    assert checkpoints(tmp_path) == []
+
+
+def test_an_episode_metric_that_is_text_is_named(tmp_path):
+    with pytest.raises(RunError, match=r"only bools and numbers, not \{'outcome': 'crash'"):
+        train(tmp_path, "ppo_cartpole", *BRIEFLY, *probe("Reporting", metrics={"outcome": "crash"}))
 
 
 def test_a_nan_reward_stops_the_run_before_it_reaches_the_weights(tmp_path):
