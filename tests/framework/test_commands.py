@@ -88,7 +88,7 @@ def test_a_terminal_gets_live_progress(tmp_path):
     with subprocess.Popen(line, stdout=theirs, stderr=theirs, env=environ) as trainer:
         os.close(theirs)
         screen = b""
-        while not re.search(rb"time left (over )?\d", screen):
+        while len(re.findall(rb"time left (over )?\d", screen)) < 2:
             screen += os.read(ours, 4096)
         trainer.terminate()
     os.close(ours)

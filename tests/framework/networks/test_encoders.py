@@ -45,7 +45,7 @@ def test_each_velocity_step_becomes_a_constant_plane():
 def test_an_encoder_that_does_not_fit_the_observation_is_refused():
     with pytest.raises(UserError, match="@DefaultEncoder"):
         ImpalaEncoder(BIRDEYE)
-    with pytest.raises(UserError, match="exactly one image"):
+    with pytest.raises(UserError, match="takes one image"):
         ImagePlanesEncoder(Box(0, 1, (4,)))
     with pytest.raises(UserError, match=r"must return \[batch, features\]"):
         DisjointPolicyValueNetwork({"observation": Box(0, 1, (4, 4))}, Discrete(2), nn.Identity)
