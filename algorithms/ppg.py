@@ -82,7 +82,8 @@ class PPGAlgorithm(PPOAlgorithm):
         self._aux_length = self.config.sequence_length(
             self._options.mini_batch_length, "PPGAuxOptions.mini_batch_length"
         )
-        self._aux_loss = PPGAuxPhaseLoss()
+        if self._options.enabled:  # left unbuilt, its bindings are reported as inactive
+            self._aux_loss = PPGAuxPhaseLoss()
         self._aux_learner = Learner(
             self.network, aux_optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )

@@ -22,6 +22,13 @@ def add_gin_param(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def path(text: str) -> Path:
+    """The type of a path flag. The shell leaves the ~ of --flag=~/x alone, and an unset variable is empty."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
 def warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr, flush=True)
 

@@ -4,14 +4,13 @@ import argparse
 import json
 import os
 import sys
-from pathlib import Path
 
-from framework.cli import add_gin_param, run_command
+from framework.cli import add_gin_param, path, run_command
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m framework.evaluate", description=__doc__)
-    parser.add_argument("--root_dir", required=True, type=Path, help="the run folder")
+    parser.add_argument("--root_dir", required=True, type=path, help="the run folder")
     parser.add_argument("--num_episodes", type=int, default=20, help="how many to run (default: 20)")
     parser.add_argument("--seed", type=int, default=0, help="picks the list of episodes (default: 0)")
     add_gin_param(parser)

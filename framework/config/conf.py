@@ -26,6 +26,16 @@ class Conf:
         """The binding in force for each key."""
         return {binding.key: binding for binding in self.history}
 
+    @property
+    def warnings(self) -> list[str]:
+        """Overriding an included file is how confs work. Being overridden by one is most likely a slip."""
+        return [
+            f"{lost.where}: {lost} has no effect, as {kept.where} is included after it and sets it again. "
+            "Move the line below the include."
+            for lost in self.history
+            if (kept := self.bindings[lost.key]).depth > lost.depth > 0 and kept.value != lost.value
+        ]
+
     def expand(self, binding: Binding, inside: tuple[str, ...] = ()) -> Any:
         """A binding's value with each macro replaced by its own."""
 

@@ -50,6 +50,7 @@ class Binding:
     value: Any
     where: str = ""
     conformed: Any = None  # the value in its parameter's type, where that differs from the one written
+    depth: int = 0  # the length of the chain of files that led to it
 
     @property
     def effective_value(self) -> Any:
@@ -112,7 +113,8 @@ def parse(text: str, source: str, files: tuple[Path, ...] = ()) -> Iterator[Stat
     for statement in _parse_gin(text, where):
         place = where(statement.location.line_num)
         if isinstance(statement, config_parser.BindingStatement):
-            yield Binding(statement.scope, statement.selector, statement.arg_name, statement.value, place)
+            name = statement.scope, statement.selector, statement.arg_name
+            yield Binding(*name, statement.value, place, depth=len(files))
         elif isinstance(statement, config_parser.ImportStatement):
             yield Import(statement.module, place)
         elif isinstance(statement, config_parser.IncludeStatement):

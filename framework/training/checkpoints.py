@@ -48,6 +48,12 @@ def latest_checkpoint(root_dir: Path) -> Path | None:
     return next(reversed(_checkpoints(root_dir)), None)
 
 
+def latest_iteration(root_dir: Path) -> int:
+    """That of the latest checkpoint, or 0."""
+    path = latest_checkpoint(root_dir)
+    return int(path.stem.partition("-")[2]) if path else 0
+
+
 def load_checkpoint(path: Path, algorithm: Algorithm) -> RunState:
     saved = load_tensors(path, "Move it away, and the run goes on from the checkpoint before it.")
     load_weights(algorithm, saved["state_dict"], path)

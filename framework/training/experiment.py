@@ -33,6 +33,7 @@ class Experiment:
     conf: Conf  # resolved: what the run saves as config.gin
     policy_conf: Conf  # the part of it that rebuilds the algorithm
     inactive: list[Binding]
+    warnings: list[str]
     config: TrainerConfig
     environments: Environments
     algorithm: Algorithm
@@ -55,15 +56,6 @@ class Experiment:
         has_convolutions = any(isinstance(module, nn.Conv2d) for module in self.algorithm.modules())
         is_small = not has_convolutions and self._num_weights < _MIN_WEIGHTS_FOR_THREADS
         return self.config.num_threads or (1 if is_small else torch.get_num_threads())
-
-    @property
-    def warnings(self) -> list[str]:
-        layers = {type(m).__name__ for m in self.algorithm.modules() if isinstance(m, _MODE_DEPENDENT_LAYERS)}
-        return [
-            f"{layer} stays in eval mode, so that learning sees the very policy that acted. It drops nothing "
-            "and gathers no statistics; LayerNorm and GroupNorm work as usual."
-            for layer in sorted(layers)
-        ]
 
     def outline(self, root_dir: Path) -> list[str]:
         envs, last = self.environments, self.last_iteration
@@ -107,8 +99,22 @@ def load_experiment(
     usage = find_usage(conf, calls)
     if usage.unused:
         raise unused_error(usage.unused[0], conf, calls)
-    policy_conf = self_contained(snapshot(conf, algorithm_calls))
-    inactive = usage.displaced + usage.switched_off
     return Experiment(
-        conf_file.stem, snapshot(conf, calls), policy_conf, inactive, config, environments, algorithm
+        name=conf_file.stem,
+        conf=snapshot(conf, calls),
+        policy_conf=self_contained(snapshot(conf, algorithm_calls)),
+        inactive=usage.displaced + usage.switched_off,
+        warnings=conf.warnings + _eval_mode_warnings(algorithm),
+        config=config,
+        environments=environments,
+        algorithm=algorithm,
     )
+
+
+def _eval_mode_warnings(algorithm: Algorithm) -> list[str]:
+    layers = {type(each).__name__ for each in algorithm.modules() if isinstance(each, _MODE_DEPENDENT_LAYERS)}
+    return [
+        f"{layer} stays in eval mode, so that learning sees the very policy that acted. It drops nothing and "
+        "gathers no statistics; LayerNorm and GroupNorm work as usual."
+        for layer in sorted(layers)
+    ]

@@ -14,7 +14,7 @@ from framework.config.snapshot import learning_settings
 from framework.errors import UserError
 from framework.monitor.metrics_file import METRICS_FILE
 from framework.monitor.progress import LOG_FILE
-from framework.training.checkpoints import CHECKPOINT_FOLDER, latest_checkpoint
+from framework.training.checkpoints import CHECKPOINT_FOLDER, latest_iteration
 from framework.training.experiment import Experiment
 from framework.training.files import FORMAT_VERSION, check_version, write_atomically
 from framework.training.policy_file import POLICY_FILE
@@ -27,7 +27,7 @@ _PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadri
 
 @contextlib.contextmanager
 def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
-    """Lock the folder. Refuse it if training there would overwrite anything but this same run."""
+    """Lock the folder for the block."""
     lock = filelock.FileLock(root_dir / ".lock")
     try:
         root_dir.mkdir(parents=True, exist_ok=True)
@@ -41,16 +41,18 @@ def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
             f"cannot use {root_dir} as a run folder: {error.strerror}. Give another --root_dir."
         ) from None
     try:
-        settings = learning_settings(experiment.conf)
-        _refuse_other_work(root_dir, settings)
-        write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment, settings), indent=2).encode())
-        write_atomically(root_dir / CONFIG_FILE, experiment.conf.text().encode())
+        refuse_other_work(root_dir, experiment)
+        if (
+            latest_iteration(root_dir) <= experiment.last_iteration
+        ):  # or the record would tell of a shorter run
+            write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment), indent=2).encode())
+            write_atomically(root_dir / CONFIG_FILE, experiment.conf.text().encode())
         yield
     finally:
         lock.release()
 
 
-def _record(experiment: Experiment, settings: dict[str, str]) -> dict[str, Any]:
+def _record(experiment: Experiment) -> dict[str, Any]:
     installed = {
         package.name: package.version for name in _PACKAGES for package in metadata.distributions(name=name)
     }
@@ -61,12 +63,13 @@ def _record(experiment: Experiment, settings: dict[str, str]) -> dict[str, Any]:
         "device": str(experiment.algorithm.device),
         "num_threads": experiment.num_threads,
         "micro_batch_size": experiment.algorithm.micro_batch_size,
-        "learning_settings": settings,
+        "learning_settings": learning_settings(experiment.conf),
     }
 
 
-def _refuse_other_work(root_dir: Path, settings: dict[str, str]) -> None:
-    remedy = "Give another --root_dir."
+def refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
+    """Raise if training in the folder would overwrite anything but this same run."""
+    settings, remedy = learning_settings(experiment.conf), "Give another --root_dir."
     path = root_dir / RUN_FILE
     if not path.exists():
         for name in (CONFIG_FILE, METRICS_FILE, POLICY_FILE, LOG_FILE, CHECKPOINT_FOLDER):
@@ -81,7 +84,7 @@ def _refuse_other_work(root_dir: Path, settings: dict[str, str]) -> None:
         record = None
     saved = check_version(record, path, remedy)["learning_settings"]
 
-    has_checkpoint = latest_checkpoint(root_dir) is not None
+    has_checkpoint = latest_iteration(root_dir) > 0
     if (root_dir / POLICY_FILE).exists() and not has_checkpoint:
         raise UserError(
             f"{root_dir} has no checkpoint to go on from, and a new run would replace its policy. {remedy}"

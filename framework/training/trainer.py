@@ -64,7 +64,11 @@ class _Run:
             with self._experiment.environments.for_training() as envs:
                 stack_size = self._algorithm.transformer.stack_size
                 self._loop(Collector(envs, stack_size, self._config.random_seed, state.episodes_started))
-        say(f"Done after {state.env_steps:,} steps. The policy is in {self._root_dir}")
+        limit = (
+            "iterations" if self._config.num_iterations == self._experiment.last_iteration else "env_steps"
+        )
+        say(f"Done after {state.env_steps:,} steps, having reached TrainerConfig.num_{limit}.")
+        say(f"The policy is in {self._root_dir}")
 
     def _loop(self, collector: Collector) -> None:
         try:

@@ -6,6 +6,8 @@ import pty
 import re
 import subprocess
 
+import pytest
+
 from tests.support import BRIEFLY, command, metrics, run
 
 USER_MODULE = """
@@ -71,6 +73,21 @@ def test_a_mistake_exits_with_2_and_one_line(tmp_path):
         == "error: --gin_param 'Adam.lrr = 1': Adam has no parameter 'lrr'. Did you mean 'lr'?\n"
     )
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--conf", "confs/ppg_cartpole.gin"], "give one --conf"),
+        (["--root_dir", ""], "the path is empty"),
+        (["--root_dir=~/taken", "--dry_run"], "taken is no run folder"),
+    ],
+)
+def test_slips_in_flags_are_refused(tmp_path, monkeypatch, flags, message):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "taken/checkpoints").mkdir(parents=True)
+    result = run("train", "--conf", "confs/ppo_cartpole.gin", *flags, cwd=tmp_path)
+    assert result.returncode == 2 and message in result.stderr
 
 
 def test_a_folder_that_shadows_ours_is_named(tmp_path):

@@ -153,3 +153,14 @@ def test_the_default_folder_follows_the_settings_that_affect_learning(override, 
     assert (
         load("ppo_cartpole", override).default_root_dir == load("ppo_cartpole").default_root_dir
     ) == is_same_run
+
+
+def test_a_line_that_a_later_include_overrides_gets_a_warning(tmp_path):
+    conf = write(tmp_path / "mine.gin", "Adam.lr = 1e-5\ninclude 'ppo_cartpole.gin'\nGAMMA = 0.5\n")
+    (warning,) = load_experiment(conf, ["GAMMA = 0.6"]).warnings
+    assert warning.startswith(f"{conf}:1: Adam.lr = 1e-05 has no effect")
+
+
+def test_the_loss_of_a_phase_that_is_switched_off_is_inactive():
+    inactive = load("ppg_cartpole", "PPGAuxOptions.enabled = False").inactive
+    assert {binding.key for binding in inactive} == {"PPGAuxPhaseLoss.gamma", "PPGAuxPhaseLoss.td_lambda"}

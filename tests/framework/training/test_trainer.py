@@ -108,6 +108,14 @@ def test_a_resumed_run_logs_no_iteration_twice(tmp_path):
     assert seconds == sorted(seconds)
 
 
+def test_a_shorter_length_leaves_the_record_of_a_longer_run(tmp_path, capsys):
+    train(tmp_path, "ppo_cartpole", *iterations(3))
+    assert "having reached TrainerConfig.num_iterations" in capsys.readouterr().out
+    train(tmp_path, "ppo_cartpole", *iterations(9), "TrainerConfig.num_env_steps = 80")
+    assert "Done after 240 steps, having reached TrainerConfig.num_env_steps" in capsys.readouterr().out
+    assert load(tmp_path / "config").last_iteration == len(metrics(tmp_path)) == 3
+
+
 def test_repeating_a_finished_run_trains_no_more_and_restores_its_policy(tmp_path):
     train(tmp_path, "ppo_cartpole", *BRIEFLY)
     lines, value = metrics(tmp_path), load_policy(tmp_path).value([0, 1, 0, 1])
