@@ -3,8 +3,13 @@
 It needs no simulator, and uses CUDA when there is one.
 """
 
+import contextlib
+import functools
+import multiprocessing
 import statistics
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,13 +30,21 @@ from framework.training.config import TrainerConfig
 STEPS, SEQUENCES, REPEATS = 64, 18, 5
 ROWS = STEPS * SEQUENCES
 SPACES = Spaces(Dict(bev=Box(0, 255, (5, 84, 84), np.uint8), vel=Box(0, 1, (1,))), Box(-1, 1, (2,)), "CHW")
-VARIANTS = {
-    "whole, default layout": [
-        f"TrainerConfig.micro_batch_size = {ROWS}",
-        "ImpalaEncoder.channels_last = False",
-    ],
-    "as the recipe runs": [],
-}
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+class Variant(NamedTuple):
+    name: str
+    gin_params: tuple[str, ...]
+    reuses_memory: bool
+
+
+WHOLE = (f"TrainerConfig.micro_batch_size = {ROWS}", "ImpalaEncoder.channels_last = False")
+VARIANTS = (
+    Variant("as the trainer runs", (), reuses_memory=True),
+    Variant("whole minibatch, default layout", WHOLE, reuses_memory=False),
+    Variant("the same with the trainer's allocator settings", WHOLE, reuses_memory=True),
+)
 
 
 def build(gin_params: list[str], device: torch.device) -> Algorithm:
@@ -56,39 +69,45 @@ def make_rollout(algorithm: Algorithm) -> Rollout:
     return Rollout(frames, index, index.roll(-1, 0), action, reward, never, never, extras)
 
 
-def time_step(algorithm: Algorithm, rollout: Rollout) -> float:
+@functools.cache
+def prepare(variant: Variant) -> tuple[Algorithm, Rollout]:
+    if variant.reuses_memory:
+        reuse_freed_memory()
+    torch.manual_seed(0)
+    algorithm = build(list(variant.gin_params), DEVICE)
+    return algorithm, make_rollout(algorithm)
+
+
+def take_step(variant: Variant) -> tuple[float, np.ndarray]:
+    """The samples a second, and the gradient."""
+    algorithm, rollout = prepare(variant)
     report = Report()
     torch.manual_seed(0)
     algorithm.update(rollout, 0, report)
-    return report.phase_seconds["policy"]
-
-
-def gradient(algorithm: Algorithm) -> torch.Tensor:
-    return torch.cat([each.grad.flatten() for each in algorithm.parameters() if each.grad is not None])
+    gradient = torch.cat([each.grad.flatten() for each in algorithm.parameters() if each.grad is not None])
+    return ROWS / report.phase_seconds["policy"], gradient.cpu().numpy()
 
 
 def main() -> None:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    reuse_freed_memory()  # as the trainer does; both variants run under it
-    torch.manual_seed(0)
-    plain, tuned = algorithms = [build(gin_params, device) for gin_params in VARIANTS.values()]
-    tuned.load_state_dict(plain.state_dict())
-    rollout = make_rollout(plain)
-
-    for algorithm in algorithms:  # from equal weights; it also warms them up
-        time_step(algorithm, rollout)
-    difference = (gradient(tuned) - gradient(plain)).norm() / gradient(plain).norm()
-    seconds = [[time_step(algorithm, rollout) for algorithm in algorithms] for _ in range(REPEATS)]
-
-    print(f"{ROWS} samples on {device}, {torch.get_num_threads()} threads, {REPEATS} alternating repeats")
-    for name, algorithm, times in zip(VARIANTS, algorithms, zip(*seconds, strict=True), strict=True):
-        rates = sorted(ROWS / each for each in times)
-        print(
-            f"{name:<22} micro-batch {algorithm.micro_batch_size:>5}: "
-            f"{statistics.median(rates):.0f} samples/s ({rates[0]:.0f} to {rates[-1]:.0f})"
+    # A process for each variant, because the allocator's settings cannot be taken back.
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        processes = {variant: stack.enter_context(ProcessPoolExecutor(1, spawn)) for variant in VARIANTS}
+        first, *timed = (
+            {variant: process.submit(take_step, variant).result() for variant, process in processes.items()}
+            for _ in range(1 + REPEATS)
         )
-    print(f"median ratio {statistics.median(slow / fast for slow, fast in seconds):.2f}×")
-    print(f"the gradients differ by {difference:.1e} of their norm")
+
+    print(f"{ROWS} samples on {DEVICE}, {torch.get_num_threads()} threads, {REPEATS} alternating repeats")
+    ours, *others = VARIANTS
+    for variant in VARIANTS:
+        rates = sorted(step[variant][0] for step in timed)
+        print(f"{variant.name}: {statistics.median(rates):.0f} samples/s ({rates[0]:.0f} to {rates[-1]:.0f})")
+    for variant in others:
+        ratio = statistics.median(step[ours][0] / step[variant][0] for step in timed)
+        # Only the first step starts from equal weights.
+        difference = np.linalg.norm(first[ours][1] - first[variant][1]) / np.linalg.norm(first[variant][1])
+        print(f"against {variant.name}: {ratio:.2f}×, gradients apart by {difference:.1e} of their norm")
 
 
 if __name__ == "__main__":

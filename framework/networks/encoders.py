@@ -13,6 +13,7 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 from torch import Tensor, nn
+from torch.nn.functional import conv2d, max_pool2d
 
 from framework.config.annotations import BySpaces, NonNegativeInt, Operational, PositiveInt
 from framework.data.store import Tensors
@@ -77,7 +78,7 @@ class ImpalaEncoder(nn.Module):
         channels, height, width = space.shape
         self.stacks = nn.Sequential()
         for stack_channels in cnn_channel_list:
-            self.stacks.extend([_convolution(channels, stack_channels), nn.MaxPool2d(3, stride=2, padding=1)])
+            self.stacks.append(_PooledConvolution(channels, stack_channels))
             self.stacks.extend(_ResidualBlock(stack_channels) for _ in range(num_blocks_per_stack))
             channels, height, width = stack_channels, math.ceil(height / 2), math.ceil(width / 2)
         self.linear = _xavier(nn.Linear(channels * height * width, flatten_output_size))
@@ -152,18 +153,26 @@ def as_float(entry: Tensor) -> Tensor:
     return entry.float().div_(255) if entry.dtype == torch.uint8 else entry
 
 
+class _PooledConvolution(nn.Conv2d):
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, kernel_size=3, padding=1)
+        _xavier(self)
+
+    def forward(self, input: Tensor) -> Tensor:
+        # A bias commutes with the maximum, and after it touches a quarter as many pixels.
+        assert self.bias is not None
+        pooled = max_pool2d(conv2d(input, self.weight, padding=1), kernel_size=3, stride=2, padding=1)
+        return pooled.add_(self.bias[:, None, None])
+
+
 class _ResidualBlock(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first, self.second = _convolution(channels, channels), _convolution(channels, channels)
+        self.first, self.second = (_xavier(nn.Conv2d(channels, channels, 3, padding=1)) for _ in range(2))
 
     def forward(self, features: Tensor) -> Tensor:
         # In place where autograd allows: on a CPU these passes over memory rival the convolutions.
         return self.second(self.first(features.relu()).relu_()).add_(features)
-
-
-def _convolution(in_channels: int, out_channels: int) -> nn.Module:
-    return _xavier(nn.Conv2d(in_channels, out_channels, kernel_size=3, padding=1))
 
 
 def _xavier(layer: Any) -> nn.Module:

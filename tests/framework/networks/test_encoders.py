@@ -13,14 +13,13 @@ BIRDEYE = Dict(bev=Box(0, 255, (5, 84, 84), np.uint8), vel=Box(0, 1, (2,)))
 
 
 def test_impala_equals_the_network_written_out():
-    encoder, image = (
-        ImpalaEncoder(Box(0, 255, (6, 84, 84), np.uint8)),
-        torch.randint(256, (2, 6, 84, 84)).byte(),
-    )
+    encoder = ImpalaEncoder(Box(0, 255, (6, 84, 84), np.uint8))
+    image = torch.randint(256, (2, 6, 84, 84)).byte()
     layers = iter([module for module in encoder.modules() if isinstance(module, nn.Conv2d)])
 
     def convolve(x):
         layer = next(layers)
+        nn.init.normal_(layer.bias, std=0.1)  # it starts at zero, which would hide a misplaced one
         return functional.conv2d(x, layer.weight.contiguous(), layer.bias, padding=1)
 
     x = image / 255
