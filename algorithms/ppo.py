@@ -136,7 +136,7 @@ class PPOAlgorithm(Algorithm):
         buffer.add(
             rollout, sample=extras["sample"], log_prob=extras["log_prob"], advantage=advantage, target=target
         )
-        length = config.mini_batch_length or config.unroll_length
+        length = config.sequence_length(config.mini_batch_length, "TrainerConfig.mini_batch_length")
         minibatches = buffer.gather_all().minibatches(
             config.mini_batch_size, length, config.num_updates_per_train_iter
         )

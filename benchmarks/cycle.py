@@ -1,6 +1,5 @@
 """The time and memory of one cycle of the unmodified recipe: 16 iterations and the auxiliary phase."""
 
-import json
 import statistics
 import subprocess
 import sys
@@ -11,14 +10,10 @@ from pathlib import Path
 import psutil
 
 from framework.monitor.memory import pss_bytes_by_process
+from framework.monitor.metrics_file import read_metrics
 
 ITERATIONS = 16
 SAMPLE_SECONDS = 3
-
-
-def read_metrics(root_dir: Path) -> list[dict[str, float]]:
-    path = root_dir / "metrics.jsonl"
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
 def main() -> None:

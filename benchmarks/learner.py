@@ -47,11 +47,11 @@ VARIANTS = (
 )
 
 
-def build(gin_params: list[str], device: torch.device) -> Algorithm:
-    one_step = ["TrainerConfig.num_updates_per_train_iter = 1", "PPGAuxOptions.enabled = False"]
+def build(gin_params: tuple[str, ...]) -> Algorithm:
+    one_step = "TrainerConfig.num_updates_per_train_iter = 1", "PPGAuxOptions.enabled = False"
     with check_conf(read_statements(Path("confs/ppg_metadrive.gin"), one_step + gin_params)).applied():
         return build_algorithm(
-            Setup(TrainerConfig(), SPACES, create_data_transformer(None, SPACES, device), device)
+            Setup(TrainerConfig(), SPACES, create_data_transformer(None, SPACES, DEVICE), DEVICE)
         )
 
 
@@ -74,7 +74,7 @@ def prepare(variant: Variant) -> tuple[Algorithm, Rollout]:
     if variant.reuses_memory:
         reuse_freed_memory()
     torch.manual_seed(0)
-    algorithm = build(list(variant.gin_params), DEVICE)
+    algorithm = build(variant.gin_params)
     return algorithm, make_rollout(algorithm)
 
 

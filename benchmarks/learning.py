@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from framework.monitor.metrics_file import read_metrics
+
 
 def train_and_score(conf: Path, seed: int, root_dir: Path, num_episodes: int) -> dict[str, Any]:
     def run(module: str, *arguments: object) -> bytes:
@@ -16,7 +18,7 @@ def train_and_score(conf: Path, seed: int, root_dir: Path, num_episodes: int) ->
         )
 
     run("framework.train", "--conf", conf, "--gin_param", f"TrainerConfig.random_seed = {seed}")
-    last = json.loads((root_dir / "metrics.jsonl").read_text().splitlines()[-1])
+    last = read_metrics(root_dir)[-1]
     scores = json.loads(run("framework.evaluate", "--num_episodes", num_episodes, "--json"))
     return {
         "steps": last["env_steps"],

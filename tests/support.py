@@ -1,10 +1,12 @@
 """Shorthand for building and running experiments."""
 
+import importlib.util
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from framework.collect.collector import Collector
@@ -13,6 +15,8 @@ from framework.training.experiment import load_experiment
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
+HAS_METADRIVE = importlib.util.find_spec("metadrive") is not None
+needs_metadrive = pytest.mark.skipif(not HAS_METADRIVE, reason="MetaDrive needs Python 3.11")
 BRIEFLY = (
     "TrainerConfig.num_iterations = 2",
     "TrainerConfig.unroll_length = 8",

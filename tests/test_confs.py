@@ -1,4 +1,3 @@
-import importlib.util
 import re
 import shutil
 
@@ -7,10 +6,9 @@ import pytest
 
 from framework.config.registry import clear_bindings
 from framework.config.syntax import read_statements
-from tests.support import BRIEFLY, ROOT, load, metrics, train
+from tests.support import BRIEFLY, HAS_METADRIVE, ROOT, load, metrics, needs_metadrive, train
 
 CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin"))
-HAS_METADRIVE = importlib.util.find_spec("metadrive") is not None
 
 
 @pytest.fixture(params=CONFS)
@@ -33,7 +31,7 @@ def test_it_has_no_dead_lines_and_one_discount(conf):
     assert {experiment.conf.expand(b) for b in experiment.conf.history if b.parameter == "gamma"} == {0.5}
 
 
-@pytest.mark.skipif(not HAS_METADRIVE, reason="MetaDrive needs Python 3.11")
+@needs_metadrive
 def test_the_main_conf_is_the_recipe():
     experiment = load("ppg_metadrive")
     settings = dict(re.findall(r"^(\S+) = (.*)$", experiment.conf.text(), re.MULTILINE))

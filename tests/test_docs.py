@@ -1,15 +1,13 @@
 """The examples in the docs, run as a reader would."""
 
-import importlib.util
 import re
 
 import pytest
 
-from tests.support import ROOT, metrics, run
+from tests.support import ROOT, metrics, needs_metadrive, run
 
 # An example's first line is a comment that names its file.
 EXAMPLES = dict(re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S))
-NEEDS_METADRIVE = pytest.mark.skipif(not importlib.util.find_spec("metadrive"), reason="needs Python 3.11")
 
 
 def train_example(folder, name, *gin_params):
@@ -32,7 +30,7 @@ def test_the_encoder_and_the_algorithm_learn_cartpole(tmp_path, name, iterations
     )
 
 
-@NEEDS_METADRIVE
+@needs_metadrive
 def test_the_reward_term_reaches_the_workers(tmp_path):
     brief = "TrainerConfig.num_iterations = 1", "create_environment.num_parallel_environments = 1"
     everything_is_too_fast = "suite_metadrive.load.horizon = 10", "speeding_cost.limit_m_per_s = -1000"

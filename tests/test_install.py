@@ -1,15 +1,14 @@
 """The package, installed away from the checkout. Its dependencies are those that the tests run with."""
 
-import importlib.util
 import os
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import BRIEFLY, ROOT, command, metrics
+from tests.support import BRIEFLY, HAS_METADRIVE, ROOT, command, metrics
 
-CONF = "ppg_metadrive" if importlib.util.find_spec("metadrive") else "ppg_cartpole"
+CONF = "ppg_metadrive" if HAS_METADRIVE else "ppg_cartpole"
 
 
 def pip(action, *arguments):

@@ -11,6 +11,11 @@ from framework.errors import RunError
 METRICS_FILE = "metrics.jsonl"
 
 
+def read_metrics(root_dir: Path) -> list[dict[str, float]]:
+    path = root_dir / METRICS_FILE
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
 def cut_metrics(root_dir: Path, num_lines: int) -> None:
     """Drop the lines of iterations after the checkpoint, which the run is about to redo."""
     path = root_dir / METRICS_FILE

@@ -105,9 +105,7 @@ class Monitor:
         status = self._status
         status.phase = f"{phase} {done}/{total}"
         if phase == "collect" and done and not status.counts_updates:
-            seconds_each = (time.monotonic() - self._started) * total / done
-            status.steps_per_second = self._experiment.steps_per_iteration / seconds_each
-            status.end_time = self._started + seconds_each * (status.last_iteration - status.iteration)
+            self._show_pace((time.monotonic() - self._started) * total / done, self._started)
 
     def _show_iteration(self, state: RunState, averages: Mapping[str, float]) -> None:
         status, now = self._status, time.monotonic()
@@ -118,5 +116,10 @@ class Monitor:
         status.iteration, status.env_steps = state.iteration, state.env_steps
         status.counts_updates = True
         status.average_return = averages.get("average_return")
+        self._show_pace(seconds_each, now)
+
+    def _show_pace(self, seconds_each: float, since: float) -> None:
+        """The speed and the end, if from the time `since` each remaining iteration takes `seconds_each`."""
+        status = self._status
         status.steps_per_second = self._experiment.steps_per_iteration / seconds_each
-        status.end_time = now + seconds_each * (status.last_iteration - state.iteration)
+        status.end_time = since + seconds_each * (status.last_iteration - status.iteration)

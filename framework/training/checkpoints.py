@@ -50,8 +50,7 @@ def latest_checkpoint(root_dir: Path) -> Path | None:
 
 def latest_iteration(root_dir: Path) -> int:
     """That of the latest checkpoint, or 0."""
-    path = latest_checkpoint(root_dir)
-    return int(path.stem.partition("-")[2]) if path else 0
+    return max(_checkpoints(root_dir).values(), default=0)
 
 
 def load_checkpoint(path: Path, algorithm: Algorithm) -> RunState:
@@ -64,8 +63,8 @@ def load_checkpoint(path: Path, algorithm: Algorithm) -> RunState:
     return RunState(**saved["run_state"])
 
 
-def _checkpoints(root_dir: Path) -> list[Path]:
-    """Oldest first."""
+def _checkpoints(root_dir: Path) -> dict[Path, int]:
+    """Each one's iteration, oldest first."""
     paths = (root_dir / CHECKPOINT_FOLDER).glob("*.pt")
     numbered = [(int(match[2]), path) for path in paths if (match := _NAME.fullmatch(path.name))]
-    return [path for _, path in sorted(numbered)]
+    return {path: iteration for iteration, path in sorted(numbered)}

@@ -42,9 +42,8 @@ def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
         ) from None
     try:
         refuse_other_work(root_dir, experiment)
-        if (
-            latest_iteration(root_dir) <= experiment.last_iteration
-        ):  # or the record would tell of a shorter run
+        # A conf that ends before the latest checkpoint must not replace the longer run's record.
+        if latest_iteration(root_dir) <= experiment.last_iteration:
             write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment), indent=2).encode())
             write_atomically(root_dir / CONFIG_FILE, experiment.conf.text().encode())
         yield

@@ -1,6 +1,5 @@
 """The real MetaDrive."""
 
-import importlib.util
 import json
 import os
 import sys
@@ -16,11 +15,9 @@ from envs import metadrive
 from framework import load_policy
 from framework.collect.seeding import evaluation_seeds, training_seed
 from framework.errors import UserError
-from tests.support import load, metrics, run
+from tests.support import load, metrics, needs_metadrive, run
 
-pytestmark = pytest.mark.skipif(
-    not importlib.util.find_spec("metadrive"), reason="MetaDrive needs Python 3.11"
-)
+pytestmark = needs_metadrive
 
 ONE_WORKER = "create_environment.num_parallel_environments = 1"
 
