@@ -31,6 +31,7 @@ class PPOLoss:
     """−min(ρÂ, clip(ρ)Â) + td_loss_weight·(V − R)² − entropy_regularization·H.
 
     Args:
+        normalize_advantages: give Â zero mean and unit deviation.
         compute_advantages_internally: normalise Â in each minibatch, not over the whole rollout.
     """
 
@@ -40,6 +41,7 @@ class PPOLoss:
     td_loss_weight: NonNegative = 0.5
     td_error_loss_fn: ErrorLoss = element_wise_squared_loss
     entropy_regularization: NonNegative = 0.0
+    normalize_advantages: bool = True
     compute_advantages_internally: bool = False
 
     def __call__(
@@ -129,7 +131,7 @@ class PPOAlgorithm(Algorithm):
         advantage = self._advantages(rollout, next_value, loss.gamma, loss.td_lambda)
         target = advantage + extras["value"]
         self._summarize(rollout, advantage, target, report)
-        if not loss.compute_advantages_internally:
+        if loss.normalize_advantages and not loss.compute_advantages_internally:
             advantage = standardize(advantage)
 
         buffer = ReplayBuffer(self.device)
@@ -146,7 +148,7 @@ class PPOAlgorithm(Algorithm):
             for minibatch in minibatches:
                 # What depends on the whole minibatch is settled before it is split into micro-batches.
                 minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
-                if loss.compute_advantages_internally:
+                if loss.normalize_advantages and loss.compute_advantages_internally:
                     minibatch = minibatch.with_columns(advantage=standardize(minibatch["advantage"]))
                 report.losses(self._learner.step(minibatch.to(self.device), self._policy_loss))
                 advance()

@@ -1,4 +1,4 @@
-"""Return estimators. Every argument has axes [time, environment]."""
+"""Return estimators."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ def generalized_advantages(
     gamma: float,
     td_lambda: float,
 ) -> Tensor:
-    """GAE (Schulman et al., 2016). Adding `value` gives the λ-return.
+    """GAE (Schulman et al., 2016). Adding `value` gives the λ-return. All have axes [time, environment].
 
     `next_value` is that of the true next observation. It counts after a truncation and not after a
     termination, and either one keeps the next episode's errors out.
@@ -24,3 +24,15 @@ def generalized_advantages(
     for step in reversed(range(len(td_error))):
         advantages.append(td_error[step] + decay[step] * advantages[-1])
     return torch.stack(advantages[:0:-1])
+
+
+def n_step_returns(
+    reward: Tensor, num_steps: Tensor, next_value: Tensor, terminated: Tensor, gamma: float
+) -> Tensor:
+    """The discounted sum of each row's first `num_steps` rewards, and of the value after them.
+
+    `reward` has axes [step, row], and the others [row]. The value counts unless the last step terminated.
+    """
+    step = torch.arange(len(reward))[:, None]
+    rewards = (gamma**step * reward).masked_fill(step >= num_steps, 0.0).sum(0)
+    return rewards + gamma**num_steps * next_value.masked_fill(terminated, 0.0)

@@ -9,6 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from framework.errors import UserError
+from framework.masks import check_mask_space
 
 ImageLayout = Literal["CHW", "HWC"]
 Arrays = dict[str, np.ndarray]
@@ -34,6 +35,7 @@ class Spaces:
         entries = leaf_spaces(self.observation)
         if not entries:
             raise UserError(f"{env_name} has an empty observation space. Give it something to observe.")
+        check_mask_space(entries, self.action, env_name)
         for key, space in entries.items():
             if not isinstance(space, _LEAVES):
                 raise UserError(
@@ -71,6 +73,11 @@ def is_image(space: Box) -> bool:
 def leaf_spaces(space: Space) -> dict[str, Space]:
     """The entries of an observation space. Nested keys are joined by '/'."""
     return {key: leaf for key, leaf, _ in _walk(space, None, ())}
+
+
+def entries_of(space: Space, observation: Any) -> dict[str, Any]:
+    """The entries of an observation, or of a batch of them, as they are."""
+    return {key: value for key, _, value in _walk(space, observation, ())}
 
 
 def flatten(space: Space, observation: Any) -> Arrays:

@@ -10,6 +10,7 @@ import numpy as np
 
 from framework.collect.seeding import split_of
 from framework.errors import RunError, UserError
+from framework.masks import MASK_KEY, is_empty
 from framework.spaces import Arrays, as_action, flatten, leaf_spaces
 
 
@@ -96,7 +97,9 @@ class LocalBatch:
             raise
         except (Exception, SystemExit):
             raise _failure(f"environment {row} failed to reset with seed {seed}") from None
-        return Episode(row, seed)
+        episode = Episode(row, seed)
+        self._check_mask(self.buffers.started, env, episode)
+        return episode
 
     def _advance(self, env: gymnasium.Env, episode: Episode, action: np.ndarray) -> bool:
         row, buffers = episode.env_index, self.buffers
@@ -112,7 +115,18 @@ class LocalBatch:
         except (Exception, SystemExit):
             where = f"step {episode.length} of the episode with seed {episode.seed}"
             raise _failure(f"environment {row} failed at {where}") from None
+        if not terminated:  # after a truncation, the best legal action still gives the value
+            self._check_mask(buffers.stepped, env, episode)
         return bool(terminated or truncated)
+
+    def _check_mask(self, arrays: Arrays, env: gymnasium.Env, episode: Episode) -> None:
+        if MASK_KEY in arrays and is_empty(arrays[MASK_KEY][episode.env_index], self._action_space):
+            name = env.spec.id if env.spec else type(env.unwrapped).__name__
+            raise RunError(
+                f"environment {episode.env_index} ({name}) allows no action after {episode.length} steps "
+                f"of the episode with seed {episode.seed}: its {MASK_KEY} is empty. Keep one action legal, "
+                "such as a no-op, until the episode terminates."
+            )
 
     def _write(self, arrays: Arrays, row: int, observation: Any) -> None:
         for key, array in flatten(self._observation_space, observation).items():

@@ -30,19 +30,21 @@ class Collector:
         for index in range(len(episodes_started)):
             self._count_start(index)
         # The frames that the next step looks at: `stack_size` for each environment, oldest first.
-        self._carried = {key: first.repeat(stack_size, axis=0) for key, first in envs.buffers.started.items()}
+        self._carried = ObservationStore()
+        self._stack = self._carried.append(envs.buffers.started)[:, None].repeat(stack_size, axis=1)
+        self._has_collected = False
 
     def collect(
         self, explore: Callable[[Tensors], Decision], length: int, on_step: Callable[[], None] = lambda: None
     ) -> tuple[Rollout, list[Episode]]:
         """Take `length` steps in each environment. `explore` receives raw frames."""
         buffers, frames = self._envs.buffers, ObservationStore()
-        stack = frames.append(self._carried).reshape(len(self._next_seeds), -1)
+        stack = frames.extend(self._carried, self._stack)
         steps, decisions, episodes = [], [], []
         for _ in range(length):
             decision = explore(frames.read(stack))
             ended = self._envs.step(decision.action.cpu().numpy(), self._next_seeds)
-            next_stack = np.column_stack([stack[:, 1:], frames.append(buffers.stepped)])
+            next_stack = np.column_stack([stack[:, 1:], frames.append(buffers.stepped, stack[:, -1])])
             outcome = buffers.reward.copy(), buffers.terminated.copy(), buffers.truncated.copy()
             steps.append((stack, next_stack, *outcome))
             decisions.append(decision)
@@ -56,15 +58,25 @@ class Collector:
             episodes += ended
             on_step()
 
-        self._carried = {key: tensor.numpy() for key, tensor in frames.read(stack).items()}
+        self._carried = ObservationStore()
+        self._stack = self._carried.extend(frames, stack)
         frame_index, next_frame_index, reward, terminated, truncated = (
             torch.from_numpy(np.stack(column)) for column in zip(*steps, strict=True)
         )
         action = torch.stack([each.action for each in decisions]).cpu()
         extras = {key: torch.stack([each.extras[key] for each in decisions]).cpu() for key in decision.extras}
         rollout = Rollout(
-            frames, frame_index, next_frame_index, action, reward, terminated, truncated, extras
+            frames,
+            frame_index,
+            next_frame_index,
+            action,
+            reward,
+            terminated,
+            truncated,
+            extras,
+            self._has_collected,
         )
+        self._has_collected = True
         return rollout, episodes
 
     def _count_start(self, env_index: int) -> None:

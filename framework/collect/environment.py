@@ -33,7 +33,15 @@ class Environments:
     num_workers: int
     timeout_seconds: float
 
+    @property
+    def whereabouts(self) -> str:
+        if "make_training_batch" in self.metadata:
+            return f"a pool of {max(1, self.num_workers)} threads"
+        return f"{self.num_workers} worker processes" if self.num_workers else "this process"
+
     def for_training(self) -> contextlib.AbstractContextManager[EnvBatch]:
+        if make_batch := self.metadata.get("make_training_batch"):
+            return contextlib.closing(make_batch(self.size, max(1, self.num_workers)))
         return self._start(_make_env, self.size, self.num_workers)
 
     def for_evaluation(self, num_episodes: int) -> contextlib.AbstractContextManager[EnvBatch]:
@@ -71,7 +79,8 @@ def create_environment(
     Args:
         env_load_fn: the suite, which turns `env_name` into an environment.
         num_workers: processes that share the environments; 0 steps them in the trainer. The default is 0,
-            or one for each environment where the simulator needs a process to itself.
+            one for each core where the suite calls its simulator slow, or one for each environment where
+            the simulator needs a process to itself. In EnvPool they are threads.
         timeout_seconds: how long workers may stay silent before the run stops.
     """
     try:
@@ -84,7 +93,8 @@ def create_environment(
 
     size, exclusive = num_parallel_environments, metadata.get("one_per_process", False)
     if num_workers is None:
-        num_workers = size if exclusive else 0
+        num_cores = len(os.sched_getaffinity(0))
+        num_workers = size if exclusive else num_cores if metadata.get("is_slow") and size > 1 else 0
     if exclusive and max(1, num_workers) < size:
         raise UserError(
             f"{env_name} needs a process for each of its {size} environments. Remove "

@@ -12,6 +12,7 @@ from framework.data.rollout import Rollout
 from framework.data.store import Tensors
 from framework.data.transformers import DataTransformer, FrameStacker
 from framework.errors import UserError
+from framework.masks import MASK_KEY
 from framework.spaces import Spaces
 
 TransformerCtor = Callable[..., DataTransformer]
@@ -29,10 +30,16 @@ class TransformerChain(nn.Module):
         self.stack_size = max((s.stack_size for s in stages if isinstance(s, FrameStacker)), default=1)
 
     def transform_observation(self, frames: Tensors) -> Tensors:
-        """From raw frames, `stack_size` consecutive ones for each row, to a network's input."""
+        """From raw frames, `stack_size` consecutive ones for each row, to a network's input.
+
+        No transformer sees an action mask: the newest one is passed on as bools.
+        """
+        mask = frames.get(MASK_KEY)
         for stage in self._stages:
             frames = stage.transform_observation(frames)
-        return frames
+        if mask is None:
+            return frames
+        return frames | {MASK_KEY: mask[self.stack_size - 1 :: self.stack_size].bool()}
 
     def transform_reward(self, reward: Tensor) -> Tensor:
         for stage in self._stages:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from framework.data.store import Tensors
 from framework.data.transformers import DataTransformer
+from framework.masks import MASK_KEY
 from framework.spaces import Spaces, is_image, is_pixels, leaf_spaces
 
 
@@ -20,6 +21,7 @@ class SpaceEncoding(DataTransformer):
         encodings = {
             key: _encoding(space, spaces.is_channels_last(key))
             for key, space in leaf_spaces(spaces.observation).items()
+            if key != MASK_KEY
         }
         super().__init__({key: box for key, (box, _) in encodings.items()})
         self._encoders = {key: encode for key, (_, encode) in encodings.items()}

@@ -32,10 +32,11 @@ class ReplayBuffer:
 
     def add(self, rollout: Rollout, **columns: Tensor) -> None:
         """Keep a rollout's frames, with the given [time, environment, ...] columns."""
-        columns["frame_index"] = rollout.frame_index + len(self._frames)
+        columns["frame_index"] = torch.from_numpy(
+            self._frames.extend(rollout.frames, rollout.frame_index.numpy())
+        )
         # Environment by environment, so that consecutive rows are consecutive steps.
         self._parts.append({name: each.cpu().transpose(0, 1).flatten(0, 1) for name, each in columns.items()})
-        self._frames.extend(rollout.frames)
 
     @gin.configurable(module="ReplayBuffer")
     def gather_all(self, convert_to_default_device: Operational[bool] = False) -> Batch:

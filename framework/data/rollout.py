@@ -19,6 +19,7 @@ class Rollout:
     terminated: Tensor  # nothing follows, so the next value is zero
     truncated: Tensor  # cut short, as by a time limit, so the next value still counts
     extras: Tensors  # from the algorithm's decisions
+    follows_previous: bool = False  # the episodes in flight are those of the rollout before
 
     @property
     def ended(self) -> Tensor:

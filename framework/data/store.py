@@ -5,15 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-import zstandard
 from torch import Tensor
 
+from framework.data.packing import Plain, choose_packing
 from framework.spaces import Arrays
 
 Tensors = dict[str, Tensor]
-
-# Below this size, a compressed frame's header and bookkeeping eat the gain.
-_MIN_COMPRESSED_BYTES = 2048
 
 
 class Frames(Protocol):
@@ -22,56 +19,91 @@ class Frames(Protocol):
 
 
 class ObservationStore:
-    """A growing list of frames. A frame is one observation, as a flat dict of arrays."""
+    """A queue of frames, which keep their indices. A frame is one observation, as a flat dict of arrays."""
 
     def __init__(self) -> None:
-        self._columns: dict[str, _Dense | _Compressed] = {}
-        self._size = 0
+        self._packings: dict[str, Plain] = {}
+        self._rings: Arrays = {}  # frame i lies in row i % capacity
+        self._first = self._end = self._capacity = 0
 
     def __len__(self) -> int:
-        return self._size
+        return self._end - self._first
 
     @property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in self._columns.values())
+        """Takes a pass over all compressed frames."""
+        return sum(ring.nbytes + self._packings[k].referenced_bytes(ring) for k, ring in self._rings.items())
 
-    def append(self, frames: Arrays) -> np.ndarray:
-        """Copy a batch of frames in, and return their indices."""
-        for key, batch in frames.items():
-            if key not in self._columns:
-                kind = _Compressed if batch[0].nbytes >= _MIN_COMPRESSED_BYTES else _Dense
-                self._columns[key] = kind(batch.shape[1:], batch.dtype)
-            self._columns[key].append(batch)
-        self._size += len(batch)
-        return np.arange(self._size - len(batch), self._size)
+    def append(self, frames: Arrays, previous: np.ndarray | None = None) -> np.ndarray:
+        """Copy a batch of frames in, and return their indices.
 
-    def extend(self, other: "ObservationStore") -> None:
-        """Append another store's frames without decoding them."""
-        for key, column in other._columns.items():
-            self._columns.setdefault(key, type(column)(column.shape, column.dtype)).extend(column.content)
-        self._size += len(other)
+        `previous` holds the index of the frame that each one follows, with which it may share pictures.
+        """
+        self._packings = self._packings or {
+            k: choose_packing(v.shape[1:], v.dtype) for k, v in frames.items()
+        }
+        before = {} if previous is None else self._rows(previous)
+        return self._push(
+            {key: each.pack(frames[key], before.get(key)) for key, each in self._packings.items()}
+        )
+
+    def extend(self, other: "ObservationStore", index: np.ndarray) -> np.ndarray:
+        """Take another store's frames at `index`, each once and undecoded. Returns their indices here."""
+        self._packings = self._packings or other._packings
+        distinct, places = np.unique(index, return_inverse=True)
+        return self._push(other._rows(distinct))[places].reshape(index.shape)
+
+    def discard_before(self, index: int) -> None:
+        slots = np.arange(self._first, index) % self._capacity
+        for key, ring in self._rings.items():
+            ring[slots] = self._packings[key].allocate(1)  # lets go of compressed planes
+        self._first = max(self._first, index)
 
     def read(self, index: np.ndarray | Tensor) -> Tensors:
-        flat = np.asarray(index).reshape(-1)
-        return {key: torch.from_numpy(column.read(flat)) for key, column in self._columns.items()}
+        rows = self._rows(np.asarray(index).reshape(-1))
+        return {key: torch.from_numpy(self._packings[key].unpack(each)) for key, each in rows.items()}
 
     def state_dict(self) -> dict[str, Any]:
+        rows = self._rows(np.arange(self._first, self._end))
         columns = {
-            key: {"shape": column.shape, "dtype": str(column.dtype), **column.state_dict()}
-            for key, column in self._columns.items()
+            key: {"shape": packing.shape, "dtype": str(packing.dtype), **packing.to_tensors(rows[key])}
+            for key, packing in self._packings.items()
         }
-        return {"size": self._size, "columns": columns}
+        return {"first": self._first, "columns": columns}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._size, self._columns = state["size"], {}
-        for key, saved in state["columns"].items():
-            kind = _Compressed if "lengths" in saved else _Dense
-            self._columns[key] = kind(saved["shape"], np.dtype(saved["dtype"]))
-            self._columns[key].load_state_dict(saved)
+        columns = state["columns"]
+        self._packings = {key: choose_packing(c["shape"], np.dtype(c["dtype"])) for key, c in columns.items()}
+        self._rings, self._capacity = {}, 0
+        self._first = self._end = state["first"]
+        if columns:
+            self._push({key: packing.from_tensors(columns[key]) for key, packing in self._packings.items()})
+
+    def _rows(self, index: np.ndarray) -> Arrays:
+        if index.size and not (self._first <= index.min() and index.max() < self._end):
+            raise IndexError(f"the store holds frames {self._first} to {self._end - 1}, not all of {index}")
+        slots = index % self._capacity
+        return {key: ring[slots] for key, ring in self._rings.items()}
+
+    def _push(self, rows: Arrays) -> np.ndarray:
+        index = self._end + np.arange(len(next(iter(rows.values()))))
+        if len(self) + len(index) > self._capacity:
+            self._grow((len(self) + len(index)) * 5 // 4)  # little to spare, as a ring touches all its rows
+        for key, ring in self._rings.items():
+            ring[index % self._capacity] = rows[key]
+        self._end += len(index)
+        return index
+
+    def _grow(self, capacity: int) -> None:
+        held = np.arange(self._first, self._end)
+        rows, self._capacity = self._rows(held), capacity
+        self._rings = {key: packing.allocate(capacity) for key, packing in self._packings.items()}
+        for key, each in rows.items():
+            self._rings[key][held % capacity] = each
 
 
 class DecodedFrames:
-    """A whole store, decoded onto a device."""
+    """A whole store, from which nothing was discarded, decoded onto a device."""
 
     def __init__(self, store: ObservationStore, device: torch.device) -> None:
         self._device = device
@@ -80,68 +112,3 @@ class DecodedFrames:
     def read(self, index: np.ndarray | Tensor) -> Tensors:
         flat = torch.as_tensor(index).reshape(-1).to(self._device)
         return {key: column[flat] for key, column in self._columns.items()}
-
-
-class _Dense:
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.shape, self.dtype = shape, dtype
-        self._rows = np.empty((0, *shape), dtype)
-        self._size = 0
-
-    @property
-    def content(self) -> Any:
-        return self._rows[: self._size]
-
-    @property
-    def nbytes(self) -> int:
-        return self._rows.nbytes
-
-    def append(self, batch: np.ndarray) -> None:
-        end = self._size + len(batch)
-        if end > len(self._rows):  # doubling keeps appends cheap
-            grown = np.empty((max(end, 2 * self._size), *self.shape), self.dtype)
-            grown[: self._size] = self.content
-            self._rows = grown
-        self._rows[self._size : end] = batch
-        self._size = end
-
-    extend = append
-
-    def read(self, index: np.ndarray) -> np.ndarray:
-        return self.content[index]
-
-    def state_dict(self) -> Tensors:
-        return {"rows": torch.from_numpy(self.content)}
-
-    def load_state_dict(self, state: Tensors) -> None:
-        self.append(state["rows"].numpy())
-
-
-class _Compressed:
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.shape, self.dtype = shape, dtype
-        self.content: Any = []
-        self._compress = zstandard.ZstdCompressor(level=1).compress
-        self._decompress = zstandard.ZstdDecompressor().decompress
-
-    @property
-    def nbytes(self) -> int:
-        return sum(map(len, self.content))
-
-    def append(self, batch: np.ndarray) -> None:
-        # compress() returns a short view of a worst-case allocation; the copy lets that go.
-        self.content += [bytes(memoryview(self._compress(frame.tobytes()))) for frame in batch]
-
-    def extend(self, packed: list[bytes]) -> None:
-        self.content += packed
-
-    def read(self, index: np.ndarray) -> np.ndarray:
-        decoded = bytearray().join(self._decompress(self.content[row]) for row in index.tolist())
-        return np.frombuffer(decoded, self.dtype).reshape(len(index), *self.shape)
-
-    def state_dict(self) -> Tensors:
-        packed = np.frombuffer(bytearray().join(self.content), np.uint8)
-        return {"packed": torch.from_numpy(packed), "lengths": torch.tensor(list(map(len, self.content)))}
-
-    def load_state_dict(self, state: Tensors) -> None:
-        self.extend([part.numpy().tobytes() for part in state["packed"].split(state["lengths"].tolist())])

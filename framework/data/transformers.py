@@ -118,6 +118,40 @@ class ObservationNormalizer(DataTransformer):
 
 
 @gin.configurable(denylist=["spaces"])
+class ObservationScaling(DataTransformer):
+    """Multiplies by fixed factors. Unlike a normaliser, it treats all rows of a table of vehicles alike.
+
+    Args:
+        scale: one factor, or one for each place on the last axis.
+        fields: the entries to scale (default: all but uint8 pixels).
+    """
+
+    def __init__(
+        self,
+        spaces: Boxes,
+        scale: Positive | Sequence[Positive] = gin.REQUIRED,
+        fields: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(spaces)
+        self._scale = torch.tensor(scale, dtype=torch.float32)
+        self._fields = _choose_fields("ObservationScaling", spaces, fields, lambda s: not is_pixels(s))
+        for key in self._fields:
+            box, factors = spaces[key], self._scale.numpy()
+            if factors.shape not in ((), box.shape[-1:]):
+                raise UserError(
+                    f"ObservationScaling.scale has {len(factors)} factors, but '{key}' has shape "
+                    f"{box.shape}. Give {box.shape[-1]}, or remove @ObservationScaling from the transformers.",
+                    "ObservationScaling.scale",
+                )
+            self.output_spaces[key] = Box(box.low * factors, box.high * factors)
+
+    def transform_observation(self, observation: Tensors) -> Tensors:
+        return observation | {
+            key: observation[key] * self._scale.to(observation[key].device) for key in self._fields
+        }
+
+
+@gin.configurable(denylist=["spaces"])
 class RewardNormalizer(DataTransformer):
     """Divides rewards by the running deviation of the discounted return, and clips them to ±`clipping`.
 
@@ -172,6 +206,21 @@ class RewardScaling(DataTransformer):
 
     def restore_value(self, value: Tensor) -> Tensor:
         return value / self._scale
+
+
+@gin.configurable(denylist=["spaces"])
+class RewardShifting(DataTransformer):
+    """Adds `bias` to every reward. A negative one takes away pay for mere survival.
+
+    Values keep the shift: what it adds to a return depends on how long the episode will last.
+    """
+
+    def __init__(self, spaces: Boxes, bias: float = gin.REQUIRED) -> None:
+        super().__init__(spaces)
+        self._bias = bias
+
+    def transform_reward(self, reward: Tensor) -> Tensor:
+        return reward + self._bias
 
 
 def _choose_fields(

@@ -22,7 +22,7 @@ from framework.spaces import PLAIN_KEY, is_image
 
 EncoderCtor = Callable[..., nn.Module]
 
-_REMEDY = "Use @DefaultEncoder, which gives each entry an encoder that fits it."
+_MIN_NATURE_SIDE = 36
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
 
 
@@ -70,12 +70,7 @@ class ImpalaEncoder(nn.Module):
         channels_last: Operational[bool] = True,
     ) -> None:
         super().__init__()
-        if not isinstance(space, Box) or len(space.shape) != 3:
-            raise UserError(
-                f"ImpalaEncoder takes one image, but the observation is {_shapes(space)}. {_REMEDY}",
-                "@ImpalaEncoder",
-            )
-        channels, height, width = space.shape
+        channels, height, width = _image_shape(space, "ImpalaEncoder")
         self.stacks = nn.Sequential()
         for stack_channels in cnn_channel_list:
             self.stacks.append(_PooledConvolution(channels, stack_channels))
@@ -91,6 +86,29 @@ class ImpalaEncoder(nn.Module):
 
 
 @gin.configurable(denylist=["space"])
+class NatureCnnEncoder(nn.Module):
+    """The three convolutions and one linear layer of DQN (Mnih et al., 2015), over one image."""
+
+    def __init__(self, space: Space, output_size: PositiveInt = 512) -> None:
+        super().__init__()
+        channels, height, width = _image_shape(space, "NatureCnnEncoder")
+        if min(height, width) < _MIN_NATURE_SIDE:
+            raise UserError(
+                f"NatureCnnEncoder needs {_MIN_NATURE_SIDE} pixels a side or more, not {height}×{width}. "
+                "Use a larger image, or @ImpalaEncoder.",
+                "@NatureCnnEncoder",
+            )
+        self.convolutions = nn.Sequential()
+        for filters, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+            self.convolutions.extend([_xavier(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(True)])
+            channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.linear = _xavier(nn.Linear(channels * height * width, output_size))
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.linear(self.convolutions(as_float(image)).flatten(1)).relu_()
+
+
+@gin.configurable(denylist=["space"])
 class ImagePlanesEncoder(nn.Module):
     """Adds to an image one constant plane for each other number in the observation, such as a velocity."""
 
@@ -99,10 +117,7 @@ class ImagePlanesEncoder(nn.Module):
         boxes = _boxes(space)
         images = [key for key, box in boxes.items() if len(box.shape) == 3]
         if len(images) != 1:
-            raise UserError(
-                f"ImagePlanesEncoder takes one image, but the observation is {_shapes(space)}. {_REMEDY}",
-                "@ImagePlanesEncoder",
-            )
+            raise _not_one_image(space, "ImagePlanesEncoder")
         self._image_key = images[0]
         self._plane_keys = [key for key in boxes if key != self._image_key]
         channels, *size = boxes[self._image_key].shape
@@ -175,6 +190,20 @@ class _ResidualBlock(nn.Module):
         return self.second(self.first(features.relu()).relu_()).add_(features)
 
 
+def _image_shape(space: Space, encoder: str) -> tuple[int, ...]:
+    if not isinstance(space, Box) or len(space.shape) != 3:
+        raise _not_one_image(space, encoder)
+    return space.shape
+
+
+def _not_one_image(space: Space, encoder: str) -> UserError:
+    return UserError(
+        f"{encoder} takes one image, but the observation is {describe_shapes(space)}. "
+        "Use @DefaultEncoder, which gives each entry an encoder that fits it.",
+        f"@{encoder}",
+    )
+
+
 def _xavier(layer: Any) -> nn.Module:
     nn.init.xavier_uniform_(layer.weight)
     nn.init.zeros_(layer.bias)
@@ -193,5 +222,5 @@ def _join(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
 
-def _shapes(space: Space) -> str:
+def describe_shapes(space: Space) -> str:
     return ", ".join(f"'{key}' of shape {box.shape}" for key, box in _boxes(space).items())

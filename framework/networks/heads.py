@@ -19,6 +19,7 @@ from torch.nn.functional import softplus
 
 from framework.config.annotations import NonNegative, Positive
 from framework.errors import UserError
+from framework.masks import choice_counts
 
 # Environments write "unbounded" as infinity, or as the largest number of their dtype.
 _LARGEST_BOUND = 1e9
@@ -60,29 +61,31 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
     """A categorical for each variable of a Discrete, MultiDiscrete or MultiBinary space."""
 
     padding: Tensor
+    mask_index: Tensor
     start: Tensor
 
     def __init__(self, input_size: int, action_space: Space, init_gain: Positive = 0.1) -> None:
         super().__init__()
-        match action_space:
-            case Discrete():
-                counts, start = np.array([action_space.n]), np.asarray(action_space.start)
-            case MultiDiscrete():
-                counts, start = action_space.nvec.ravel(), action_space.start
-            case MultiBinary():
-                counts, start = np.full(math.prod(action_space.shape), 2), np.zeros(action_space.shape)
-            case _:
-                name = type(self).__name__
-                raise UserError(f"{name} needs discrete actions, not {action_space}.", f"@{name}")
+        if not isinstance(action_space, Discrete | MultiDiscrete | MultiBinary):
+            name = type(self).__name__
+            raise UserError(f"{name} needs discrete actions, not {action_space}.", f"@{name}")
+        counts = choice_counts(action_space)
+        is_binary = isinstance(action_space, MultiBinary)
+        start = np.zeros(action_space.shape) if is_binary else np.asarray(action_space.start)
         padding = np.arange(counts.max()) >= counts[:, None]
         self.register_buffer("padding", torch.from_numpy(padding), persistent=False)
+        # For each [variable, choice], its place in an action mask.
+        self.register_buffer("mask_index", (~self.padding).flatten().cumsum(0) - 1, persistent=False)
         self.register_buffer("start", torch.tensor(start.astype(np.int64)), persistent=False)
         self.logits = linear_head(input_size, padding.size, init_gain)
 
-    def forward(self, features: Tensor) -> Tensor:
-        """Log-probabilities [batch, variable, choice]. Padding is finite, so that 0 × log 0 stays 0."""
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Log-probabilities [batch, variable, choice]. All are finite, so that 0 × log 0 stays 0."""
         logits = self.logits(features).view(-1, *self.padding.shape)
-        return logits.masked_fill(self.padding, -1e30).log_softmax(-1)
+        is_illegal = (
+            self.padding if mask is None else self.padding | ~mask[:, self.mask_index].view_as(logits)
+        )
+        return logits.masked_fill(is_illegal, -1e30).log_softmax(-1)
 
     def distribution(self, parameters: Tensor) -> Distribution:
         return Independent(Categorical(logits=parameters, validate_args=False), 1, validate_args=False)

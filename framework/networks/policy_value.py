@@ -4,14 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import gin
-import torch
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from framework.config.annotations import BySpaces
 from framework.data.store import Tensors
-from framework.errors import UserError
+from framework.masks import MASK_KEY
 from framework.networks.encoders import EncoderCtor
 from framework.networks.heads import (
     CategoricalProjectionNetwork,
@@ -19,7 +18,7 @@ from framework.networks.heads import (
     ProjectionNetwork,
     linear_head,
 )
-from framework.spaces import PLAIN_KEY
+from framework.networks.inputs import build_encoder, encode, feature_size
 
 HeadCtor = Callable[..., ProjectionNetwork]
 
@@ -49,12 +48,12 @@ class DisjointPolicyValueNetwork(nn.Module):
         continuous_projection_net_ctor: BySpaces[HeadCtor] = NormalProjectionNetwork,
     ) -> None:
         super().__init__()
-        self._is_plain = list(input_spaces) == [PLAIN_KEY]
-        space = input_spaces[PLAIN_KEY] if self._is_plain else Dict(list(input_spaces.items()))
-        self.encoder = encoding_network_ctor(space)
-        self.value_encoder = None if is_sharing_encoder else encoding_network_ctor(space)
+        self.encoder = build_encoder(encoding_network_ctor, input_spaces)
+        self.value_encoder = (
+            None if is_sharing_encoder else build_encoder(encoding_network_ctor, input_spaces)
+        )
 
-        size = self._feature_size(input_spaces)
+        size = feature_size(self.encoder, input_spaces)
         is_continuous = isinstance(action_space, Box)
         head_ctor = continuous_projection_net_ctor if is_continuous else discrete_projection_net_ctor
         self.head = head_ctor(size, action_space)
@@ -62,31 +61,13 @@ class DisjointPolicyValueNetwork(nn.Module):
         self.aux_head = linear_head(size, 1) if has_aux_head else None
 
     def forward(self, observation: Tensors) -> Prediction:
-        features = self._encode(self.encoder, observation)
+        features = encode(self.encoder, observation)
         if self.value_encoder is not None:
-            value_features = self._encode(self.value_encoder, observation)
+            value_features = encode(self.value_encoder, observation)
         else:
             value_features = features if self.aux_head is None else features.detach()
         aux_value = None if self.aux_head is None else self.aux_head(features).squeeze(1)
-        return Prediction(self.head(features), self.value_head(value_features).squeeze(1), aux_value)
-
-    def _encode(self, encoder: nn.Module, observation: Tensors) -> Tensor:
-        return encoder(observation[PLAIN_KEY] if self._is_plain else observation)
-
-    def _feature_size(self, input_spaces: dict[str, Box]) -> int:
-        with torch.no_grad():
-            features = self._encode(self.encoder.eval(), blank_input(input_spaces, 2))
-        if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
-            given = (
-                f"shape {list(features.shape)}" if isinstance(features, Tensor) else type(features).__name__
-            )
-            name = type(self.encoder).__name__
-            raise UserError(f"{name} must return [batch, features], but 2 rows gave {given}.", f"@{name}")
-        return features.shape[1]
-
-
-def blank_input(spaces: dict[str, Box], batch_size: int) -> Tensors:
-    return {
-        key: torch.zeros(batch_size, *box.shape, dtype=getattr(torch, str(box.dtype)))
-        for key, box in spaces.items()
-    }
+        policy = (
+            self.head(features, observation[MASK_KEY]) if MASK_KEY in observation else self.head(features)
+        )
+        return Prediction(policy, self.value_head(value_features).squeeze(1), aux_value)

@@ -27,6 +27,7 @@ class Setup:
     spaces: Spaces
     transformer: TransformerChain
     device: torch.device  # where its networks belong
+    num_environments: int = 1
 
 
 class Algorithm(nn.Module, abc.ABC):

@@ -59,10 +59,9 @@ class Experiment:
 
     def outline(self, root_dir: Path) -> list[str]:
         envs, last = self.environments, self.last_iteration
-        where = f"{envs.num_workers} worker processes" if envs.num_workers else "this process"
         return [
             f"Run folder:   {root_dir}",
-            f"Environments: {envs.size} × {envs.name}, in {where}",
+            f"Environments: {envs.size} × {envs.name}, in {envs.whereabouts}",
             f"Algorithm:    {type(self.algorithm).__name__} with {self._num_weights:,} weights, "
             f"on {self.algorithm.device}",
             f"Length:       {last:,} iterations, {last * self.steps_per_iteration:,} environment steps",
@@ -93,7 +92,7 @@ def load_experiment(
             for seed in (random.seed, np.random.seed, torch.manual_seed):
                 seed(config.random_seed)
             transformer = create_data_transformer(config.data_transformer_ctor, spaces, device)
-            algorithm = build_algorithm(Setup(config, spaces, transformer, device))
+            algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
 
     calls = environment_calls | algorithm_calls
     usage = find_usage(conf, calls)

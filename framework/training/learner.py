@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from framework.data.batch import Batch
 from framework.data.store import Tensors
 from framework.errors import RunError
-from framework.networks.policy_value import blank_input
+from framework.networks.inputs import blank_input
 from framework.training.optimizers import OptimizerCtor
 from framework.training.schedules import Schedule
 

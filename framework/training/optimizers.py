@@ -16,7 +16,11 @@ Decay = Annotated[float, Range(0, 0.999_999)]
 
 @gin.configurable(denylist=["params"])
 class Adam(torch.optim.AdamW):
-    """torch's Adam. Weight decay, if any, is decoupled."""
+    """torch's Adam. Weight decay, if any, is decoupled.
+
+    Args:
+        fused: take each step in one kernel, which is faster and rounds differently.
+    """
 
     def __init__(
         self,
@@ -25,8 +29,10 @@ class Adam(torch.optim.AdamW):
         betas: tuple[Decay, Decay] = (0.9, 0.999),
         eps: Positive = 1e-8,
         weight_decay: NonNegative = 0.0,
+        fused: bool = False,
     ) -> None:
-        super().__init__(params, lr, (float(betas[0]), float(betas[1])), eps, weight_decay, foreach=True)
+        decays = float(betas[0]), float(betas[1])
+        super().__init__(params, lr, decays, eps, weight_decay, foreach=not fused, fused=fused)
 
 
 @gin.configurable(denylist=["params"])
@@ -55,3 +61,11 @@ class AdamTF(torch.optim.Adam):
 class SGD(torch.optim.SGD):
     def __init__(self, params: Iterable[Tensor], lr: Positive = 1e-3, momentum: Decay = 0.0) -> None:
         super().__init__(params, lr, momentum)
+
+
+@gin.configurable(denylist=["params"])
+class RMSprop(torch.optim.RMSprop):
+    def __init__(
+        self, params: Iterable[Tensor], lr: Positive = 7e-4, alpha: Decay = 0.99, eps: Positive = 1e-5
+    ) -> None:
+        super().__init__(params, lr, alpha, eps, foreach=True)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from framework.data.store import Tensors
+from framework.masks import MASK_KEY, is_empty
 from framework.spaces import Arrays, Spaces, as_action, flatten
 from framework.training.algorithm import Algorithm
 
@@ -43,6 +44,8 @@ class Policy:
         return self._algorithm.greedy_action(self._input(self._stack)).cpu().numpy()[0]
 
     def _stack_with(self, frame: Arrays) -> list[Arrays]:
+        if MASK_KEY in frame and is_empty(frame[MASK_KEY], self.action_space):
+            raise ValueError(f"the observation's {MASK_KEY} allows no action: {frame[MASK_KEY]}")
         frame = {key: array.copy() for key, array in frame.items()}  # environments reuse their arrays
         return [*self._stack[1:], frame] if self._stack else [frame] * self._algorithm.transformer.stack_size
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import gin
 
 from framework.config.annotations import NonNegative, PositiveInt
+from framework.errors import UserError
 
 Schedule = Callable[[int], float]
 
@@ -35,3 +36,18 @@ class CosineSchedule:
     def __call__(self, env_steps: int) -> float:
         remaining = (1 + math.cos(math.pi * min(1.0, env_steps / self.duration_env_steps))) / 2
         return self.end + (self.start - self.end) * remaining
+
+
+def value_at(setting: float | Schedule, env_steps: int) -> float:
+    """Of a setting that is a number or a schedule."""
+    return float(setting(env_steps) if callable(setting) else setting)
+
+
+def require_fraction(setting: float | Schedule, name: str) -> None:
+    start, end = value_at(setting, 0), value_at(setting, 10**15)
+    if not (0 <= start <= 1 and 0 <= end <= 1):
+        raise UserError(
+            f"{name} must stay from 0 to 1, but its schedule goes from {start:g} to {end:g}. Change the "
+            "schedule's start and end.",
+            name,
+        )

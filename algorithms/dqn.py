@@ -1,0 +1,215 @@
+"""Deep Q-learning (Mnih et al., 2015), with extensions that all combine."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any
+
+import gin
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor, nn
+
+from algorithms.exploration import EpsilonGreedy, Exploration
+from algorithms.losses import ErrorLoss, element_wise_huber_loss
+from algorithms.returns import n_step_returns
+from framework.collect.collector import Decision
+from framework.config.annotations import Fraction, NonNegativeInt, Positive, PositiveInt, Range, builds
+from framework.data.batch import Batch
+from framework.data.replay import Replay, Sample
+from framework.data.rollout import Rollout
+from framework.data.store import Tensors
+from framework.errors import UserError
+from framework.monitor.report import Report
+from framework.networks.encoders import DefaultEncoder, EncoderCtor
+from framework.networks.q_network import QNetwork
+from framework.training.algorithm import Algorithm, Setup
+from framework.training.config import TrainerConfig
+from framework.training.learner import Learner, choose_micro_batch_size
+from framework.training.optimizers import Adam, OptimizerCtor
+from framework.training.schedules import Schedule
+
+_MEMORY_READINGS_PER_FILL = 20  # a reading takes a pass over the replay
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class DQNLoss:
+    """The importance-weighted error between Q and the return of `n_steps` steps.
+
+    Args:
+        double_q: the learning network picks the next action and the target network values it (van Hasselt
+            et al., 2016). Otherwise the target network does both.
+    """
+
+    gamma: Fraction = 0.99
+    n_steps: Annotated[int, Range(1, 1000)] = 1
+    double_q: bool = True
+    td_error_loss_fn: ErrorLoss = element_wise_huber_loss
+
+    def __call__(self, q: Tensor, target: Tensor, weight: Tensor) -> Tensors:
+        return {
+            "total": (weight * self.td_error_loss_fn(q, target)).mean(),
+            "td_error": (q.detach() - target).abs().mean(),
+            "q": q.detach().mean(),
+        }
+
+
+@gin.configurable(denylist=["source"])
+class TargetNetwork:
+    """A lagging copy of a network. Every `interval_env_steps` it moves `tau` of the way; 1 is a hard copy."""
+
+    def __init__(
+        self,
+        source: nn.Module,
+        interval_env_steps: PositiveInt = 1000,
+        tau: Annotated[Positive, Range(0, 1)] = 1.0,
+    ) -> None:
+        self._source, self._interval, self._tau = source, interval_env_steps, tau
+        self.network = copy.deepcopy(source).eval().requires_grad_(False)
+
+    @torch.no_grad()
+    def follow(self, from_env_steps: int, to_env_steps: int) -> None:
+        """Move once for each multiple of the interval on the way, whether or not a step lands on it."""
+        if count := to_env_steps // self._interval - from_env_steps // self._interval:
+            for ours, theirs in zip(self.network.parameters(), self._source.parameters(), strict=True):
+                ours.lerp_(theirs, 1 - (1 - self._tau) ** count)
+
+
+@gin.register(denylist=["setup"])
+@builds(QNetwork, DQNLoss, TargetNetwork, Replay, EpsilonGreedy)
+class DQNAlgorithm(Algorithm):
+    """An iteration takes `num_updates_per_train_iter` gradient steps on `mini_batch_size` transitions each.
+
+    Args:
+        exploration: `@EpsilonGreedy()`, the default, or `@Boltzmann()`.
+        initial_collect_env_steps: the steps to gather before learning starts.
+        learning_rate_schedule, max_grad_norm: as in PPO.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        encoding_network_ctor: EncoderCtor = DefaultEncoder,
+        exploration: Exploration | None = None,
+        initial_collect_env_steps: NonNegativeInt = 0,
+        optimizer: OptimizerCtor = Adam,
+        learning_rate_schedule: Schedule | None = None,
+        max_grad_norm: Positive | None = 10.0,
+    ) -> None:
+        super().__init__(setup)
+        actions, inputs = setup.spaces.action, setup.transformer.output_spaces
+        if not isinstance(actions, Discrete):
+            raise UserError(
+                f"DQN needs one Discrete action, not {actions}. Use PPO, or make the actions discrete.",
+                "create_environment.env_name",
+            )
+        self._first_action, self._batch_size = int(actions.start), _batch_size(self.config)
+        network = QNetwork(inputs, int(actions.n), encoding_network_ctor)
+        self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
+            network.eval(), inputs, self.device
+        )
+        self.network = network.to(self.device)
+        self.target = TargetNetwork(network)  # no module, so the policy file is without it
+        self.replay = Replay(setup.num_environments)
+        self.replay.require_room(self.config.unroll_length)
+        self._loss, self._exploration = DQNLoss(), exploration or EpsilonGreedy()
+        self._learner = Learner(
+            network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
+        )
+        self._initial_steps, self._env_steps = initial_collect_env_steps, 0
+
+    def explore(self, observation: Tensors) -> Decision:
+        q = self.network(observation)
+        probabilities = self._exploration.probabilities(q, self._env_steps)
+        # Values that are not finite are left for the learner to report.
+        choice = probabilities.nan_to_num(1.0).multinomial(1).squeeze(1)
+        return Decision(choice + self._first_action, {"value": q.amax(1)})
+
+    def greedy_action(self, observation: Tensors) -> Tensor:
+        return self.network(observation).argmax(1) + self._first_action
+
+    def value(self, observation: Tensors) -> Tensor:
+        return self.network(observation).amax(1)
+
+    def update(self, rollout: Rollout, env_steps: int, report: Report) -> None:
+        num_steps, num_updates = rollout.reward.numel(), self.config.num_updates_per_train_iter
+        self.replay.add(rollout)
+        self._env_steps = env_steps + num_steps
+        self._summarize(rollout, env_steps, report)
+        if self._env_steps < self._initial_steps:
+            return
+
+        report.scalar("learning_rate/q", self._learner.follow_schedule(env_steps))
+        # Each update stands for its share of the steps, so the target's pace does not depend on the unroll.
+        marks = [env_steps + num_steps * done // num_updates for done in range(num_updates + 1)]
+        with report.phase("q", num_updates) as advance:
+            for before, after in pairwise(marks):
+                report.losses(self._learn(self.replay.sample(self._batch_size, self._loss.n_steps, before)))
+                self.target.follow(before, after)
+                advance()
+
+    def training_state(self) -> dict[str, Any]:
+        return {"env_steps": self._env_steps} | {
+            name: part.state_dict() for name, part in self._parts.items()
+        }
+
+    def load_training_state(self, state: Mapping[str, Any]) -> None:
+        self._env_steps = state["env_steps"]
+        for name, part in self._parts.items():
+            part.load_state_dict(state[name])
+
+    @property
+    def _parts(self) -> dict[str, Any]:
+        return {"optimizer": self._learner.optimizer, "target": self.target.network, "replay": self.replay}
+
+    def _learn(self, sample: Sample) -> Tensors:
+        errors = []
+
+        def loss(batch: Batch) -> Tensors:
+            choice = batch["action"][:, None] - self._first_action
+            q = self.network(self.stored_input(batch)).gather(1, choice).squeeze(1)
+            errors.append(q.detach() - batch["target"])
+            return self._loss(q, batch["target"], batch["weight"])
+
+        terms = self._learner.step(
+            sample.first.with_columns(target=self.targets(sample)).to(self.device), loss
+        )
+        self.replay.update_priorities(sample.slots, torch.cat(errors))
+        return terms
+
+    @torch.no_grad()
+    def targets(self, sample: Sample) -> Tensor:
+        next_values = []
+        for part in sample.last.split(self.micro_batch_size):
+            observation = self.stored_input(part)
+            next_q = self.target.network(observation)
+            choice = (self.network(observation) if self._loss.double_q else next_q).argmax(1, keepdim=True)
+            next_values.append(next_q.gather(1, choice).squeeze(1))
+        reward, next_value = self.transformer.transform_reward(sample.reward), torch.cat(next_values).cpu()
+        return n_step_returns(reward, sample.num_steps, next_value, sample.terminated, self._loss.gamma)
+
+    def _summarize(self, rollout: Rollout, env_steps: int, report: Report) -> None:
+        for name, value in self._exploration.summaries(env_steps).items():
+            report.scalar(f"exploration/{name}", value)
+        interval = max(1, self.replay.capacity // _MEMORY_READINGS_PER_FILL)
+        if not env_steps or self._env_steps // interval > env_steps // interval:
+            report.scalar("memory/replay_gb", self.replay.nbytes / 1e9)
+        if report.debug_summaries:
+            report.scalar("value/mean", rollout.extras["value"].mean())
+
+
+def _batch_size(config: TrainerConfig) -> int:
+    if config.mini_batch_length not in (None, 1):
+        raise UserError(
+            "DQN draws single transitions, so set TrainerConfig.mini_batch_length to 1. For returns over "
+            "several steps, set DQNLoss.n_steps.",
+            "TrainerConfig.mini_batch_length",
+        )
+    if config.mini_batch_size is None:
+        raise UserError(
+            "DQN needs TrainerConfig.mini_batch_size, the transitions of one gradient step. 32 is usual.",
+            "TrainerConfig.mini_batch_size",
+        )
+    return config.mini_batch_size

@@ -1,0 +1,47 @@
+"""From the options of a highway-env task to those of its C++ twin."""
+
+from typing import Any
+
+from envs.highway.env import DrivingEnv
+from envs.highway.suite import default_options
+from framework.errors import UserError
+
+_SAME_NAME = (
+    "lanes_count", "vehicles_count", "initial_lane_id", "duration", "simulation_frequency",
+    "policy_frequency", "ego_spacing", "vehicles_density", "collision_reward", "right_lane_reward",
+    "high_speed_reward", "normalize_reward", "offroad_terminal",
+)  # fmt: skip
+_ONLY_FOR_RENDERING = ("screen_width", "screen_height", "centering_position", "scaling", "show_trajectories")
+
+
+def translate_options(env: DrivingEnv, pool_defaults: dict[str, Any]) -> dict[str, Any]:
+    """Refuses whatever the twin cannot do, so that training and evaluation see one task."""
+    if env.mask_actions:
+        raise _unsupported("has no action masks", "mask_actions")
+    if env.reward_terms:
+        raise _unsupported("has no reward terms", "reward_terms")
+    defaults, is_highway = default_options(env.name), env.name.startswith("highway")
+    options = {}
+    for key, value in env.options.items():
+        if value == defaults[key] or key in _ONLY_FOR_RENDERING:
+            continue
+        if is_highway and key in _SAME_NAME:
+            options[key] = type(pool_defaults[key])(value)
+            if options[key] != value:
+                raise _unsupported(f"takes only whole numbers for '{key}'", key)
+        elif is_highway and key == "reward_speed_range":
+            options["reward_speed_low"], options["reward_speed_high"] = map(float, value)
+        elif is_highway and key == "observation" and value.keys() == {"type", "vehicles_count"}:
+            options["observation_vehicles_count"] = value["vehicles_count"]
+        else:
+            raise _unsupported(f"cannot run {env.name} with {key} = {value!r}", key)
+    return options
+
+
+def _unsupported(what: str, key: str) -> UserError:
+    is_parameter = key in ("observation", "action", "mask_actions", "reward_terms") or "frequency" in key
+    return UserError(
+        f"EnvPool {what}. Remove that setting, or train on highway-env itself with "
+        "create_environment.env_load_fn = @suite_highway.load.",
+        f"suite_highway.load.{key if is_parameter else 'config'}",
+    )

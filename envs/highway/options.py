@@ -1,0 +1,114 @@
+"""Checks highway-env's options. The simulator itself accepts any key, at any level."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from highway_env.envs.common import action, observation
+
+from framework.errors import UserError, suggest
+
+_PARTS: dict[str, dict[str, type]] = {
+    "observation": {
+        "Kinematics": observation.KinematicObservation,
+        "GrayscaleObservation": observation.GrayscaleObservation,
+        "OccupancyGrid": observation.OccupancyGridObservation,
+        "TimeToCollision": observation.TimeToCollisionObservation,
+    },
+    "action": {
+        "DiscreteMetaAction": action.DiscreteMetaAction,
+        "DiscreteAction": action.DiscreteAction,
+        "ContinuousAction": action.ContinuousAction,
+    },
+}
+_GRAYSCALE = {
+    "observation_shape": (84, 84),
+    "stack_size": 4,
+    "weights": (0.299, 0.587, 0.114),
+    "scaling": 1.75,
+}
+_VEHICLE_FEATURES = (
+    "presence", "x", "y", "vx", "vy", "heading", "cos_h", "sin_h", "cos_d", "sin_d", "long_off", "lat_off",
+    "ang_off",
+)  # fmt: skip
+_FREQUENCIES = ("policy_frequency", "simulation_frequency")
+_POSITIVE = {*_FREQUENCIES, "duration", "lanes_count", "vehicles_density", "stack_size", "horizon", "scaling"}
+_KINDS = {bool: "True or False", int: "a number", float: "a number", str: "a quoted string", dict: "a dict"}
+_KINDS |= {list: "a list", tuple: "a list"}
+
+
+def resolve_options(
+    env_name: str, defaults: dict[str, Any], named: dict[str, Any], config: Mapping[str, Any]
+) -> dict[str, Any]:
+    """All of a task's options: its defaults, changed by `load`'s named parameters and its `config`."""
+    options = dict(defaults)
+    for key, value in [*named.items(), *config.items()]:
+        try:
+            if key in named and key in config:
+                raise UserError(f"'{key}' is set in config and as suite_highway.load.{key}. Keep the latter.")
+            _check_option(env_name, key, value, defaults)
+            _refuse_ineffective(env_name, key, value, defaults[key])
+            options[key] = _resolve_part(key, value, defaults[key]) if key in _PARTS else value
+        except UserError as error:
+            raise UserError(error.message, setting_of(key, named)) from None
+
+    policy, simulation = (options[key] for key in _FREQUENCIES)
+    if simulation % policy:
+        nearest = max(1, int(simulation / policy + 0.5)) * policy
+        raise UserError(
+            f"physics at {simulation} Hz does not divide into {policy} decisions a second, so the cars would "
+            f"lag the clock. Set suite_highway.load.simulation_frequency to {nearest:g}.",
+            setting_of(_FREQUENCIES[simulation != defaults["simulation_frequency"]], named),
+        )
+    return options
+
+
+def setting_of(key: str, named: Mapping[str, Any]) -> str:
+    return f"suite_highway.load.{key if key in named else 'config'}"
+
+
+def _check_option(owner: str, key: str, value: Any, defaults: Mapping[str, Any]) -> None:
+    if key not in defaults:
+        raise UserError(f"{owner} has no option '{key}'. {suggest(str(key), defaults)}")
+    kind = _KINDS.get(type(defaults[key]))
+    if kind and _KINDS.get(type(value)) != kind:
+        raise UserError(f"the option '{key}' of {owner} must be {kind}, not {value!r}.")
+    if kind == "a number" and (value <= 0 if key in _POSITIVE else key.endswith("_count") and value < 0):
+        raise UserError(f"the option '{key}' of {owner} must be above 0, not {value}.")
+
+
+def _refuse_ineffective(env_name: str, key: str, value: Any, default: Any) -> None:
+    if value == default:
+        return
+    if key == "lane_change_reward" and env_name.startswith("highway"):
+        raise UserError(
+            f"{env_name} declares lane_change_reward, but never pays it. Add @LaneChangeCost() to "
+            "suite_highway.load.reward_terms instead."
+        )
+    if key in ("manual_control", "controlled_vehicles"):
+        raise UserError(f"a policy drives one car, by itself. Remove the option '{key}'.")
+
+
+def _resolve_part(part: str, given: dict[str, Any], default: dict[str, Any]) -> dict[str, Any]:
+    """An observation's or an action's options. They add to the task's own, unless the type changes."""
+    kind, classes = given.get("type", default["type"]), _PARTS[part]
+    if not isinstance(kind, str) or kind not in classes:
+        raise UserError(f"there is no {part} type '{kind}'. {suggest(str(kind), classes)}")
+    base = default if kind == default["type"] else _GRAYSCALE if kind == "GrayscaleObservation" else {}
+    declared = inspect.signature(classes[kind]).parameters
+    valid = {key: each.default for key, each in declared.items() if key not in ("env", "kwargs")}
+    valid |= {key: base[key] for key in valid.keys() & base.keys()} | {"type": kind}
+    for key, value in given.items():
+        if key not in base or value != base[key]:  # a task's own dict may be pasted, dead keys and all
+            _check_option(f"the {kind} {part}", key, value, valid)
+
+    features = [*_VEHICLE_FEATURES, *(["on_road"] if kind == "OccupancyGrid" else [])]
+    for key in ("features", "features_range"):
+        if not isinstance(names := given.get(key) or (), list | tuple | dict):
+            raise UserError(f"the option '{key}' must list features, not {names!r}.")
+        for name in names:
+            if name not in features:
+                raise UserError(f"the {kind} {part} has no feature '{name}'. {suggest(str(name), features)}")
+    # The simulator needs this one as a tuple, and that one as a list.
+    forms = {"observation_shape": tuple, "features": list}
+    return base | {key: forms[key](each) if key in forms and each else each for key, each in given.items()}

@@ -1,0 +1,101 @@
+"""`suite_highway.load`: highway-env's tasks, with checked options."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import gin
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.spaces import Discrete
+from highway_env.envs.common.action import DiscreteMetaAction
+from highway_env.utils import class_from_path
+
+from envs.highway.env import DrivingEnv
+from envs.highway.options import resolve_options
+from envs.highway.rewards import RewardTerm
+from framework.config.annotations import PositiveInt
+from framework.errors import UserError, suggest
+
+_FAMILIES = "highway|highway-fast|merge|roundabout|intersection|racetrack(-large|-oval)?|two-way|u-turn"
+TASKS = [name for name in gymnasium.registry if re.fullmatch(rf"({_FAMILIES})-v\d", name)]
+
+# highway-env gives these no duration, and a car that stands still would never end its episode.
+_LIMIT_SECONDS = {"merge": 200, "two-way": 15}
+
+
+@gin.configurable(module="suite_highway", denylist=["env_name", "render_mode"])
+def load(
+    env_name: str,
+    observation: Mapping[str, Any] | None = None,
+    action: Mapping[str, Any] | None = None,
+    policy_frequency: PositiveInt | None = None,
+    simulation_frequency: PositiveInt | None = None,
+    config: Mapping[str, Any] | None = None,
+    mask_actions: bool = False,
+    reward_terms: Sequence[RewardTerm] = (),
+    render_mode: Literal["rgb_array"] | None = None,
+) -> DrivingEnv:
+    """Make a task. docs/highway.md explains each setting.
+
+    Args:
+        config: highway-env's options. The four before it are options too, named so that a conf can
+            override each alone.
+    """
+    if env_name not in TASKS:
+        raise UserError(f"the highway-env suite has no task '{env_name}'. {suggest(env_name, TASKS)}")
+    named = {
+        "observation": observation,
+        "action": action,
+        "policy_frequency": policy_frequency,
+        "simulation_frequency": simulation_frequency,
+    }
+    named = {key: value for key, value in named.items() if value is not None}
+    options = resolve_options(env_name, default_options(env_name), named, config or {})
+    try:
+        simulator = _make_simulator(env_name, options, render_mode)
+    except Exception as error:
+        if not (named or config):
+            raise
+        raise UserError(
+            f"highway-env cannot build {env_name} with {named | dict(config or {})}: {error!r}. Correct or "
+            "remove one of those options.",
+            f"suite_highway.load.{'config' if config else next(iter(named))}",
+        ) from None
+    if mask_actions and not isinstance(simulator.get_wrapper_attr("action_type"), DiscreteMetaAction):
+        kind = "discrete steering" if isinstance(simulator.action_space, Discrete) else "continuous"
+        raise UserError(
+            f"only meta-actions have masks, and {env_name} has {kind} actions here. Set "
+            "suite_highway.load.mask_actions to False.",
+            "suite_highway.load.mask_actions",
+        )
+    return DrivingEnv(simulator, env_name, options, mask_actions, reward_terms)
+
+
+def default_options(env_name: str) -> dict[str, Any]:
+    simulator_class: Any = load_env_creator(str(gymnasium.spec(env_name).entry_point))
+    return simulator_class.default_config()
+
+
+def _make_simulator(env_name: str, options: dict[str, Any], render_mode: str | None) -> gymnasium.Env:
+    # Under 'dummy' highway-env draws nothing, and grayscale frames would be all zeros.
+    has_screen = {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if os.environ.get("SDL_VIDEODRIVER", "" if has_screen else "dummy") == "dummy":
+        os.environ["SDL_VIDEODRIVER"] = "offscreen"
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # SDL would swallow SIGTERM
+
+    family = env_name.rpartition("-")[0]
+    if family == "intersection":
+        options = options | {"other_vehicles_type": _private_subclass(options["other_vehicles_type"])}
+    limit = _LIMIT_SECONDS[family] * options["policy_frequency"] if family in _LIMIT_SECONDS else None
+    # Given a spec and not a name, Gymnasium does not warn that a task has a later version.
+    spec = gymnasium.spec(env_name)
+    return gymnasium.make(spec, limit, disable_env_checker=True, config=options, render_mode=render_mode)
+
+
+def _private_subclass(path: str) -> str:
+    """The intersection overwrites attributes of its traffic's class, which other tasks would inherit."""
+    name = path.replace(".", "_")
+    globals().setdefault(name, type(name, (class_from_path(path),), {}))  # type: ignore[arg-type]
+    return f"{__name__}.{name}"

@@ -1,0 +1,174 @@
+"""The replay of an off-policy algorithm: the latest transitions, drawn uniformly or by priority."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import gin
+import numpy as np
+import torch
+from torch import Tensor
+
+from framework.config.annotations import Fraction, Range
+from framework.data.batch import Batch
+from framework.data.rollout import Rollout
+from framework.data.store import ObservationStore
+from framework.data.sum_tree import SumTree
+from framework.errors import UserError
+from framework.spaces import Arrays
+from framework.training.schedules import Schedule, require_fraction, value_at
+
+MAX_CAPACITY = 100_000_000
+_MIN_PRIORITY = 1e-6  # a transition without error can still be drawn again
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Transitions, each with up to n − 1 of those that followed it in its episode."""
+
+    slots: np.ndarray  # names them to `update_priorities`
+    first: Batch  # the observation before the first step, with its `action` and its importance `weight`
+    last: Batch  # the true observation after the last step
+    reward: Tensor  # [n, row], raw, and meaningless from `num_steps` on
+    num_steps: Tensor  # below n at the end of an episode, and among the newest transitions
+    terminated: Tensor  # of the last step
+
+
+@gin.configurable(denylist=["num_environments"])
+class Replay:
+    """Transitions point into an observation store, so a next observation is never a second copy.
+
+    Args:
+        prioritized: draw in proportion to |error| ** priority_exponent (Schaul et al., 2016).
+        importance_exponent: how far weights undo the bias of that; a number, or a schedule that rises to 1.
+    """
+
+    def __init__(
+        self,
+        num_environments: int,
+        capacity_transitions: Annotated[int, Range(1, MAX_CAPACITY)] = 100_000,
+        prioritized: bool = False,
+        priority_exponent: Fraction = 0.6,
+        importance_exponent: Fraction | Schedule = 0.4,
+    ) -> None:
+        require_fraction(importance_exponent, "Replay.importance_exponent")
+        self._width, self._length = num_environments, capacity_transitions // num_environments
+        self.capacity = self._length * self._width
+        self._priority_exponent, self._importance_exponent = priority_exponent, importance_exponent
+        self._priorities = SumTree(self.capacity) if prioritized else None
+        self._top_priority = 1.0  # what a new transition gets, so that it is soon drawn
+        self._frames = ObservationStore()
+        # The run's transition i lies in slot i % capacity, and its environment's next is i + width.
+        self._columns: Arrays = {}
+        self._num_added = 0
+
+    def __len__(self) -> int:
+        return min(self._num_added, self.capacity)
+
+    @property
+    def nbytes(self) -> int:
+        return self._frames.nbytes + sum(column[: len(self)].nbytes for column in self._columns.values())
+
+    def require_room(self, unroll_length: int) -> None:
+        if self._length < unroll_length:
+            raise UserError(
+                f"Replay.capacity_transitions must hold one iteration: {self._width} environments × "
+                f"{unroll_length} steps. Raise it to {self._width * unroll_length:,} or more.",
+                "Replay.capacity_transitions",
+            )
+
+    def add(self, rollout: Rollout) -> None:
+        self.require_room(len(rollout.reward))
+        index_here = self._adopt_frames(rollout)
+        columns = {
+            "frame_index": index_here[rollout.frame_index.numpy()],
+            "next_frame_index": index_here[rollout.next_frame_index.numpy()],
+            **{name: getattr(rollout, name).numpy() for name in ("action", "reward", "terminated", "ended")},
+        }
+        slots = self._slots(self._num_added, rollout.reward.numel())
+        self._write(
+            slots, {name: each.reshape(len(slots), *each.shape[2:]) for name, each in columns.items()}
+        )
+        if self._priorities:
+            self._priorities[slots] = self._top_priority
+        self._num_added += len(slots)
+        oldest = self._slots(self._num_added - len(self), self._width)
+        self._frames.discard_before(int(self._columns["frame_index"][oldest].min()))
+
+    def sample(self, size: int, n_steps: int, env_steps: int) -> Sample:
+        slots, weight = self._draw(size, env_steps)
+        ahead = np.arange(n_steps)[:, None] * self._width
+        path = (slots + ahead) % self.capacity  # [n, row]
+        num_newer = (self._num_added - 1 - slots) % self.capacity
+        goes_on = ~self._columns["ended"][path[:-1]] & (ahead[1:] <= num_newer)
+        num_steps = 1 + goes_on.cumprod(axis=0).sum(axis=0)
+        last = path[num_steps - 1, np.arange(size)]
+
+        def take(name: str, index: np.ndarray) -> Tensor:
+            return torch.from_numpy(self._columns[name][index])
+
+        columns = {"action": take("action", slots), "weight": torch.from_numpy(weight).float()}
+        return Sample(
+            slots,
+            first=Batch(self._frames, take("frame_index", slots), columns),
+            last=Batch(self._frames, take("next_frame_index", last), {}),
+            reward=take("reward", path),
+            num_steps=torch.from_numpy(num_steps),
+            terminated=take("terminated", last),
+        )
+
+    def update_priorities(self, slots: np.ndarray, error: Tensor) -> None:
+        if self._priorities:
+            priority = (error.abs().cpu().double().numpy() + _MIN_PRIORITY) ** self._priority_exponent
+            self._priorities[slots] = priority
+            self._top_priority = max(self._top_priority, float(priority.max()))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "frames": self._frames.state_dict(),
+            "columns": {name: torch.from_numpy(each[: len(self)]) for name, each in self._columns.items()},
+            "num_added": self._num_added,
+            "priorities": self._priorities and torch.from_numpy(self._priorities[np.arange(len(self))]),
+            "top_priority": self._top_priority,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._frames.load_state_dict(state["frames"])
+        self._num_added, self._top_priority = state["num_added"], state["top_priority"]
+        self._write(np.arange(len(self)), {name: each.numpy() for name, each in state["columns"].items()})
+        if self._priorities:
+            self._priorities[np.arange(len(self))] = state["priorities"].numpy()
+
+    def _slots(self, first: int, count: int) -> np.ndarray:
+        return np.arange(first, first + count) % self.capacity
+
+    def _write(self, slots: np.ndarray, columns: Arrays) -> None:
+        for name, values in columns.items():
+            if name not in self._columns:
+                self._columns[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
+            self._columns[name][slots] = values
+
+    def _adopt_frames(self, rollout: Rollout) -> np.ndarray:
+        """Take the rollout's frames that are not here yet. Returns the index here of each of its frames."""
+        index_here = np.full(len(rollout.frames), -1)
+        if self._num_added:
+            newest, ended = self._slots(self._num_added - self._width, self._width), self._columns["ended"]
+            ended[newest] |= not rollout.follows_previous  # a cut, which counts as a truncation
+            goes_on = ~ended[newest]
+            carried = rollout.frame_index[0].numpy()[goes_on]
+            index_here[carried] = self._columns["next_frame_index"][newest[goes_on]]
+        used = np.union1d(rollout.frame_index.numpy(), rollout.next_frame_index.numpy())
+        new = used[index_here[used] < 0]
+        index_here[new] = self._frames.extend(rollout.frames, new)
+        return index_here
+
+    def _draw(self, size: int, env_steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Slots and their importance weights, the largest of which is 1."""
+        if not self._priorities:
+            return torch.randint(len(self), (size,)).numpy(), np.ones(size)
+        # One from each of `size` equal parts of the total, which lowers the variance.
+        slots = self._priorities.find(
+            (np.arange(size) + torch.rand(size, dtype=torch.float64).numpy()) / size
+        )
+        priority = self._priorities[slots]
+        return slots, (priority.min() / priority) ** value_at(self._importance_exponent, env_steps)
