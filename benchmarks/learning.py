@@ -10,6 +10,8 @@ from typing import Any
 
 from framework.monitor.metrics_file import read_metrics
 
+SCORES = ("mean_return", "mean_route_completion", "success_rate", "crash_rate", "mean_speed")
+
 
 def train_and_score(conf: Path, seed: int, root_dir: Path, num_episodes: int) -> dict[str, Any]:
     def run(module: str, *arguments: object) -> bytes:
@@ -18,17 +20,16 @@ def train_and_score(conf: Path, seed: int, root_dir: Path, num_episodes: int) ->
         )
 
     run("framework.train", "--conf", conf, "--gin_param", f"TrainerConfig.random_seed = {seed}")
-    last = read_metrics(root_dir)[-1]
+    metrics = read_metrics(root_dir)
+    last = metrics[-1]
     scores = json.loads(run("framework.evaluate", "--num_episodes", num_episodes, "--json"))
     return {
         "steps": last["env_steps"],
         "seconds": last["wall_seconds"],
+        "peak_gb": max(line["memory/total_gb"] for line in metrics),
         "training_return": last["average_return"],
-        **{
-            name: scores[name]
-            for name in ("mean_return", "mean_route_completion", "success_rate")
-            if name in scores
-        },
+        **{name: scores[name] for name in SCORES if name in scores},
+        "standard_error": statistics.stdev(scores["returns"]) / num_episodes**0.5,
     }
 
 

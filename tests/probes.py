@@ -211,6 +211,63 @@ class Recall(Probe):
         return float(self.steps == 2 and action == self.cue), self.steps == 2, False
 
 
+@register
+class Beacon(Probe):
+    """In the shape of StarCraft II's MoveToBeacon, where agents sank into their no-op.
+
+    The no-op is always legal. The unit must be selected before it can move, walls forbid moves, and only
+    reaching the beacon pays. Then the beacon moves on and the selection is lost. An illegal action raises.
+    """
+
+    SIDE, NO_OP, SELECT = 4, 0, 1
+    MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])
+    observation_space = Dict(offset=Box(-SIDE, SIDE, (2,)), selected=Discrete(2), action_mask=MultiBinary(6))
+    action_space = Discrete(6)
+
+    def observe(self):
+        if self.steps == 0:
+            self.unit = self.np_random.integers(self.SIDE, size=2)
+            self.place_beacon()
+        is_inside = ((self.unit + self.MOVES >= 0) & (self.unit + self.MOVES < self.SIDE)).all(1)
+        self.mask = np.array([True, not self.selected, *(is_inside & self.selected)], np.int8)
+        offset = (self.beacon - self.unit).astype(np.float32)
+        return {"offset": offset, "selected": int(self.selected), "action_mask": self.mask}
+
+    def place_beacon(self):
+        self.selected, self.beacon = False, self.unit
+        while (self.beacon == self.unit).all():
+            self.beacon = self.np_random.integers(self.SIDE, size=2)
+
+    def outcome(self, action):
+        assert self.mask[action], f"{action} is illegal"
+        self.selected |= action == self.SELECT
+        if action > self.SELECT:
+            self.unit = self.unit + self.MOVES[action - 2]
+        if has_arrived := (self.unit == self.beacon).all():
+            self.place_beacon()
+        return float(has_arrived), False, self.steps == 24
+
+    def best_action(self):
+        return 2 + int(np.argmax(self.MOVES @ (self.beacon - self.unit))) if self.selected else self.SELECT
+
+
+@register
+class Masked(Probe):
+    """Shows the given masks in turn, and ends with the last. An action pays its own number."""
+
+    def __init__(self, masks, action="three", truncates=False):
+        self.masks, self.truncates = np.array(masks, np.int8), truncates
+        self.action_space = (ACTION_SPACES | {"three": Discrete(3)})[action]
+        self.observation_space = Dict(step=Discrete(len(masks)), action_mask=MultiBinary(len(masks[0])))
+
+    def observe(self):
+        return {"step": self.steps, "action_mask": self.masks[self.steps]}
+
+    def outcome(self, action):
+        ends = self.steps == len(self.masks) - 1
+        return float(np.sum(action)), ends and not self.truncates, ends and self.truncates
+
+
 @gin.configurable
 class NoisyEncoder(nn.Sequential):
     def __init__(self, space, width: int = 16):

@@ -1,6 +1,7 @@
 """Shorthand for building and running experiments."""
 
 import importlib.util
+import io
 import json
 import subprocess
 import sys
@@ -17,6 +18,8 @@ ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
 HAS_METADRIVE = importlib.util.find_spec("metadrive") is not None
 needs_metadrive = pytest.mark.skipif(not HAS_METADRIVE, reason="MetaDrive needs Python 3.11")
+HAS_ENVPOOL = importlib.util.find_spec("envpool") is not None
+needs_envpool = pytest.mark.skipif(not HAS_ENVPOOL, reason="EnvPool is an optional extra")
 BRIEFLY = (
     "TrainerConfig.num_iterations = 2",
     "TrainerConfig.unroll_length = 8",
@@ -45,6 +48,12 @@ def collect(experiment, length=None):
         collector = Collector(envs, algorithm.transformer.stack_size, 0, [0] * environments.size)
         length = length or experiment.config.unroll_length
         return collector.collect(lambda frames: algorithm.explore(algorithm.live_input(frames)), length)[0]
+
+
+def through_a_file(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
 def metrics(root_dir):

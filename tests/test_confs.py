@@ -6,7 +6,7 @@ import pytest
 
 from framework.config.registry import clear_bindings
 from framework.config.syntax import read_statements
-from tests.support import BRIEFLY, HAS_METADRIVE, ROOT, load, metrics, needs_metadrive, train
+from tests.support import BRIEFLY, HAS_ENVPOOL, HAS_METADRIVE, ROOT, load, metrics, needs_metadrive, train
 
 CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin"))
 
@@ -15,13 +15,18 @@ CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin"))
 def conf(request):
     if "metadrive" in request.param and not HAS_METADRIVE:
         pytest.skip("MetaDrive needs Python 3.11")
+    if request.param.endswith(("_fast", "_atari")) and not HAS_ENVPOOL:
+        pytest.skip("EnvPool is an optional extra")
     return request.param
 
 
 def test_it_trains_and_its_saved_config_is_the_same_run(conf, tmp_path):
-    aux = ["PPGAuxOptions.interval = 2"] if conf.startswith("ppg") else []
-    experiment = train(tmp_path, conf, *BRIEFLY, *aux, "create_environment.num_parallel_environments = 2")
+    soon = {"ppg": ["PPGAuxOptions.interval = 2"], "dqn": ["DQNAlgorithm.initial_collect_env_steps = 0"]}
+    sparse = ["suite_highway.load.config = {'vehicles_count': 3}"] if "highway" in conf else []
+    changes = *BRIEFLY, *soon.get(conf[:3], ()), *sparse
+    experiment = train(tmp_path, conf, *changes, "create_environment.num_parallel_environments = 2")
     assert [line["env_steps"] for line in metrics(tmp_path)] == [16, 32]
+    assert "loss/total" in metrics(tmp_path)[-1]
     assert load(tmp_path / "config").conf.text() == experiment.conf.text()
 
 

@@ -10,7 +10,7 @@ import gin
 import gymnasium
 
 from envs import highway
-from envs.envpool.batch import MakePool, PoolBatch
+from envs.envpool.batch import PoolBatch
 from envs.envpool.highway_options import translate_options
 from envs.envpool.single import PoolEnv
 from envs.highway.suite import TASKS
@@ -38,23 +38,20 @@ def load(env_name: str, options: Mapping[str, Any] | None = None) -> gymnasium.E
     """
     envpool = _import_envpool()
     twins = [name for name in TASKS if name in envpool.list_all_envs()]
-    is_driving = env_name in twins
-    if not is_driving:
-        _check_name(envpool, env_name, twins)
+    _check_name(envpool, env_name, twins)
     defaults = envpool.make_spec(env_name).config._asdict()
     env: gymnasium.Env
-    if is_driving:
+    if is_driving := env_name in twins:
         if options:
             raise UserError(
                 f"{env_name} is evaluated on highway-env, so give its options to suite_highway.load.",
                 "suite_envpool.load.options",
             )
         env = highway.load(env_name)
-        options = translate_options(env, defaults)
+        make_pool = functools.partial(envpool.make_gymnasium, env_name, **translate_options(env, defaults))
     else:
         options = _checked(env_name, options or {}, defaults)
-    make_pool: MakePool = functools.partial(envpool.make_gymnasium, env_name, **options)
-    if not is_driving:
+        make_pool = functools.partial(envpool.make_gymnasium, env_name, **options)
         env = PoolEnv(make_pool, *_spaces(envpool, env_name, options))
     make_batch = functools.partial(
         PoolBatch, make_pool, env.observation_space, env_name if is_driving else None
@@ -85,6 +82,8 @@ def _check_name(envpool: Any, env_name: str, twins: list[str]) -> None:
 def _checked(env_name: str, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Mapping[str, Any]:
     if defaults["max_num_players"] > 1:
         raise UserError(f"{env_name} has several players. Choose a task with one.")
+    for key in gin.get_bindings(highway.load):
+        raise UserError(f"{env_name} is no driving task. Remove the line.", f"suite_highway.load.{key}")
     for key, value in options.items():
         if key not in defaults:
             problem = f"{env_name} has no option '{key}'. {suggest(key, defaults.keys() - _REFUSED_OPTIONS)}"

@@ -140,7 +140,7 @@ class ObservationScaling(DataTransformer):
             if factors.shape not in ((), box.shape[-1:]):
                 raise UserError(
                     f"ObservationScaling.scale has {len(factors)} factors, but '{key}' has shape "
-                    f"{box.shape}. Give {box.shape[-1]}, or remove @ObservationScaling from the transformers.",
+                    f"{box.shape}. Give {box.shape[-1]}, or remove the transformer.",
                     "ObservationScaling.scale",
                 )
             self.output_spaces[key] = Box(box.low * factors, box.high * factors)

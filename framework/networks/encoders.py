@@ -103,9 +103,11 @@ class NatureCnnEncoder(nn.Module):
             self.convolutions.extend([_xavier(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(True)])
             channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
         self.linear = _xavier(nn.Linear(channels * height * width, output_size))
+        self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.linear(self.convolutions(as_float(image)).flatten(1)).relu_()
+        features = self.convolutions(as_float(image.contiguous(memory_format=torch.channels_last)))
+        return self.linear(features.flatten(1)).relu_()
 
 
 @gin.configurable(denylist=["space"])

@@ -1,7 +1,6 @@
-import io
-
 import gin
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,13 +9,7 @@ from framework.data.batch import Batch
 from framework.data.replay_buffer import ReplayBuffer
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore
-from tests.support import CPU
-
-
-def through_a_file(state):
-    file = io.BytesIO()
-    torch.save(state, file)
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+from tests.support import CPU, through_a_file
 
 
 def numbered_rollout(first, length, envs):
@@ -30,14 +23,18 @@ def numbered_rollout(first, length, envs):
 
 @given(
     st.lists(
-        st.tuples(st.integers(1, 6), st.sampled_from(["append", "extend", "reload"])), min_size=1, max_size=8
+        st.tuples(st.integers(1, 6), st.sampled_from(["append", "extend", "reload", "discard"])),
+        min_size=1,
+        max_size=12,
     )
 )
 def test_a_store_returns_what_it_was_given(operations):
     random, store, given_frames = np.random.default_rng(0), ObservationStore(), []
+    first = 0
     for count, operation in operations:
         frames = {
             "large": random.integers(0, 3, (count, 3, 32, 32), np.uint8),
+            "channels_last": random.integers(0, 3, (count, 32, 24, 3), np.uint8),
             "large_float": random.random((count, 600)),
             "small": random.random((count, 2), np.float32),
             "scalar": random.integers(9, size=count),
@@ -48,12 +45,17 @@ def test_a_store_returns_what_it_was_given(operations):
         for array in frames.values():
             array.fill(0)
         if operation == "extend":
-            store.extend(target)
+            store.extend(target, np.arange(count))
+        if operation == "discard":
+            first = sum(len(each["scalar"]) for each in given_frames) - 1
+            store.discard_before(first)
         if operation == "reload":
             state, store = through_a_file(store.state_dict()), ObservationStore()
             store.load_state_dict(state)
 
-    index = random.integers(len(store), size=20)
+    with pytest.raises(IndexError):
+        store.read(np.array([first - 1]))
+    index = first + random.integers(len(store), size=20)
     for key, tensor in store.read(index).items():
         expected = np.concatenate([frames[key] for frames in given_frames])[index]
         np.testing.assert_array_equal(tensor.numpy(), expected, strict=True)

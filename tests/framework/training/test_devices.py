@@ -1,5 +1,6 @@
 """Whole runs away from the CPU: on a fake device everywhere, and on CUDA where there is one."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -21,6 +22,7 @@ SETTINGS = (
     "TrainerConfig.summarize_grads_and_vars = True",
     "TrainerConfig.summarize_action_distributions = True",
 )
+HIGHWAY = ("suite_highway.load.config = {'vehicles_count': 3}",)
 
 
 @pytest.fixture(params=["fake", "cuda"])
@@ -65,6 +67,33 @@ def test_a_run_trains_and_resumes_there_and_its_policy_loads_on_the_cpu(
     assert metrics(tmp_path)[-1]["loss/aux_total"] > 0
     policy = load_policy(tmp_path)
     assert policy.act(policy.observation_space.sample()) in policy.action_space
+
+
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+@pytest.mark.parametrize(
+    ("conf", "environment"),
+    [
+        ("dqn_cartpole", (*probe("Beacon"), "Replay.prioritized = True")),
+        ("dqn_cartpole", (*probe("Beacon"), "DQNAlgorithm.exploration = @Boltzmann()")),
+        ("ppo_cartpole", probe("Beacon")),
+        ("dqn_highway_cnn", HIGHWAY),
+        ("dqn_highway", (*HIGHWAY, "DQNAlgorithm.encoding_network_ctor = @EgoAttentionEncoder")),
+    ],
+)
+def test_dqn_and_masks_train_and_resume_there(tmp_path, device, conf, environment):
+    changes = [*BRIEFLY, *environment, "create_environment.num_parallel_environments = 1"]
+    if "dqn" in conf:
+        changes += ["DQNAlgorithm.initial_collect_env_steps = 0", f"Adam.fused = {device != DEVICE}"]
+    for count in (1, 2):
+        experiment = train(tmp_path, conf, *changes, f"TrainerConfig.num_iterations = {count}", device=device)
+    assert {each.device for each in experiment.algorithm.network.parameters()} == {device}
+    assert [line["iteration"] for line in metrics(tmp_path) if line["loss/total"]] == [1, 2]
+    policy = load_policy(tmp_path)
+    observation = policy.observation_space.sample()
+    if "cartpole" in conf:
+        observation["action_mask"] = np.arange(6) == 4
+        assert policy.act(observation) == 4
+    assert np.isfinite(policy.value(observation))
 
 
 def test_a_recurrent_encoder_has_gradients_and_no_dropout(tmp_path):

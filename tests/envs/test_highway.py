@@ -1,0 +1,173 @@
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from highway_env.vehicle.behavior import IDMVehicle
+from highway_env.vehicle.kinematics import Vehicle
+
+from envs import highway
+from envs.highway.rewards import KeepRightCost, LaneChangeCost, RightOvertakingCost, SafeDistanceCost
+from framework.errors import UserError
+from tests.support import BRIEFLY, ROOT, load, metrics, train
+
+LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
+TASKS = ["highway", "highway-fast", "merge", "roundabout", "intersection", "racetrack", "two-way", "u-turn"]
+SPARSE = "suite_highway.load.config = {'vehicles_count': 3, 'duration': 4}"
+
+
+def scene(ego_lane, others=(), **settings):
+    """An empty highway with the ego at 25 m/s, and cars at (lane, metres ahead, speed)."""
+    env = highway.load(
+        "highway-fast-v0", config={"vehicles_count": 0, "initial_lane_id": ego_lane}, **settings
+    )
+    env.reset(seed=0)
+    road, x = env.simulator.road, env.simulator.vehicle.position[0]
+    road.vehicles += [Vehicle(road, [x + ahead, 4 * lane], speed=speed) for lane, ahead, speed in others]
+    return env
+
+
+@pytest.mark.filterwarnings("ignore:.*(infinity|unwrapped)")
+@pytest.mark.parametrize("task", TASKS)
+def test_each_task_passes_the_checker(task):
+    env = highway.load(f"{task}-v0", config={"vehicles_count": 3} if "highway" in task else None)
+    check_env(env, skip_render_check=True, skip_close_check=True)
+
+
+@pytest.mark.parametrize("task", TASKS[1:])
+@pytest.mark.parametrize("kind", ["Kinematics", "GrayscaleObservation", "OccupancyGrid", "TimeToCollision"])
+def test_each_observation_shows_something(task, kind):
+    env = highway.load(f"{task}-v0", observation={"type": kind}, action={"type": "DiscreteMetaAction"})
+    env.reset(seed=0)
+    observation = env.step(IDLE)[0]
+    assert observation in env.observation_space
+    assert np.ptp(observation) > 0 or kind == "TimeToCollision"  # which is zero with nothing to hit
+
+
+@pytest.mark.parametrize("driver", [{"SDL_VIDEODRIVER": "dummy"}, {}])
+def test_grayscale_shows_the_road_with_no_screen(driver):
+    code = (
+        "from envs import highway; env = highway.load('highway-fast-v0', {'type': 'GrayscaleObservation'});"
+        "frames = env.reset(seed=0)[0]; print(frames.shape, frames[-1].max() > 200, frames[-1].min() < 100)"
+    )
+    environ = {
+        k: v for k, v in os.environ.items() if k not in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+    }
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=environ | driver, cwd=ROOT, capture_output=True, text=True
+    )
+    assert (result.stdout.splitlines()[-1], result.stderr) == ("(4, 84, 84) True True", "")
+
+
+def test_the_intersection_leaves_other_tasks_traffic_alone():
+    env = highway.load("intersection-v0")
+    assert {car.DISTANCE_WANTED for car in env.simulator.road.vehicles if isinstance(car, IDMVehicle)} == {7}
+    assert IDMVehicle.DISTANCE_WANTED == 10
+
+
+def test_a_car_that_stands_on_the_merge_times_out():
+    env = highway.load("merge-v0", action={"target_speeds": [0, 1]}, simulation_frequency=2)
+    env.reset(seed=0)
+    env.simulator.road.vehicles = [env.simulator.vehicle]
+    steps = [env.step(SLOWER) for _ in range(200)]
+    assert [step[2:4] for step in steps[-2:]] == [(False, False), (False, True)]
+    assert steps[-1][4]["episode_metrics"]["timeout"]
+
+
+def test_outcomes():
+    env = scene(0, [(0, 15, 0)])
+    *_, terminated, _, info = env.step(IDLE)
+    assert terminated and [key for key, value in info["episode_metrics"].items() if value is True] == [
+        "crash"
+    ]
+    env = scene(0)
+    *_, truncated, info = [env.step(IDLE) for _ in range(30)][-1]
+    assert truncated
+    assert info["episode_metrics"] == {
+        "success": True,
+        "crash": False,
+        "off_road": False,
+        "timeout": False,
+        "speed": 25,
+    }
+
+
+def test_the_mask_follows_the_lane_and_the_speed():
+    env = scene(0, mask_actions=True)
+    masks = [env.step(action)[0]["action_mask"].tolist() for action in (FASTER, RIGHT, RIGHT, SLOWER, SLOWER)]
+    assert (masks[0], masks[-1]) == ([0, 1, 1, 0, 1], [1, 1, 0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("term", "ego_lane", "others", "action", "expected"),
+    [
+        (SafeDistanceCost(1), 1, [(1, 15, 25)], IDLE, -0.6),  # a gap of 10 m, where 25 m are safe
+        (SafeDistanceCost(1), 1, [(1, 31, 25), (0, 6, 25), (1, -8, 25)], IDLE, 0),
+        (RightOvertakingCost(1), 2, [(1, 3, 20), (0, 1, 20)], IDLE, -2),
+        (RightOvertakingCost(1), 1, [(2, 3, 20), (0, 9, 20), (0, -2, 30)], IDLE, 0),
+        (KeepRightCost(1), 1, [(2, 60, 25)], IDLE, -1),
+        (KeepRightCost(1), 1, [(2, 50, 25)], IDLE, 0),
+        (KeepRightCost(1), 1, [(2, -10, 25)], IDLE, 0),
+        (KeepRightCost(1), 2, [], IDLE, 0),
+        (LaneChangeCost(1), 1, [], LEFT, -1),
+        (LaneChangeCost(1), 0, [], LEFT, 0),  # there is no lane to change to
+        (LaneChangeCost(1), 1, [], FASTER, 0),
+    ],
+)
+def test_a_term_adds_its_cost(term, ego_lane, others, action, expected):
+    with_term, without = (
+        scene(ego_lane, others, reward_terms=terms).step(action)[1] for terms in ([term], [])
+    )
+    assert with_term - without == pytest.approx(expected)
+
+
+def test_each_term_is_logged_by_itself(tmp_path):
+    terms = "suite_highway.load.reward_terms = [@LaneChangeCost(), @flat_bonus, @flat_bonus]"
+    train(
+        tmp_path,
+        "dqn_highway_safe",
+        *BRIEFLY,
+        SPARSE,
+        "import tests.probes",
+        terms,
+        "create_environment.num_workers = 0",
+    )
+    last = metrics(tmp_path)[-1]
+    parts = {key.removeprefix("mean_reward_"): value for key, value in last.items() if "_reward_" in key}
+    assert list(parts) == ["simulator", "lane_change_cost", "flat_bonus", "flat_bonus_3"]
+    assert parts["flat_bonus"] == last["average_episode_length"] and parts["lane_change_cost"] < 0
+    assert math.isclose(sum(parts.values()), last["average_return"])
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("config = {'lane_count': 2}", "no option 'lane_count'. Did you mean 'lanes_count'"),
+        ("config = {'lanes_count': '2'}", "must be a number"),
+        ("config = {'lanes_count': 2.5}", "cannot build highway-v0"),
+        ("config = {'duration': 0}", "must be above 0"),
+        ("config = {'normalize_reward': 'False'}", "must be True or False"),
+        ("config = {'lane_change_reward': -1}", "never pays it. Add @LaneChangeCost"),
+        ("config = {'observation': {}}", "set in config and as suite_highway.load.observation"),
+        ("observation = {'type': 'Grayscale'}", "Did you mean 'GrayscaleObservation'"),
+        ("observation = {'vehicle_count': 3}", "Did you mean 'vehicles_count'"),
+        ("observation = {'features': ['presense']}", "Did you mean 'presence'"),
+        ("observation = {'features_range': {'v_x': [0, 1]}}", "Did you mean 'vx'"),
+        ("action = {'target_speed': [1]}", "Did you mean 'target_speeds'"),
+        ("policy_frequency = 2", "simulation_frequency to 16"),
+        ("policy_frequency = 40", "simulation_frequency to 40"),
+    ],
+)
+def test_a_wrong_option_is_refused_with_its_line(setting, message):
+    with pytest.raises(UserError, match=f"--gin_param.*{message}"):
+        load("dqn_highway", f"suite_highway.load.{setting}")
+
+
+def test_an_unknown_task_and_a_mask_for_steering_are_refused():
+    with pytest.raises(UserError, match="Did you mean 'highway-fast-v0'"):
+        highway.load("highway_fast")
+    with pytest.raises(UserError, match="only meta-actions have masks"):
+        highway.load("racetrack-v0", mask_actions=True)
