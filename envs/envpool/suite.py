@@ -47,12 +47,15 @@ def load(env_name: str, options: Mapping[str, Any] | None = None) -> gymnasium.E
                 f"{env_name} is evaluated on highway-env, so give its options to suite_highway.load.",
                 "suite_envpool.load.options",
             )
-        env = highway.load(env_name)
-        make_pool = functools.partial(envpool.make_gymnasium, env_name, **translate_options(env, defaults))
+        env = twin = highway.load(env_name)
+        make_pool = functools.partial(envpool.make_gymnasium, env_name, **translate_options(twin, defaults))
     else:
         options = _checked(env_name, options or {}, defaults)
         make_pool = functools.partial(envpool.make_gymnasium, env_name, **options)
-        env = PoolEnv(make_pool, *_spaces(envpool, env_name, options))
+        spec = envpool.make_spec(env_name, **options)
+        # Every pool builds its spaces anew, from float64 bounds.
+        warnings.filterwarnings("ignore", ".*Box (low|high)'s precision lowered")
+        env = PoolEnv(make_pool, spec.gymnasium_observation_space, spec.gymnasium_action_space)
     make_batch = functools.partial(
         PoolBatch, make_pool, env.observation_space, env_name if is_driving else None
     )
@@ -97,11 +100,3 @@ def _checked(env_name: str, options: Mapping[str, Any], defaults: Mapping[str, A
             continue
         raise UserError(problem, "suite_envpool.load.options")
     return options
-
-
-def _spaces(
-    envpool: Any, env_name: str, options: Mapping[str, Any]
-) -> tuple[gymnasium.Space, gymnasium.Space]:
-    with warnings.catch_warnings(action="ignore"):  # of bounds cast to float32
-        spec = envpool.make_spec(env_name, **options)
-        return spec.gymnasium_observation_space, spec.gymnasium_action_space

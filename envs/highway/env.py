@@ -35,7 +35,7 @@ class DrivingEnv(gymnasium.Wrapper):
             "metrics_group": "Highway",
         }
         if mask_actions:
-            mask_space = MultiBinary(int(self.simulator.action_space.n))
+            mask_space = MultiBinary(len(self.simulator.action_type.actions))
             self.observation_space = Dict({PLAIN_KEY: env.observation_space, MASK_KEY: mask_space})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:

@@ -42,10 +42,13 @@ def resolve_options(
 ) -> dict[str, Any]:
     """All of a task's options: its defaults, changed by `load`'s named parameters and its `config`."""
     options = dict(defaults)
+    for key in sorted(named.keys() & config.keys()):
+        raise UserError(
+            f"'{key}' is set in config and as suite_highway.load.{key}. Move it from config to there.",
+            "suite_highway.load.config",
+        )
     for key, value in [*named.items(), *config.items()]:
         try:
-            if key in named and key in config:
-                raise UserError(f"'{key}' is set in config and as suite_highway.load.{key}. Keep the latter.")
             _check_option(env_name, key, value, defaults)
             _refuse_ineffective(env_name, key, value, defaults[key])
             options[key] = _resolve_part(key, value, defaults[key]) if key in _PARTS else value

@@ -97,5 +97,5 @@ def _make_simulator(env_name: str, options: dict[str, Any], render_mode: str | N
 def _private_subclass(path: str) -> str:
     """The intersection overwrites attributes of its traffic's class, which other tasks would inherit."""
     name = path.replace(".", "_")
-    globals().setdefault(name, type(name, (class_from_path(path),), {}))  # type: ignore[arg-type]
+    globals().setdefault(name, type(name, (class_from_path(path),), {}))
     return f"{__name__}.{name}"

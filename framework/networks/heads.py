@@ -70,8 +70,7 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
             name = type(self).__name__
             raise UserError(f"{name} needs discrete actions, not {action_space}.", f"@{name}")
         counts = choice_counts(action_space)
-        is_binary = isinstance(action_space, MultiBinary)
-        start = np.zeros(action_space.shape) if is_binary else np.asarray(action_space.start)
+        start = np.broadcast_to(getattr(action_space, "start", 0), action_space.shape or ())
         padding = np.arange(counts.max()) >= counts[:, None]
         self.register_buffer("padding", torch.from_numpy(padding), persistent=False)
         # For each [variable, choice], its place in an action mask.

@@ -40,9 +40,13 @@ def test_each_task_passes_the_checker(task):
 @pytest.mark.parametrize("task", TASKS[1:])
 @pytest.mark.parametrize("kind", ["Kinematics", "GrayscaleObservation", "OccupancyGrid", "TimeToCollision"])
 def test_each_observation_shows_something(task, kind):
-    env = highway.load(f"{task}-v0", observation={"type": kind}, action={"type": "DiscreteMetaAction"})
+    if (task, kind) == ("racetrack", "TimeToCollision"):  # it needs meta-actions, which that task lacks
+        with pytest.raises(UserError, match="cannot build racetrack-v0"):
+            highway.load("racetrack-v0", observation={"type": kind})
+        return
+    env = highway.load(f"{task}-v0", observation={"type": kind})
     env.reset(seed=0)
-    observation = env.step(IDLE)[0]
+    observation = env.step(env.action_space.sample())[0]
     assert observation in env.observation_space
     assert np.ptp(observation) > 0 or kind == "TimeToCollision"  # which is zero with nothing to hit
 

@@ -1,0 +1,63 @@
+"""Records what a simulator hands out, and plays it back as an environment."""
+
+import pickle
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gin
+import gymnasium
+import numpy as np
+
+from envs import highway
+from framework.config.annotations import builds
+
+
+@gin.configurable(denylist=["env_name"])
+@builds(highway.load)
+class RecordedHighway(gymnasium.Wrapper):
+    """Appends each result to a file of its own, so that recording takes no memory."""
+
+    def __init__(self, env_name: str, folder: str = gin.REQUIRED) -> None:
+        super().__init__(highway.load(env_name))
+        self._path = Path(folder) / f"{uuid.uuid4()}.recording"
+
+    def reset(self, **arguments: Any) -> Any:
+        return self._record(self.env.reset(**arguments))
+
+    def step(self, action: Any) -> Any:
+        return self._record(self.env.step(action))
+
+    def _record(self, result: tuple) -> tuple:
+        with self._path.open("ab") as file:
+            pickle.dump(result, file)
+        return result
+
+
+class Playback(gymnasium.Env):
+    """Repeats a recording for ever, whatever the actions. Its last step ends an episode."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    action_space = gymnasium.spaces.Discrete(5)
+
+    def __init__(self, path: Path) -> None:
+        self._results = list(_read(path))
+        if len(self._results[-1]) == 2:  # a reset with no step after it
+            self._results.pop()
+        observation, reward, terminated, _, info = self._results[-1]
+        self._results[-1] = observation, reward, terminated, True, info
+        self._count = -1
+
+    def reset(self, **arguments: Any) -> Any:
+        return self.step(None)
+
+    def step(self, action: Any) -> Any:
+        self._count += 1
+        return self._results[self._count % len(self._results)]
+
+
+def _read(path: Path) -> Iterator[tuple]:
+    with path.open("rb") as file:
+        while file.peek(1):
+            yield pickle.load(file)
