@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +23,7 @@ from framework.networks.policy_value import DisjointPolicyValueNetwork, Predicti
 from framework.training.algorithm import Algorithm, Setup
 from framework.training.learner import Learner, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
-from framework.training.schedules import Schedule
+from framework.training.schedules import Schedule, value_at
 
 
 @gin.configurable
@@ -31,6 +32,7 @@ class PPOLoss:
     """−min(ρÂ, clip(ρ)Â) + td_loss_weight·(V − R)² − entropy_regularization·H.
 
     Args:
+        entropy_regularization: a number or a schedule.
         normalize_advantages: give Â zero mean and unit deviation.
         compute_advantages_internally: normalise Â in each minibatch, not over the whole rollout.
     """
@@ -40,18 +42,25 @@ class PPOLoss:
     importance_ratio_clipping: Positive = 0.2
     td_loss_weight: NonNegative = 0.5
     td_error_loss_fn: ErrorLoss = element_wise_squared_loss
-    entropy_regularization: NonNegative = 0.0
+    entropy_regularization: NonNegative | Schedule = 0.0
     normalize_advantages: bool = True
     compute_advantages_internally: bool = False
 
     def __call__(
-        self, log_ratio: Tensor, advantage: Tensor, value: Tensor, target: Tensor, entropy: Tensor
+        self,
+        log_ratio: Tensor,
+        advantage: Tensor,
+        value: Tensor,
+        target: Tensor,
+        entropy: Tensor,
+        env_steps: int = 0,
     ) -> Tensors:
         ratio, clipping = log_ratio.exp(), self.importance_ratio_clipping
         policy_loss = clipped_surrogate_loss(ratio, advantage, clipping).mean()
         value_loss = self.td_error_loss_fn(value, target).mean()
         entropy = entropy.mean()
-        total = policy_loss + self.td_loss_weight * value_loss - self.entropy_regularization * entropy
+        entropy_weight = value_at(self.entropy_regularization, env_steps)
+        total = policy_loss + self.td_loss_weight * value_loss - entropy_weight * entropy
         change = ratio.detach() - 1
         return {
             "total": total,
@@ -144,20 +153,21 @@ class PPOAlgorithm(Algorithm):
         )
 
         report.scalar("learning_rate/policy", self._learner.follow_schedule(env_steps))
+        policy_loss = functools.partial(self._policy_loss, env_steps=env_steps)
         with report.phase("policy", len(minibatches)) as advance:
             for minibatch in minibatches:
                 # What depends on the whole minibatch is settled before it is split into micro-batches.
                 minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
                 if loss.normalize_advantages and loss.compute_advantages_internally:
                     minibatch = minibatch.with_columns(advantage=standardize(minibatch["advantage"]))
-                report.losses(self._learner.step(minibatch.to(self.device), self._policy_loss))
+                report.losses(self._learner.step(minibatch.to(self.device), policy_loss))
                 advance()
 
-    def _policy_loss(self, batch: Batch) -> Tensors:
+    def _policy_loss(self, batch: Batch, env_steps: int) -> Tensors:
         head, (policy, value, _) = self.network.head, self._predict(batch)
         log_ratio = head.distribution(policy).log_prob(batch["sample"]) - batch["log_prob"]
         entropy = head.entropy(policy, batch["noise"])
-        return self._loss(log_ratio, batch["advantage"], value, batch["target"], entropy)
+        return self._loss(log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps)
 
     def _predict(self, batch: Batch) -> Prediction:
         return self.network(self.stored_input(batch))

@@ -55,9 +55,7 @@ def run_and_record(root_dir: Path) -> None:
             time.sleep(2)
     for block, sizes in readings.items():
         trainer_mb, children_mb = (statistics.median(each) / 1e6 for each in zip(*sizes, strict=True))
-        print(
-            f"from {block * STEPS_PER_LINE}: trainer {trainer_mb:.1f} MB, workers {children_mb:.1f} MB"
-        )
+        print(f"from {block * STEPS_PER_LINE}: trainer {trainer_mb:.1f} MB, workers {children_mb:.1f} MB")
 
 
 def _steps_taken(run_dir: Path) -> int:

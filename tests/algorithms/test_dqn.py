@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -12,10 +14,16 @@ from algorithms.dqn import DQNLoss, TargetNetwork
 from algorithms.exploration import Boltzmann, EpsilonGreedy
 from algorithms.losses import element_wise_squared_loss
 from algorithms.returns import n_step_returns
+from framework.data.chain import create_data_transformer
+from framework.data.replay import Replay
+from framework.data.rollout import Rollout
+from framework.data.store import ObservationStore
 from framework.errors import UserError
 from framework.monitor.report import Report
+from framework.networks.encoders import as_float
+from framework.spaces import Spaces
 from framework.training.schedules import LinearSchedule
-from tests.support import collect, load, metrics, probe, train
+from tests.support import CPU, collect, load, metrics, probe, train
 
 AT_ONCE = "DQNAlgorithm.initial_collect_env_steps = 0"
 
@@ -139,6 +147,22 @@ def test_a_checkpoint_holds_the_target_and_the_policy_file_does_not(tmp_path):
     torch.testing.assert_close(resumed.target.network.state_dict(), first.target.network.state_dict())
     assert not first.target.network.action_head.bias.equal(first.network.action_head.bias)
     assert {key.split(".")[0] for key in torch.load(tmp_path / "policy.pt")["state_dict"]} == {"network"}
+
+
+@pytest.mark.parametrize(
+    ("space", "layout", "raw", "channels"),
+    [(Box(0, 255, (4, 128, 64), np.uint8), "CHW", 51, 4), (Box(0, 1, (84, 84, 5)), "HWC", 0.2, 5)],
+)
+def test_an_image_leaves_the_replay_channels_first_and_scaled_once(space, layout, raw, channels):
+    image = np.zeros(space.shape, space.dtype)
+    np.moveaxis(image, layout.index("C"), 0)[1, 2, 3] = raw
+    frames, replay, flag = ObservationStore(), Replay(1), torch.tensor([[False]])
+    index = torch.from_numpy(frames.append({"observation": image[None]})).view(1, 1, 1)
+    replay.add(Rollout(frames, index, index, flag.long(), flag.float(), flag, flag, {}))
+    chain = create_data_transformer(None, Spaces(space, Discrete(2), layout), CPU)
+    seen = as_float(chain.transform_observation(replay.sample(1, 1, 0).first.read_frames())["observation"])
+    assert seen.shape[1] == channels and seen.nonzero().tolist() == [[0, 1, 2, 3]]
+    assert seen.sum().item() == pytest.approx(0.2)
 
 
 def test_learning_waits_for_the_initial_steps(tmp_path):

@@ -14,9 +14,11 @@ from framework.data.transformers import (
     FrameStacker,
     ImageScaleTransformer,
     ObservationNormalizer,
+    ObservationScaling,
     RewardClipping,
     RewardNormalizer,
     RewardScaling,
+    RewardShifting,
 )
 from framework.errors import UserError
 from framework.networks.encoders import as_float
@@ -31,6 +33,8 @@ ALL = [
     RewardNormalizer,
     RewardClipping,
     partial(RewardScaling, scale=0.1),
+    partial(RewardShifting, bias=-1),
+    partial(ObservationScaling, scale=[2]),
 ]
 
 
@@ -52,6 +56,15 @@ def test_frame_stacker_joins_chosen_fields_oldest_first():
     assert stacked["picture"].tolist() == [[[[0, 255]], [[51, 102]]], [[[1, 2]], [[3, 4]]]]
     assert stacked["speed"].tolist() == [[30], [30]]
     assert stacker.output_spaces == {"picture": Box(0, 255, (2, 1, 2), np.uint8), "speed": BOXES["speed"]}
+
+
+def test_scaling_multiplies_each_column_and_its_bounds():
+    table = {"cars": Box(-1, 1, (2, 3))}
+    scaling = ObservationScaling(table, scale=(1, 5, 10))
+    assert scaling.transform_observation({"cars": torch.ones(1, 2, 3)})["cars"].tolist() == [[[1, 5, 10]] * 2]
+    assert scaling.output_spaces["cars"].low.tolist() == [[-1, -5, -10]] * 2
+    with pytest.raises(UserError, match="has 2 factors"):
+        ObservationScaling(table, scale=(1, 2))
 
 
 def test_pixels_are_scaled_exactly_once():

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from framework.errors import UserError
-from framework.networks.encoders import ImagePlanesEncoder, ImpalaEncoder
+from framework.networks.encoders import ImagePlanesEncoder, ImpalaEncoder, NatureCnnEncoder
 from framework.networks.policy_value import DisjointPolicyValueNetwork
 
 BIRDEYE = Dict(bev=Box(0, 255, (5, 84, 84), np.uint8), vel=Box(0, 1, (2,)))
@@ -32,6 +32,19 @@ def test_impala_equals_the_network_written_out():
     torch.testing.assert_close(actual, expected)
     gradients = [torch.autograd.grad(each.sum(), list(encoder.parameters())) for each in (actual, expected)]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
+def test_the_nature_cnn_equals_the_network_written_out():
+    encoder = NatureCnnEncoder(Box(0, 255, (4, 84, 84), np.uint8))
+    image = torch.randint(256, (2, 4, 84, 84)).byte()
+    x = image / 255
+    for layer, stride in zip(encoder.convolutions[::2], (4, 2, 1), strict=True):
+        x = functional.conv2d(x, layer.weight.contiguous(), layer.bias, stride).relu()
+    torch.testing.assert_close(encoder(image), encoder.linear(x.flatten(1)).relu())
+    assert sum(each.numel() for each in encoder.parameters()) == 1_684_128
+    assert NatureCnnEncoder(Box(0, 1, (1, 36, 36)))(torch.ones(1, 1, 36, 36)).shape == (1, 512)
+    with pytest.raises(UserError, match="36 pixels a side"):
+        NatureCnnEncoder(Box(0, 1, (1, 35, 84)))
 
 
 def test_each_velocity_step_becomes_a_constant_plane():
