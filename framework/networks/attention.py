@@ -19,10 +19,6 @@ class EgoAttentionEncoder(nn.Module):
 
     It takes [vehicle, feature], with the ego in the first row and presence in the first column. Neither the
     order of the other rows nor anything in an absent one changes its output.
-
-    Args:
-        max_pooling: also pass on each feature's maximum over the other vehicles. A head attends to about
-            one vehicle, whereas this shows every kind of danger at once.
     """
 
     def __init__(
@@ -31,7 +27,6 @@ class EgoAttentionEncoder(nn.Module):
         embedding_size: PositiveInt = 64,
         num_heads: PositiveInt = 2,
         output_size: PositiveInt = 128,
-        max_pooling: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(space, Box) or len(space.shape) != 2:
@@ -40,25 +35,23 @@ class EgoAttentionEncoder(nn.Module):
                 f"but the observation is {describe_shapes(space)}. Use @DefaultEncoder.",
                 "@EgoAttentionEncoder",
             )
-        self._num_heads, self._max_pooling = num_heads, max_pooling
+        self._num_heads = num_heads
         self.ego_embedding = _layers(space.shape[1], embedding_size, embedding_size)
         self.embedding = _layers(space.shape[1], embedding_size, embedding_size)
         # With a single query, the projections of keys and values fold into these two, and so cost nothing
         # for each vehicle.
         self.query = nn.Linear(embedding_size, num_heads * embedding_size)
-        self.output = _layers((1 + num_heads + max_pooling) * embedding_size, output_size, output_size)
+        self.output = _layers((1 + num_heads) * embedding_size, output_size, output_size)
 
     def forward(self, vehicles: Tensor) -> Tensor:
         others = vehicles[:, 1:]
         is_present = others[..., 0] > 0
         ego = self.ego_embedding(vehicles[:, 0])
-        others = self.embedding(others.where(is_present[..., None], 0.0)) * is_present[..., None]
-        embedded = torch.cat([ego[:, None], others], dim=1)
+        embedded = torch.cat([ego[:, None], self.embedding(others.where(is_present[..., None], 0.0))], dim=1)
         scores = self.query(ego).unflatten(1, (self._num_heads, -1)) @ embedded.mT / math.sqrt(ego.shape[1])
         is_seen = nn.functional.pad(is_present, (1, 0), value=True)  # on an empty road the ego sees itself
         attended = scores.masked_fill(~is_seen[:, None], -math.inf).softmax(-1) @ embedded
-        pooled = [nn.functional.pad(others, (0, 0, 0, 1)).max(1).values] if self._max_pooling else []
-        return self.output(torch.cat([ego, attended.flatten(1), *pooled], dim=1))
+        return self.output(torch.cat([ego, attended.flatten(1)], dim=1))
 
 
 def _layers(input_size: int, hidden_size: int, output_size: int) -> nn.Sequential:

@@ -13,9 +13,9 @@ def vehicles():
     return torch.cat([torch.ones(4, 6, 1), torch.randn(4, 6, 4)], dim=2)
 
 
-@pytest.fixture(params=[False, True])
-def encoder(request):
-    return EgoAttentionEncoder(Box(-1, 1, (6, 5)), max_pooling=request.param)
+@pytest.fixture
+def encoder():
+    return EgoAttentionEncoder(Box(-1, 1, (6, 5)))
 
 
 def test_the_order_of_the_others_does_not_matter(encoder, vehicles):
