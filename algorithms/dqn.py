@@ -64,7 +64,7 @@ class TargetNetwork:
         self,
         source: nn.Module,
         interval_env_steps: PositiveInt = 1000,
-        tau: Annotated[Positive, Range(0, 1)] = 1.0,
+        tau: Annotated[float, Range(0.000_001, 1)] = 1.0,
     ) -> None:
         self._source, self._interval, self._tau = source, interval_env_steps, tau
         self.network = copy.deepcopy(source).eval().requires_grad_(False)
@@ -119,6 +119,12 @@ class DQNAlgorithm(Algorithm):
             network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
         self._initial_steps, self._env_steps = initial_collect_env_steps, 0
+        width = setup.num_environments
+        if self._initial_steps > self.config.last_iteration(width) * self.config.unroll_length * width:
+            self.warnings.append(
+                f"the run ends before DQNAlgorithm.initial_collect_env_steps ({self._initial_steps:,}), "
+                "so it will learn nothing. Lower that, or lengthen the run."
+            )
 
     def explore(self, observation: Tensors) -> Decision:
         q = self.network(observation)

@@ -17,6 +17,7 @@ from framework.data.batch import Batch
 from framework.data.replay_buffer import ReplayBuffer
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
+from framework.errors import UserError
 from framework.monitor.report import Report
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork, Prediction
@@ -45,6 +46,14 @@ class PPOLoss:
     entropy_regularization: NonNegative | Schedule = 0.0
     normalize_advantages: bool = True
     compute_advantages_internally: bool = False
+
+    def __post_init__(self) -> None:
+        if self.compute_advantages_internally and not self.normalize_advantages:
+            raise UserError(
+                "PPOLoss.compute_advantages_internally says where advantages are normalised, but "
+                "PPOLoss.normalize_advantages is False. Set both to False, or both to True.",
+                "PPOLoss.compute_advantages_internally",
+            )
 
     def __call__(
         self,
@@ -158,7 +167,7 @@ class PPOAlgorithm(Algorithm):
             for minibatch in minibatches:
                 # What depends on the whole minibatch is settled before it is split into micro-batches.
                 minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
-                if loss.normalize_advantages and loss.compute_advantages_internally:
+                if loss.compute_advantages_internally:
                     minibatch = minibatch.with_columns(advantage=standardize(minibatch["advantage"]))
                 report.losses(self._learner.step(minibatch.to(self.device), policy_loss))
                 advance()

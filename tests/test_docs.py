@@ -41,7 +41,7 @@ def test_the_reward_term_reaches_the_workers(tmp_path):
 def test_the_highway_term_is_logged(tmp_path):
     empty_road = "suite_highway.load.config = {'vehicles_count': 0, 'duration': 3}"
     slow = "suite_highway.load.action = {'target_speeds': [20, 25]}"
-    last = train_example(tmp_path, "dawdling", "TrainerConfig.num_iterations = 1", empty_road, slow)
+    last = train_example(tmp_path, "dawdling", "TrainerConfig.num_iterations = 10", empty_road, slow)
     assert last["mean_reward_dawdling_cost"] == pytest.approx(-0.6)
 
 

@@ -34,6 +34,8 @@ class DrivingEnv(gymnasium.Wrapper):
             "is_slow": True,
             "metrics_group": "Highway",
         }
+        if options["observation"]["type"] == "Kinematics":
+            self.metadata["vehicle_features"] = self.simulator.observation_type.features
         if mask_actions:
             mask_space = MultiBinary(len(self.simulator.action_type.actions))
             self.observation_space = Dict({PLAIN_KEY: env.observation_space, MASK_KEY: mask_space})

@@ -31,8 +31,17 @@ _VEHICLE_FEATURES = (
     "presence", "x", "y", "vx", "vy", "heading", "cos_h", "sin_h", "cos_d", "sin_d", "long_off", "lat_off",
     "ang_off",
 )  # fmt: skip
-_FREQUENCIES = ("policy_frequency", "simulation_frequency")
-_POSITIVE = {*_FREQUENCIES, "duration", "lanes_count", "vehicles_density", "stack_size", "horizon", "scaling"}
+_ORDERS = ("sorted", "shuffled")
+_WHOLE = {"policy_frequency", "simulation_frequency", "lanes_count", "vehicles_count", "stack_size"}
+_POSITIVE = _WHOLE | {"duration", "vehicles_density", "horizon", "scaling"}
+# What a family of tasks declares and never reads, with what to do about it.
+_DEAD = {
+    ("highway", "lane_change_reward"): "Add @LaneChangeCost() to suite_highway.load.reward_terms instead.",
+    ("roundabout", "right_lane_reward"): "Add @KeepRightCost() to suite_highway.load.reward_terms instead.",
+    ("two-way", "collision_reward"): "Write a reward term that reads state.vehicle.crashed instead.",
+    ("two-way", "left_lane_constraint"): "Remove it.",
+    ("u-turn", "offroad_terminal"): "Remove it.",
+}
 _KINDS = {bool: "True or False", int: "a number", float: "a number", str: "a quoted string", dict: "a dict"}
 _KINDS |= {list: "a list", tuple: "a list"}
 
@@ -42,9 +51,9 @@ def resolve_options(
 ) -> dict[str, Any]:
     """All of a task's options: its defaults, changed by `load`'s named parameters and its `config`."""
     options = dict(defaults)
-    for key in sorted(named.keys() & config.keys()):
+    if twice := sorted(named.keys() & config.keys()):
         raise UserError(
-            f"'{key}' is set in config and as suite_highway.load.{key}. Move it from config to there.",
+            f"'{twice[0]}' is set in config and as suite_highway.load.{twice[0]}. Move it to the latter.",
             "suite_highway.load.config",
         )
     for key, value in [*named.items(), *config.items()]:
@@ -55,13 +64,16 @@ def resolve_options(
         except UserError as error:
             raise UserError(error.message, setting_of(key, named)) from None
 
-    policy, simulation = (options[key] for key in _FREQUENCIES)
+    policy, simulation = options["policy_frequency"], options["simulation_frequency"]
     if simulation % policy:
         nearest = max(1, int(simulation / policy + 0.5)) * policy
+        changed = (
+            "policy_frequency" if simulation == defaults["simulation_frequency"] else "simulation_frequency"
+        )
         raise UserError(
             f"physics at {simulation} Hz does not divide into {policy} decisions a second, so the cars would "
-            f"lag the clock. Set suite_highway.load.simulation_frequency to {nearest:g}.",
-            setting_of(_FREQUENCIES[simulation != defaults["simulation_frequency"]], named),
+            f"lag the clock. Set suite_highway.load.simulation_frequency to {nearest}.",
+            setting_of(changed, named),
         )
     return options
 
@@ -74,20 +86,32 @@ def _check_option(owner: str, key: str, value: Any, defaults: Mapping[str, Any])
     if key not in defaults:
         raise UserError(f"{owner} has no option '{key}'. {suggest(str(key), defaults)}")
     kind = _KINDS.get(type(defaults[key]))
+    is_empty_road = (key, value) == ("vehicles_count", 0) and "observation" in defaults
     if kind and _KINDS.get(type(value)) != kind:
-        raise UserError(f"the option '{key}' of {owner} must be {kind}, not {value!r}.")
-    if kind == "a number" and (value <= 0 if key in _POSITIVE else key.endswith("_count") and value < 0):
-        raise UserError(f"the option '{key}' of {owner} must be above 0, not {value}.")
+        wanted = kind
+    elif key in _WHOLE and not isinstance(value, int):
+        wanted = "a whole number"
+    elif kind == "a number" and key in _POSITIVE and value <= 0 and not is_empty_road:
+        wanted = "above 0"
+    elif key == "order" and value not in _ORDERS:
+        wanted = " or ".join(map(repr, _ORDERS))
+    elif key == "reward_speed_range" and not _is_range(value):
+        wanted = "a lower and a higher speed"
+    else:
+        return
+    raise UserError(f"the option '{key}' of {owner} must be {wanted}, not {value!r}.")
+
+
+def _is_range(value: Any) -> bool:
+    return len(value) == 2 and all(isinstance(each, int | float) for each in value) and value[0] < value[1]
 
 
 def _refuse_ineffective(env_name: str, key: str, value: Any, default: Any) -> None:
     if value == default:
         return
-    if key == "lane_change_reward" and env_name.startswith("highway"):
-        raise UserError(
-            f"{env_name} declares lane_change_reward, but never pays it. Add @LaneChangeCost() to "
-            "suite_highway.load.reward_terms instead."
-        )
+    for (family, dead_key), remedy in _DEAD.items():
+        if key == dead_key and env_name.startswith(family):
+            raise UserError(f"{env_name} declares {key}, but never reads it. {remedy}")
     if key in ("manual_control", "controlled_vehicles"):
         raise UserError(f"a policy drives one car, by itself. Remove the option '{key}'.")
 
@@ -97,13 +121,17 @@ def _resolve_part(part: str, given: dict[str, Any], default: dict[str, Any]) -> 
     kind, classes = given.get("type", default["type"]), _PARTS[part]
     if not isinstance(kind, str) or kind not in classes:
         raise UserError(f"there is no {part} type '{kind}'. {suggest(str(kind), classes)}")
-    base = default if kind == default["type"] else _GRAYSCALE if kind == "GrayscaleObservation" else {}
+    base = default if kind == default["type"] else {"type": kind}
+    if kind == "GrayscaleObservation":
+        base = _GRAYSCALE | base
     declared = inspect.signature(classes[kind]).parameters
-    valid = {key: each.default for key, each in declared.items() if key not in ("env", "kwargs")}
-    valid |= {key: base[key] for key in valid.keys() & base.keys()} | {"type": kind}
+    valid = {
+        key: base.get(key, each.default) for key, each in declared.items() if key not in ("env", "kwargs")
+    }
+    # Whatever restates a default passes, so that a task's own dict can be pasted, dead keys and all.
+    given = {key: value for key, value in given.items() if (key, value) not in (valid | base).items()}
     for key, value in given.items():
-        if key not in base or value != base[key]:  # a task's own dict may be pasted, dead keys and all
-            _check_option(f"the {kind} {part}", key, value, valid)
+        _check_option(f"the {kind} {part}", key, value, valid)
 
     features = [*_VEHICLE_FEATURES, *(["on_road"] if kind == "OccupancyGrid" else [])]
     for key in ("features", "features_range"):

@@ -8,12 +8,11 @@ from typing import Any, Literal
 import gin
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
-from gymnasium.spaces import Discrete
 from highway_env.envs.common.action import DiscreteMetaAction
 from highway_env.utils import class_from_path
 
 from envs.highway.env import DrivingEnv
-from envs.highway.options import resolve_options
+from envs.highway.options import resolve_options, setting_of
 from envs.highway.rewards import RewardTerm
 from framework.config.annotations import PositiveInt
 from framework.errors import UserError, suggest
@@ -56,17 +55,19 @@ def load(
     try:
         simulator = _make_simulator(env_name, options, render_mode)
     except Exception as error:
-        if not (named or config):
+        changed = [*named, *(config or ())]
+        if not changed:
             raise
+        culprit = _find_culprit(env_name, options, changed)
+        reason = str(error).partition(" was raised from")[0]
         raise UserError(
-            f"highway-env cannot build {env_name} with {named | dict(config or {})}: {error!r}. Correct or "
-            "remove one of those options.",
-            f"suite_highway.load.{'config' if config else next(iter(named))}",
+            f"highway-env cannot build {env_name} with {culprit} = {options[culprit]!r} "
+            f"({type(error).__name__}: {reason}). Correct or remove that option.",
+            setting_of(culprit, named),
         ) from None
     if mask_actions and not isinstance(simulator.get_wrapper_attr("action_type"), DiscreteMetaAction):
-        kind = "discrete steering" if isinstance(simulator.action_space, Discrete) else "continuous"
         raise UserError(
-            f"only meta-actions have masks, and {env_name} has {kind} actions here. Set "
+            f"only meta-actions have masks, and here {env_name} has {options['action']['type']}. Set "
             "suite_highway.load.mask_actions to False.",
             "suite_highway.load.mask_actions",
         )
@@ -76,6 +77,18 @@ def load(
 def default_options(env_name: str) -> dict[str, Any]:
     simulator_class: Any = load_env_creator(str(gymnasium.spec(env_name).entry_point))
     return simulator_class.default_config()
+
+
+def _find_culprit(env_name: str, options: dict[str, Any], changed: list[str]) -> str:
+    """The first of the changed options that, with those before it, keeps the task from being built."""
+    applied = default_options(env_name)
+    for key in changed:
+        applied[key] = options[key]
+        try:
+            _make_simulator(env_name, applied, None).close()
+        except Exception:
+            break
+    return key
 
 
 def _make_simulator(env_name: str, options: dict[str, Any], render_mode: str | None) -> gymnasium.Env:

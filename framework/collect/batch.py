@@ -122,15 +122,19 @@ class LocalBatch:
     def _check_mask(self, arrays: Arrays, env: gymnasium.Env, episode: Episode) -> None:
         if MASK_KEY in arrays and is_empty(arrays[MASK_KEY][episode.env_index], self._action_space):
             name = env.spec.id if env.spec else type(env.unwrapped).__name__
-            raise RunError(
-                f"environment {episode.env_index} ({name}) allows no action after {episode.length} steps "
-                f"of the episode with seed {episode.seed}: its {MASK_KEY} is empty. Keep one action legal, "
-                "such as a no-op, until the episode terminates."
-            )
+            raise empty_mask_error(name, episode)
 
     def _write(self, arrays: Arrays, row: int, observation: Any) -> None:
         for key, array in flatten(self._observation_space, observation).items():
             arrays[key][row] = array
+
+
+def empty_mask_error(env_name: str, episode: Episode) -> RunError:
+    return RunError(
+        f"environment {episode.env_index} ({env_name}) allows no action after {episode.length} steps of the "
+        f"episode with seed {episode.seed}: its {MASK_KEY} is empty. Keep one action legal, such as a no-op, "
+        "until the episode terminates."
+    )
 
 
 def _episode_metrics(info: dict[str, Any]) -> dict[str, bool | float]:

@@ -45,8 +45,8 @@ class Collector:
             decision = explore(frames.read(stack))
             ended = self._envs.step(decision.action.cpu().numpy(), self._next_seeds)
             next_stack = np.column_stack([stack[:, 1:], frames.append(buffers.stepped, stack[:, -1])])
-            outcome = buffers.reward.copy(), buffers.terminated.copy(), buffers.truncated.copy()
-            steps.append((stack, next_stack, *outcome))
+            outcome = {name: getattr(buffers, name).copy() for name in ("reward", "terminated", "truncated")}
+            steps.append({"frame_index": stack, "next_frame_index": next_stack, **outcome})
             decisions.append(decision)
 
             stack = next_stack.copy()
@@ -60,21 +60,11 @@ class Collector:
 
         self._carried = ObservationStore()
         self._stack = self._carried.extend(frames, stack)
-        frame_index, next_frame_index, reward, terminated, truncated = (
-            torch.from_numpy(np.stack(column)) for column in zip(*steps, strict=True)
-        )
+        columns = {name: torch.from_numpy(np.stack([step[name] for step in steps])) for name in steps[0]}
         action = torch.stack([each.action for each in decisions]).cpu()
         extras = {key: torch.stack([each.extras[key] for each in decisions]).cpu() for key in decision.extras}
         rollout = Rollout(
-            frames,
-            frame_index,
-            next_frame_index,
-            action,
-            reward,
-            terminated,
-            truncated,
-            extras,
-            self._has_collected,
+            frames, **columns, action=action, extras=extras, follows_previous=self._has_collected
         )
         self._has_collected = True
         return rollout, episodes

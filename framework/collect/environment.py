@@ -35,13 +35,18 @@ class Environments:
 
     @property
     def whereabouts(self) -> str:
-        if "make_training_batch" in self.metadata:
+        if "prepare_pool" in self.metadata:
             return f"a pool of {max(1, self.num_workers)} threads"
         return f"{self.num_workers} worker processes" if self.num_workers else "this process"
 
+    def check_training(self) -> None:
+        """A suite may train in a pool of its own, which can refuse settings that evaluation allows."""
+        if prepare_pool := self.metadata.get("prepare_pool"):
+            prepare_pool()
+
     def for_training(self) -> contextlib.AbstractContextManager[EnvBatch]:
-        if make_batch := self.metadata.get("make_training_batch"):
-            return contextlib.closing(make_batch(self.size, max(1, self.num_workers)))
+        if prepare_pool := self.metadata.get("prepare_pool"):
+            return contextlib.closing(prepare_pool()(self.size, max(1, self.num_workers)))
         return self._start(_make_env, self.size, self.num_workers)
 
     def for_evaluation(self, num_episodes: int) -> contextlib.AbstractContextManager[EnvBatch]:

@@ -59,7 +59,8 @@ class WorkerBatch:
         self._timeout_seconds = timeout_seconds
         self._workers: list[_Worker] = []
 
-        gin_text = gin.config_str()
+        # No conf has to import the framework's own configurables, but a worker must know them to read it.
+        gin_text = f"import framework.configurables\n{gin.config_str()}"
         imports = [each.module for each in parse(gin_text, "gin") if isinstance(each, Import)]
         _start_forkserver([serve.__module__, make_env.__module__, *imports, *preload_modules])
         context = multiprocessing.get_context("forkserver")

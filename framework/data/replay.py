@@ -9,17 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framework.config.annotations import Fraction, Range
+from framework.config.annotations import Range, builds
 from framework.data.batch import Batch
+from framework.data.priorities import Priorities
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore
-from framework.data.sum_tree import SumTree
 from framework.errors import UserError
 from framework.spaces import Arrays
-from framework.training.schedules import Schedule, require_fraction, value_at
 
 MAX_CAPACITY = 100_000_000
-_MIN_PRIORITY = 1e-6  # a transition without error can still be drawn again
 
 
 @dataclass(frozen=True)
@@ -35,12 +33,12 @@ class Sample:
 
 
 @gin.configurable(denylist=["num_environments"])
+@builds(Priorities)
 class Replay:
     """Transitions point into an observation store, so a next observation is never a second copy.
 
     Args:
-        prioritized: draw in proportion to |error| ** priority_exponent (Schaul et al., 2016).
-        importance_exponent: how far weights undo the bias of that; a number, or a schedule that rises to 1.
+        prioritized: draw by `Priorities`, and not uniformly.
     """
 
     def __init__(
@@ -48,15 +46,10 @@ class Replay:
         num_environments: int,
         capacity_transitions: Annotated[int, Range(1, MAX_CAPACITY)] = 100_000,
         prioritized: bool = False,
-        priority_exponent: Fraction = 0.6,
-        importance_exponent: Fraction | Schedule = 0.4,
     ) -> None:
-        require_fraction(importance_exponent, "Replay.importance_exponent")
         self._width, self._length = num_environments, capacity_transitions // num_environments
         self.capacity = self._length * self._width
-        self._priority_exponent, self._importance_exponent = priority_exponent, importance_exponent
-        self._priorities = SumTree(self.capacity) if prioritized else None
-        self._top_priority = 1.0  # what a new transition gets, so that it is soon drawn
+        self._priorities = Priorities(self.capacity) if prioritized else None
         self._frames = ObservationStore()
         # The run's transition i lies in slot i % capacity, and its environment's next is i + width.
         self._columns: Arrays = {}
@@ -90,13 +83,16 @@ class Replay:
             slots, {name: each.reshape(len(slots), *each.shape[2:]) for name, each in columns.items()}
         )
         if self._priorities:
-            self._priorities[slots] = self._top_priority
+            self._priorities.admit(slots)
         self._num_added += len(slots)
         oldest = self._slots(self._num_added - len(self), self._width)
         self._frames.discard_before(int(self._columns["frame_index"][oldest].min()))
 
     def sample(self, size: int, n_steps: int, env_steps: int) -> Sample:
-        slots, weight = self._draw(size, env_steps)
+        if self._priorities:
+            slots, weight = self._priorities.draw(size, env_steps)
+        else:
+            slots, weight = torch.randint(len(self), (size,)).numpy(), np.ones(size)
         ahead = np.arange(n_steps)[:, None] * self._width
         path = (slots + ahead) % self.capacity  # [n, row]
         num_newer = (self._num_added - 1 - slots) % self.capacity
@@ -119,25 +115,22 @@ class Replay:
 
     def update_priorities(self, slots: np.ndarray, error: Tensor) -> None:
         if self._priorities:
-            priority = (error.abs().cpu().double().numpy() + _MIN_PRIORITY) ** self._priority_exponent
-            self._priorities[slots] = priority
-            self._top_priority = max(self._top_priority, float(priority.max()))
+            self._priorities.update(slots, error)
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "frames": self._frames.state_dict(),
             "columns": {name: torch.from_numpy(each[: len(self)]) for name, each in self._columns.items()},
             "num_added": self._num_added,
-            "priorities": self._priorities and torch.from_numpy(self._priorities[np.arange(len(self))]),
-            "top_priority": self._top_priority,
+            "priorities": self._priorities.state_dict(len(self)) if self._priorities else None,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._frames.load_state_dict(state["frames"])
-        self._num_added, self._top_priority = state["num_added"], state["top_priority"]
+        self._num_added = state["num_added"]
         self._write(np.arange(len(self)), {name: each.numpy() for name, each in state["columns"].items()})
         if self._priorities:
-            self._priorities[np.arange(len(self))] = state["priorities"].numpy()
+            self._priorities.load_state_dict(state["priorities"])
 
     def _slots(self, first: int, count: int) -> np.ndarray:
         return np.arange(first, first + count) % self.capacity
@@ -161,14 +154,3 @@ class Replay:
         new = used[index_here[used] < 0]
         index_here[new] = self._frames.extend(rollout.frames, new)
         return index_here
-
-    def _draw(self, size: int, env_steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """Slots and their importance weights, the largest of which is 1."""
-        if not self._priorities:
-            return torch.randint(len(self), (size,)).numpy(), np.ones(size)
-        # One from each of `size` equal parts of the total, which lowers the variance.
-        slots = self._priorities.find(
-            (np.arange(size) + torch.rand(size, dtype=torch.float64).numpy()) / size
-        )
-        priority = self._priorities[slots]
-        return slots, (priority.min() / priority) ** value_at(self._importance_exponent, env_steps)

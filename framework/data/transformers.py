@@ -56,8 +56,8 @@ class FrameStacker(DataTransformer):
     ) -> None:
         super().__init__(spaces)
         self.stack_size = stack_size
-        self._fields = _choose_fields("FrameStacker", spaces, fields, lambda _: True)
-        for key in self._fields:
+        self.fields = _choose_fields("FrameStacker", spaces, fields, lambda _: True)
+        for key in self.fields:
             low, high = (
                 np.concatenate([bound] * stack_size) for bound in (spaces[key].low, spaces[key].high)
             )
@@ -66,7 +66,7 @@ class FrameStacker(DataTransformer):
     def transform_observation(self, observation: Tensors) -> Tensors:
         stacks = {key: frames.unflatten(0, (-1, self.stack_size)) for key, frames in observation.items()}
         return {
-            key: each.flatten(1, 2) if key in self._fields else each[:, -1] for key, each in stacks.items()
+            key: each.flatten(1, 2) if key in self.fields else each[:, -1] for key, each in stacks.items()
         }
 
 
@@ -81,12 +81,12 @@ class ImageScaleTransformer(DataTransformer):
         _require_order("ImageScaleTransformer.min", min, max)
         self._offset, self._scale = min, (max - min) / 255
         pixels = {key: space for key, space in spaces.items() if is_pixels(space)}
-        self._fields = _choose_fields("ImageScaleTransformer", pixels, fields, is_pixels)
-        self.output_spaces |= {key: Box(min, max, spaces[key].shape) for key in self._fields}
+        self.fields = _choose_fields("ImageScaleTransformer", pixels, fields, is_pixels)
+        self.output_spaces |= {key: Box(min, max, spaces[key].shape) for key in self.fields}
 
     def transform_observation(self, observation: Tensors) -> Tensors:
         return observation | {
-            key: observation[key].float() * self._scale + self._offset for key in self._fields
+            key: observation[key].float() * self._scale + self._offset for key in self.fields
         }
 
 
@@ -101,18 +101,18 @@ class ObservationNormalizer(DataTransformer):
     def __init__(self, spaces: Boxes, clipping: Positive = 10.0, fields: Sequence[str] | None = None) -> None:
         super().__init__(spaces)
         self._clipping = clipping
-        self._fields = _choose_fields("ObservationNormalizer", spaces, fields, lambda s: not is_pixels(s))
-        self.moments = nn.ModuleList(RunningMoments(spaces[key].shape) for key in self._fields)
-        self.output_spaces |= {key: Box(-clipping, clipping, spaces[key].shape) for key in self._fields}
+        self.fields = _choose_fields("ObservationNormalizer", spaces, fields, lambda s: not is_pixels(s))
+        self.moments = nn.ModuleList(RunningMoments(spaces[key].shape) for key in self.fields)
+        self.output_spaces |= {key: Box(-clipping, clipping, spaces[key].shape) for key in self.fields}
 
     def transform_observation(self, observation: Tensors) -> Tensors:
         return observation | {
             key: moments(observation[key].float()).clamp(-self._clipping, self._clipping)
-            for key, moments in zip(self._fields, self.moments, strict=True)
+            for key, moments in zip(self.fields, self.moments, strict=True)
         }
 
     def observe_observations(self, observation: Tensors) -> None:
-        for key, moments in zip(self._fields, self.moments, strict=True):
+        for key, moments in zip(self.fields, self.moments, strict=True):
             assert isinstance(moments, RunningMoments)
             moments.update(observation[key])
 
@@ -134,8 +134,8 @@ class ObservationScaling(DataTransformer):
     ) -> None:
         super().__init__(spaces)
         self._scale = torch.tensor(scale, dtype=torch.float32)
-        self._fields = _choose_fields("ObservationScaling", spaces, fields, lambda s: not is_pixels(s))
-        for key in self._fields:
+        self.fields = _choose_fields("ObservationScaling", spaces, fields, lambda s: not is_pixels(s))
+        for key in self.fields:
             box, factors = spaces[key], self._scale.numpy()
             if factors.shape not in ((), box.shape[-1:]):
                 raise UserError(
@@ -147,7 +147,7 @@ class ObservationScaling(DataTransformer):
 
     def transform_observation(self, observation: Tensors) -> Tensors:
         return observation | {
-            key: observation[key] * self._scale.to(observation[key].device) for key in self._fields
+            key: observation[key] * self._scale.to(observation[key].device) for key in self.fields
         }
 
 

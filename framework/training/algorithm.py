@@ -44,6 +44,7 @@ class Algorithm(nn.Module, abc.ABC):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.config, self.transformer, self.device = setup.config, setup.transformer, setup.device
+        self.warnings: list[str] = []  # about its settings, shown before training
 
     @abc.abstractmethod
     def explore(self, observation: Tensors) -> Decision: ...

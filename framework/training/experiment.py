@@ -20,11 +20,11 @@ from framework.config.syntax import Binding, read_statements
 from framework.config.usage import find_usage, unused_error
 from framework.data.chain import create_data_transformer
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
+from framework.training.combinations import eval_mode_warnings, refuse_blind_attention
 from framework.training.config import TrainerConfig
 
 # Below this, handing work to a second thread costs more than it saves.
 _MIN_WEIGHTS_FOR_THREADS = 300_000
-_MODE_DEPENDENT_LAYERS = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
 
 @dataclass(frozen=True)
@@ -87,12 +87,14 @@ def load_experiment(
     with conf.applied():
         with recording_calls() as environment_calls:
             environments = create_environment()
+            environments.check_training()
         with recording_calls() as algorithm_calls:
             config, spaces = TrainerConfig(), environments.spaces
             for seed in (random.seed, np.random.seed, torch.manual_seed):
                 seed(config.random_seed)
             transformer = create_data_transformer(config.data_transformer_ctor, spaces, device)
             algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
+        refuse_blind_attention(algorithm, environments.metadata)
 
     calls = environment_calls | algorithm_calls
     usage = find_usage(conf, calls)
@@ -103,17 +105,8 @@ def load_experiment(
         conf=snapshot(conf, calls),
         policy_conf=self_contained(snapshot(conf, algorithm_calls)),
         inactive=usage.displaced + usage.switched_off,
-        warnings=conf.warnings + _eval_mode_warnings(algorithm),
+        warnings=[*conf.warnings, *algorithm.warnings, *eval_mode_warnings(algorithm)],
         config=config,
         environments=environments,
         algorithm=algorithm,
     )
-
-
-def _eval_mode_warnings(algorithm: Algorithm) -> list[str]:
-    layers = {type(each).__name__ for each in algorithm.modules() if isinstance(each, _MODE_DEPENDENT_LAYERS)}
-    return [
-        f"{layer} stays in eval mode, so that learning sees the very policy that acted. It drops nothing and "
-        "gathers no statistics; LayerNorm and GroupNorm work as usual."
-        for layer in sorted(layers)
-    ]

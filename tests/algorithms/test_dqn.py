@@ -146,7 +146,8 @@ def test_a_checkpoint_holds_the_target_and_the_policy_file_does_not(tmp_path):
     first, resumed = (train(tmp_path, "dqn_cartpole", *settings).algorithm for _ in range(2))
     torch.testing.assert_close(resumed.target.network.state_dict(), first.target.network.state_dict())
     assert not first.target.network.action_head.bias.equal(first.network.action_head.bias)
-    assert {key.split(".")[0] for key in torch.load(tmp_path / "policy.pt")["state_dict"]} == {"network"}
+    parts = {key.split(".")[0] for key in torch.load(tmp_path / "policy.pt")["state_dict"]}
+    assert parts == {"network", "transformer"}
 
 
 @pytest.mark.parametrize(
@@ -182,7 +183,10 @@ def test_micro_batches_change_neither_the_weights_nor_the_priorities():
         experiment = load("dqn_cartpole", *settings, f"TrainerConfig.micro_batch_size = {size}")
         experiment.algorithm.update(collect(experiment), 0, Report())
         states.append(
-            (experiment.algorithm.state_dict(), experiment.algorithm.replay.state_dict()["priorities"])
+            (
+                experiment.algorithm.state_dict(),
+                experiment.algorithm.replay.state_dict()["priorities"]["values"],
+            )
         )
     torch.testing.assert_close(*states, atol=1e-5, rtol=0)
     assert len(states[0][1].unique()) > 50
@@ -197,7 +201,7 @@ def test_micro_batches_change_neither_the_weights_nor_the_priorities():
         ("Replay.capacity_transitions = 99", "Raise it to 100 or more"),
         ("Replay.capacity_transitions = 1e12", "from 1 to 100000000"),
         ("epsilon/LinearSchedule.start = 2", "goes from 2 to 0.05"),
-        ("TargetNetwork.tau = 0", "above 0"),
+        ("TargetNetwork.tau = 0", "from 1e-06 to 1"),
         ("TargetNetwork.interval = 5", "Did you mean 'interval_env_steps'"),
         ("Boltzmann.temperature = 2", "nothing in this run builds Boltzmann"),
     ],
@@ -205,6 +209,14 @@ def test_micro_batches_change_neither_the_weights_nor_the_priorities():
 def test_a_mistake_is_refused_before_training(gin_param, message):
     with pytest.raises(UserError, match=message):
         load("dqn_cartpole", gin_param)
+
+
+def test_settings_that_would_do_nothing_are_pointed_out():
+    experiment = load(
+        "dqn_cartpole", "Priorities.exponent = 1", "DQNAlgorithm.initial_collect_env_steps = 1e6"
+    )
+    assert [binding.key for binding in experiment.inactive] == ["Priorities.exponent"]
+    assert ["will learn nothing" in warning for warning in experiment.warnings] == [True]
 
 
 def test_its_options_are_refused_in_a_ppo_run():

@@ -3,7 +3,10 @@
 import pytest
 import torch
 
+from algorithms.ppo import PPOLoss
+from framework.errors import UserError
 from framework.monitor.report import Report
+from framework.training.schedules import LinearSchedule
 from tests.support import collect, load, probe
 
 ONE_STEP = ("TrainerConfig.num_updates_per_train_iter = 1", "TrainerConfig.mini_batch_size = None")
@@ -29,6 +32,21 @@ def test_the_first_minibatch_has_ratio_one_despite_dropout_and_batch_norm():
     experiment = load("ppo_cartpole", *encoder, *ONE_STEP, "PPOLoss.importance_ratio_clipping = 1e-5")
     assert update(experiment)["loss/clip_fraction"] == 0
     assert [warning.split()[0] for warning in experiment.warnings] == ["BatchNorm1d", "Dropout"]
+
+
+def test_a2c_follows_the_plain_policy_gradient():
+    experiment = load("a2c_cartpole", "TrainerConfig.data_transformer_ctor = None", *probe("Match"))
+    rollout = collect(experiment)  # each episode has one step, so an advantage is reward − value
+    advantage = rollout.reward - rollout.extras["value"]
+    assert update(experiment, rollout)["loss/policy"] == pytest.approx(-advantage.mean().item(), abs=1e-5)
+    with pytest.raises(UserError, match="Set both to False"):
+        load("a2c_cartpole", "PPOLoss.compute_advantages_internally = True")
+
+
+def test_the_entropy_bonus_follows_its_schedule():
+    loss, zero = PPOLoss(entropy_regularization=LinearSchedule(100, start=0.5)), torch.zeros(1)
+    totals = [loss(zero, zero, zero, zero, zero + 2, env_steps)["total"] for env_steps in (0, 50, 200)]
+    assert totals == [-1, -0.5, 0]
 
 
 def test_saturated_actions_keep_ratio_one():

@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import check_env
 from highway_env.envs.highway_env import HighwayEnvFast
 
 from envs import envpool, highway
-from framework.errors import UserError
+from framework.errors import RunError, UserError
 from framework.experiments.scoring import score_run
 from tests.support import BRIEFLY, collect, load, metrics, needs_envpool, train
 
@@ -75,7 +75,7 @@ def test_the_pool_and_highway_env_pay_alike_under_changed_options():
 )
 def test_each_twin_fills_the_spaces_of_highway_env(task):
     env = envpool.load(f"{task}-v0")
-    batch = env.metadata["make_training_batch"](2, 1)
+    batch = env.metadata["prepare_pool"]()(2, 1)
     batch.reset([0, 1])
     batch.step(np.array([env.action_space.sample()] * 2), [2, 3])
     assert batch.buffers.stepped["observation"][0] in env.observation_space
@@ -92,6 +92,7 @@ def test_threads_change_nothing_and_evaluation_is_on_highway_env(tmp_path, monke
             f"create_environment.num_workers = {threads}",
         )
     assert metrics(tmp_path / "2")[-1]["loss/total"] == metrics(tmp_path / "0")[-1]["loss/total"]
+    monkeypatch.setitem(sys.modules, "envpool", None)
     monkeypatch.setattr(HighwayEnvFast, "_reward", lambda self, action: 100)
     scores = score_run(tmp_path / "0", 1)
     assert scores["mean_return"] == 100 * scores["mean_length"] and "crash_rate" in scores
@@ -110,7 +111,28 @@ def test_atari_is_scored_and_its_frames_are_kept_once(tmp_path):
     replay = train(tmp_path, "dqn_atari", SMALL, short, "TrainerConfig.num_iterations = 4").algorithm.replay
     planes = replay.state_dict()["frames"]["columns"]["observation"]["lengths"]
     assert len(replay) == 512 and len(planes) <= 512 + 8
-    assert score_run(tmp_path, 1)["mean_length"] == 100
+    assert score_run(tmp_path, 2)["mean_length"] == 100
+
+
+@needs_envpool
+def test_evaluation_adds_no_limit_to_a_tasks_own():
+    assert envpool.load("Pong-v5").metadata["has_time_limit"]
+
+
+@needs_envpool
+def test_an_empty_mask_in_a_pool_names_the_task():
+    env = envpool.load("Maze-v0")
+    batch = env.metadata["prepare_pool"]()(2, 1)
+    batch.reset([0, 1])
+    step = batch._pool.step
+
+    def step_into_a_dead_end(actions):
+        observation, *rest = step(actions)
+        return {**observation, "action_mask": observation["action_mask"] * [[1], [0]]}, *rest
+
+    batch._pool.step = step_into_a_dead_end
+    with pytest.raises(RunError, match=r"environment 1 \(Maze-v0\) allows no action after 1 steps"):
+        batch.step(np.zeros(2), [2, 3])
 
 
 @needs_envpool
@@ -126,6 +148,7 @@ def test_atari_is_scored_and_its_frames_are_kept_once(tmp_path):
         ("dqn_atari", "create_environment.env_name = 'Pong'", "Did you mean 'Pong-v5'"),
         ("dqn_atari", "suite_envpool.load.options = {'frameskip': 2}", "Did you mean 'frame_skip'"),
         ("dqn_atari", "suite_envpool.load.options = {'frame_skip': '2'}", "like its default, 4"),
+        ("dqn_atari", "suite_envpool.load.options = {'mode': 99}", "cannot build Pong-v5"),
         ("dqn_atari", "suite_envpool.load.options = {'reward_clip': True}", "@RewardClipping"),
         ("dqn_atari", "suite_highway.load.policy_frequency = 5", "is no driving task"),
     ],

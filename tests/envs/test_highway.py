@@ -11,6 +11,7 @@ from highway_env.vehicle.kinematics import Vehicle
 
 from envs import highway
 from envs.highway.rewards import KeepRightCost, LaneChangeCost, RightOvertakingCost, SafeDistanceCost
+from envs.highway.suite import default_options
 from framework.errors import UserError
 from tests.support import BRIEFLY, ROOT, load, metrics, train
 
@@ -151,10 +152,14 @@ def test_each_term_is_logged_by_itself(tmp_path):
     [
         ("config = {'lane_count': 2}", "no option 'lane_count'. Did you mean 'lanes_count'"),
         ("config = {'lanes_count': '2'}", "must be a number"),
-        ("config = {'lanes_count': 2.5}", "cannot build highway-v0"),
+        ("config = {'lanes_count': 2.5}", "must be a whole number"),
+        ("config = {'reward_speed_range': [30, 30]}", "a lower and a higher speed"),
+        ("action = {'lateral': False, 'longitudinal': False}", "cannot build highway-v0 with action"),
+        ("observation = {'vehicles_count': 0}", "must be above 0"),
+        ("observation = {'order': 'shufled'}", "'sorted' or 'shuffled'"),
         ("config = {'duration': 0}", "must be above 0"),
         ("config = {'normalize_reward': 'False'}", "must be True or False"),
-        ("config = {'lane_change_reward': -1}", "never pays it. Add @LaneChangeCost"),
+        ("config = {'lane_change_reward': -1}", "never reads it. Add @LaneChangeCost"),
         ("config = {'observation': {}}", "set in config and as suite_highway.load.observation"),
         ("observation = {'type': 'Grayscale'}", "Did you mean 'GrayscaleObservation'"),
         ("observation = {'vehicle_count': 3}", "Did you mean 'vehicles_count'"),
@@ -168,6 +173,30 @@ def test_each_term_is_logged_by_itself(tmp_path):
 def test_a_wrong_option_is_refused_with_its_line(setting, message):
     with pytest.raises(UserError, match=f"--gin_param.*{message}"):
         load("dqn_highway", f"suite_highway.load.{setting}")
+
+
+def test_a_tasks_own_options_can_be_pasted_but_its_dead_ones_not_changed():
+    for task in TASKS[1:]:
+        pasted = default_options(f"{task}-v0")
+        assert highway.load(f"{task}-v0", config=pasted).options == pasted
+    with pytest.raises(UserError, match="declares collision_reward, but never reads it"):
+        highway.load("two-way-v0", config={"collision_reward": -1})
+
+
+@pytest.mark.parametrize(
+    ("gin_param", "message"),
+    [
+        ("TrainerConfig.data_transformer_ctor = @ObservationNormalizer", "ObservationNormalizer destroys"),
+        ("TrainerConfig.data_transformer_ctor = @FrameStacker", "FrameStacker destroys"),
+        (
+            "suite_highway.load.observation = {'features': ['x', 'y', 'vx', 'vy', 'presence']}",
+            "'presence' first",
+        ),
+    ],
+)
+def test_attention_that_could_not_see_the_traffic_is_refused(gin_param, message):
+    with pytest.raises(UserError, match=message):
+        load("ppo_highway", gin_param)
 
 
 def test_an_unknown_task_and_a_mask_for_steering_are_refused():

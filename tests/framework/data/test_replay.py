@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 
+import gin
 import gymnasium
 import numpy as np
 import pytest
@@ -198,11 +199,13 @@ def test_a_sum_tree_agrees_with_a_running_sum(weights):
 
 def test_priorities_set_the_proportions_and_the_weights():
     source = Source(lambda: Noise("vector", 0), 1)
-    replay = Replay(1, 8, True, priority_exponent=0.5, importance_exponent=LinearSchedule(100, 0.5, 1))
+    gin.bind_parameter("Priorities.exponent", 0.5)
+    gin.bind_parameter("Priorities.importance_exponent", LinearSchedule(100, 0.5, 1))
+    replay = Replay(1, 8, prioritized=True)
     replay.add(source.rollout(4))
     replay.update_priorities(np.arange(4), torch.tensor([1.0, -4, 9, 16]))
     replay.add(source.rollout(1))  # a new transition gets the top priority
-    state, replay = through_a_file(replay.state_dict()), Replay(1, 8, True, 0.5, LinearSchedule(100, 0.5, 1))
+    state, replay = through_a_file(replay.state_dict()), Replay(1, 8, prioritized=True)
     replay.load_state_dict(state)
 
     priorities = np.array([1, 2, 3, 4, 4])

@@ -34,7 +34,7 @@ ALL = [
     RewardClipping,
     partial(RewardScaling, scale=0.1),
     partial(RewardShifting, bias=-1),
-    partial(ObservationScaling, scale=[2]),
+    partial(ObservationScaling, scale=2),
 ]
 
 
