@@ -1,7 +1,9 @@
+import gc
 import math
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from envs import highway
 from envs.highway.rewards import KeepRightCost, LaneChangeCost, RightOvertakingCost, SafeDistanceCost
 from envs.highway.suite import default_options
 from framework.errors import UserError
-from tests.support import BRIEFLY, ROOT, load, metrics, train
+from tests.support import BRIEFLY, ROOT, collect, load, metrics, train
 
 LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
 TASKS = ["highway", "highway-fast", "merge", "roundabout", "intersection", "racetrack", "two-way", "u-turn"]
@@ -65,6 +67,33 @@ def test_grayscale_shows_the_road_with_no_screen(driver):
         [sys.executable, "-c", code], env=environ | driver, cwd=ROOT, capture_output=True, text=True
     )
     assert (result.stdout.splitlines()[-1], result.stderr) == ("(4, 84, 84) True True", "")
+
+
+def test_grayscale_frames_are_stored_once_and_small():
+    in_process = "create_environment.num_parallel_environments = 1"
+    experiment = load("dqn_highway_cnn", SPARSE, in_process, "Replay.capacity_transitions = 64")
+    replay = experiment.algorithm.replay
+    replay.add(rollout := collect(experiment, 64))
+    planes = replay.state_dict()["frames"]["columns"]["observation"]["lengths"]
+    # An episode adds its first frame, and the black one that fills its first stack.
+    assert len(planes) <= 64 + 2 * (1 + rollout.ended.sum())
+    assert replay.nbytes / len(replay) < 2000  # 100 MB for 50,000
+
+
+def test_a_grayscale_environment_keeps_nothing_of_past_episodes():
+    env = highway.load("highway-fast-v0", {"type": "GrayscaleObservation"}, config={"vehicles_count": 2})
+    env.reset(seed=0)
+    env.step(IDLE)
+    past = [weakref.ref(each) for each in (env.simulator.road, env.simulator.observation_type.viewer)]
+    env.reset(seed=1)
+    gc.collect()
+    assert [each() for each in past] == [None, None]
+
+
+def test_it_renders_the_scene():
+    env = highway.load("highway-fast-v0", render_mode="rgb_array")
+    env.reset(seed=0)
+    assert env.render().shape == (150, 600, 3) and np.ptp(env.render()) > 200
 
 
 def test_the_intersection_leaves_other_tasks_traffic_alone():

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from framework.errors import RunError
-from tests.support import ROOT, collect, command, load, probe
+from tests.support import BRIEFLY, ROOT, collect, command, load, probe, run
 
 TWO_WORKERS = "create_environment.num_parallel_environments = 2", "create_environment.num_workers = 2"
 
@@ -38,6 +38,17 @@ def test_workers_see_the_conf_and_use_one_thread():
     options, threads, pids = rollout.frames.read(rollout.frame_index)["observation"].T.tolist()
     assert (options, threads) == ([42, 42], [1, 1])
     assert len({*pids, os.getpid()}) == 3
+
+
+def test_workers_know_configurables_that_no_import_of_the_conf_brings(tmp_path):
+    attention = (
+        "PPOAlgorithm.encoding_network_ctor = @EgoAttentionEncoder",
+        "EgoAttentionEncoder.num_heads = 1",
+    )
+    settings = *probe("AnySpaces", observation="matrix"), *attention, *TWO_WORKERS, *BRIEFLY
+    # In a process of its own, whose forkserver no other test has started.
+    result = run("train", "--conf", "ppo_cartpole.gin", "--root_dir", tmp_path, gin_params=settings)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 @pytest.mark.parametrize(
