@@ -43,7 +43,7 @@ def check_mask_space(entries: dict[str, Space], action_space: Space, env_name: s
         raise UserError(f"{env_name} observes only an {MASK_KEY}, which no encoder sees. Add another entry.")
 
 
-def is_empty(mask: np.ndarray, action_space: Space) -> np.ndarray:
+def is_empty(mask: np.ndarray, action_space: Space) -> np.ndarray | np.bool_:
     """For a mask or a batch of them, whether some variable has no legal choice."""
     counts = choice_counts(action_space)
     return ~np.logical_or.reduceat(mask != 0, counts.cumsum(dtype=int) - counts, axis=-1).all(-1)

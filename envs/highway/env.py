@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -23,7 +23,7 @@ class DrivingEnv(gymnasium.Wrapper):
         reward_terms: Sequence[RewardTerm],
     ) -> None:
         super().__init__(env)
-        self.simulator: Any = env.unwrapped
+        self.simulator = cast(Any, env.unwrapped)
         self.name, self.options, self.mask_actions = name, options, mask_actions
         self.reward_terms = _by_name(reward_terms)
         self.metadata = {
