@@ -30,6 +30,11 @@ def check_mask_space(entries: dict[str, Space], action_space: Space, env_name: s
     if isinstance(action_space, Box):
         raise UserError(f"{env_name} has an {MASK_KEY}, but continuous actions. Remove or rename that entry.")
     size, mask = int(choice_counts(action_space).sum()), entries[masks[0]]
+    if (mask.shape or ())[1:] == (size,):
+        raise UserError(
+            f"the {MASK_KEY} of {env_name} has shape {mask.shape}, as if a wrapper had stacked it. Add the "
+            "mask after stacking, or stack with the transformer @FrameStacker instead."
+        )
     if (
         masks != [MASK_KEY]
         or not isinstance(mask, Box | MultiBinary | MultiDiscrete)

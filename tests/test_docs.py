@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import ROOT, metrics, needs_metadrive, run
+from tests.support import ROOT, load, metrics, needs_metadrive, run
 
 # An example's first line is a comment that names its file.
 EXAMPLES = dict(re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S))
@@ -40,9 +40,17 @@ def test_the_reward_term_reaches_the_workers(tmp_path):
 
 def test_the_highway_term_is_logged(tmp_path):
     empty_road = "suite_highway.load.config = {'vehicles_count': 0, 'duration': 3}"
+    brief = "TrainerConfig.num_iterations = 1", "DQNAlgorithm.initial_collect_env_steps = 0"
     slow = "suite_highway.load.action = {'target_speeds': [20, 25]}"
-    last = train_example(tmp_path, "dawdling", "TrainerConfig.num_iterations = 10", empty_road, slow)
+    last = train_example(tmp_path, "dawdling", *brief, empty_road, slow)
     assert last["mean_reward_dawdling_cost"] == pytest.approx(-0.6)
+
+
+@pytest.mark.parametrize("page", ["configuration", "dqn", "highway"])
+def test_the_conf_on_a_page_loads(tmp_path, page):
+    (example,) = re.findall(r"```gin\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
+    (tmp_path / "example.gin").write_text(example)
+    assert load(tmp_path / "example").warnings == []
 
 
 def test_links_lead_to_files():

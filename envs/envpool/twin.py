@@ -43,14 +43,19 @@ def _translate_options(env: DrivingEnv, pool_defaults: dict[str, Any]) -> dict[s
         elif is_highway and key == "observation" and value.keys() == {"type", "vehicles_count"}:
             options["observation_vehicles_count"] = value["vehicles_count"]
         else:
+            if isinstance(value, dict):
+                value = {name: each for name, each in value.items() if each != defaults[key].get(name)}
             raise _unsupported(f"cannot run {env.name} with {key} = {value!r}", key)
     return options
 
 
 def _unsupported(what: str, key: str) -> UserError:
     is_parameter = key in ("observation", "action", "mask_actions", "reward_terms") or "frequency" in key
+    setting = f"suite_highway.load.{key if is_parameter else 'config'}"
+    default = {"mask_actions": False, "reward_terms": []}.get(key)
+    undo = f"Set {setting} = {default}" if is_parameter else f"Remove '{key}' from {setting}"
     return UserError(
-        f"EnvPool {what}. Remove that setting, or train on highway-env itself with "
+        f"EnvPool {what}. {undo}, or train on highway-env itself with "
         "create_environment.env_load_fn = @suite_highway.load.",
-        f"suite_highway.load.{key if is_parameter else 'config'}",
+        setting,
     )

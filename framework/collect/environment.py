@@ -36,7 +36,7 @@ class Environments:
     @property
     def whereabouts(self) -> str:
         if "prepare_pool" in self.metadata:
-            return f"a pool of {max(1, self.num_workers)} threads"
+            return f"a pool of {self.num_workers} threads" if self.num_workers > 1 else "a pool of one thread"
         return f"{self.num_workers} worker processes" if self.num_workers else "this process"
 
     def check_training(self) -> None:

@@ -74,7 +74,8 @@ def describe(annotation: Any) -> str:
         return f"a @reference to a kind of {arguments[1].__name__}" if constructs else "a @function"
     if kind in _MAPPINGS:
         return "a dict"
-    return _SCALARS.get(kind) or f"a {getattr(kind, '__name__', kind)}"
+    name = str(getattr(kind, "__name__", kind))
+    return _SCALARS.get(kind) or f"{'an' if name[0] in 'AEIO' else 'a'} {name}"
 
 
 def _require(condition: bool, remedy: str = "") -> None:

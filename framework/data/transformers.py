@@ -101,7 +101,9 @@ class ObservationNormalizer(DataTransformer):
     def __init__(self, spaces: Boxes, clipping: Positive = 10.0, fields: Sequence[str] | None = None) -> None:
         super().__init__(spaces)
         self._clipping = clipping
-        self.fields = _choose_fields("ObservationNormalizer", spaces, fields, lambda s: not is_pixels(s))
+        # With only pixels it has nothing to do. That earns a warning, so that a template still fits them.
+        is_idle = fields is None and all(map(is_pixels, spaces.values()))
+        self.fields = [] if is_idle else _choose_fields("ObservationNormalizer", spaces, fields, _is_numbers)
         self.moments = nn.ModuleList(RunningMoments(spaces[key].shape) for key in self.fields)
         self.output_spaces |= {key: Box(-clipping, clipping, spaces[key].shape) for key in self.fields}
 
@@ -134,13 +136,13 @@ class ObservationScaling(DataTransformer):
     ) -> None:
         super().__init__(spaces)
         self._scale = torch.tensor(scale, dtype=torch.float32)
-        self.fields = _choose_fields("ObservationScaling", spaces, fields, lambda s: not is_pixels(s))
+        self.fields = _choose_fields("ObservationScaling", spaces, fields, _is_numbers)
         for key in self.fields:
             box, factors = spaces[key], self._scale.numpy()
             if factors.shape not in ((), box.shape[-1:]):
                 raise UserError(
                     f"ObservationScaling.scale has {len(factors)} factors, but '{key}' has shape "
-                    f"{box.shape}. Give {box.shape[-1]}, or remove the transformer.",
+                    f"{box.shape}. Give {box.shape[-1]}, or set it to 1 to scale nothing.",
                     "ObservationScaling.scale",
                 )
             self.output_spaces[key] = Box(box.low * factors, box.high * factors)
@@ -223,13 +225,18 @@ class RewardShifting(DataTransformer):
         return reward + self._bias
 
 
+def _is_numbers(space: Box) -> bool:
+    return not is_pixels(space)
+
+
 def _choose_fields(
     owner: str, spaces: Boxes, fields: Sequence[str] | None, by_default: Callable[[Box], bool]
 ) -> list[str]:
     chosen = [key for key, space in spaces.items() if by_default(space)] if fields is None else list(fields)
     if not chosen:
         raise UserError(
-            f"{owner} finds no entry of the observation to work on. Remove it from the transformers.",
+            f"{owner} finds no entry of the observation to work on. Set TrainerConfig.data_transformer_ctor "
+            "to a list without it, or to None.",
             "TrainerConfig.data_transformer_ctor",
         )
     for key in chosen:

@@ -19,8 +19,10 @@ from framework.config.snapshot import learning_settings, self_contained, snapsho
 from framework.config.syntax import Binding, read_statements
 from framework.config.usage import find_usage, unused_error
 from framework.data.chain import create_data_transformer
+from framework.masks import MASK_KEY
+from framework.spaces import leaf_spaces
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
-from framework.training.combinations import eval_mode_warnings, refuse_blind_attention
+from framework.training.combinations import find_warnings, refuse_blind_attention
 from framework.training.config import TrainerConfig
 
 # Below this, handing work to a second thread costs more than it saves.
@@ -59,9 +61,10 @@ class Experiment:
 
     def outline(self, root_dir: Path) -> list[str]:
         envs, last = self.environments, self.last_iteration
+        masked = " with an action mask" if MASK_KEY in leaf_spaces(envs.spaces.observation) else ""
         return [
             f"Run folder:   {root_dir}",
-            f"Environments: {envs.size} × {envs.name}, in {envs.whereabouts}",
+            f"Environments: {envs.size} × {envs.name}{masked}, in {envs.whereabouts}",
             f"Algorithm:    {type(self.algorithm).__name__} with {self._num_weights:,} weights, "
             f"on {self.algorithm.device}",
             f"Length:       {last:,} iterations, {last * self.steps_per_iteration:,} environment steps",
@@ -105,7 +108,7 @@ def load_experiment(
         conf=snapshot(conf, calls),
         policy_conf=self_contained(snapshot(conf, algorithm_calls)),
         inactive=usage.displaced + usage.switched_off,
-        warnings=[*conf.warnings, *algorithm.warnings, *eval_mode_warnings(algorithm)],
+        warnings=conf.warnings + find_warnings(algorithm, spaces),
         config=config,
         environments=environments,
         algorithm=algorithm,

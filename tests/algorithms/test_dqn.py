@@ -23,6 +23,7 @@ from framework.monitor.report import Report
 from framework.networks.encoders import as_float
 from framework.spaces import Spaces
 from framework.training.schedules import LinearSchedule
+from tests.probes import OBSERVATION_SPACES
 from tests.support import CPU, collect, load, metrics, probe, train
 
 AT_ONCE = "DQNAlgorithm.initial_collect_env_steps = 0"
@@ -217,6 +218,15 @@ def test_settings_that_would_do_nothing_are_pointed_out():
     )
     assert [binding.key for binding in experiment.inactive] == ["Priorities.exponent"]
     assert ["will learn nothing" in warning for warning in experiment.warnings] == [True]
+
+
+@pytest.mark.parametrize("observation", OBSERVATION_SPACES)
+def test_the_cartpole_conf_is_a_template_for_any_observation(observation):
+    brief = AT_ONCE, "TrainerConfig.num_updates_per_train_iter = 1", "TrainerConfig.mini_batch_size = 4"
+    experiment, report = load("dqn_cartpole", *probe("AnySpaces", observation=observation), *brief), Report()
+    experiment.algorithm.update(collect(experiment, 4), 0, report)
+    assert report.scalars["loss/total"] > 0
+    assert bool(experiment.warnings) == (observation in ("chw_pixels", "grayscale"))
 
 
 def test_its_options_are_refused_in_a_ppo_run():

@@ -9,6 +9,7 @@ from framework import load_policy
 from framework.errors import RunError, UserError
 from framework.networks.heads import CategoricalProjectionNetwork
 from framework.spaces import Spaces
+from framework.training.combinations import find_warnings
 from tests.support import BRIEFLY, collect, load, probe, train
 
 every_algorithm = pytest.mark.parametrize("conf", ["dqn_cartpole", "ppo_cartpole", "ppg_cartpole"])
@@ -71,6 +72,15 @@ def test_a_loaded_policy_obeys_the_mask(conf, tmp_path):
         policy.act({"step": 0, "action_mask": np.zeros(3)})
 
 
+def test_a_mask_under_another_name_earns_a_warning():
+    experiment = load("ppo_cartpole", *probe("Beacon"))
+    assert "with an action mask" in experiment.outline("here")[1] and not experiment.warnings
+    spaces = Spaces(Dict(state=Box(0, 1, (3,)), action_masks=MultiBinary(3)), Discrete(3))
+    assert [
+        "'action_masks' is an ordinary" in each for each in find_warnings(experiment.algorithm, spaces)
+    ] == [True]
+
+
 @pytest.mark.parametrize(
     ("entries", "actions", "message"),
     [
@@ -81,6 +91,7 @@ def test_a_loaded_policy_obeys_the_mask(conf, tmp_path):
             r"MultiBinary\(5\)",
         ),
         ({"inner": Dict(action_mask=MultiBinary(3))}, Discrete(3), "top-level"),
+        ({"action_mask": MultiBinary([4, 3])}, Discrete(3), "as if a wrapper had stacked it"),
         ({"action_mask": MultiBinary(1)}, Box(0, 1), "continuous actions"),
     ],
 )
