@@ -21,6 +21,7 @@ from framework.data.replay import Replay, Sample
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
 from framework.errors import UserError
+from framework.monitor.health.finding import Remedies
 from framework.monitor.report import Report
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.q_network import QNetwork
@@ -119,6 +120,9 @@ class DQNAlgorithm(Algorithm):
             network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
         self._initial_steps, self._env_steps = initial_collect_env_steps, 0
+        self.gamma, slower = self._loss.gamma, self._learner.learn_slower
+        steadier = f"raise TargetNetwork.interval_env_steps or DQNLoss.n_steps, or {slower}"
+        self.remedies = Remedies(f"keep {self._exploration.setting} high for longer", slower, steadier)
         width = setup.num_environments
         if self._initial_steps > self.config.last_iteration(width) * self.config.unroll_length * width:
             self.warnings.append(
@@ -126,12 +130,16 @@ class DQNAlgorithm(Algorithm):
                 "so it will learn nothing. Lower that, or lengthen the run."
             )
 
+    @property
+    def is_learning(self) -> bool:
+        return self._env_steps >= self._initial_steps
+
     def explore(self, observation: Tensors) -> Decision:
         q = self.network(observation)
-        probabilities = self._exploration.probabilities(q, self._env_steps)
-        # Values that are not finite are left for the learner to report.
-        choice = probabilities.nan_to_num(1.0).multinomial(1).squeeze(1)
-        return Decision(choice + self._first_action, {"value": q.amax(1)})
+        return Decision(self._draw(q, self._env_steps), {"value": q.amax(1)})
+
+    def sampled_action(self, observation: Tensors, env_steps: int) -> Tensor:
+        return self._draw(self.network(observation), env_steps)
 
     def greedy_action(self, observation: Tensors) -> Tensor:
         return self.network(observation).argmax(1) + self._first_action
@@ -144,7 +152,7 @@ class DQNAlgorithm(Algorithm):
         self.replay.add(rollout)
         self._env_steps = env_steps + num_steps
         self._summarize(rollout, env_steps, report)
-        if self._env_steps < self._initial_steps:
+        if not self.is_learning:
             return
 
         report.scalar("learning_rate/q", self._learner.follow_schedule(env_steps))
@@ -169,6 +177,11 @@ class DQNAlgorithm(Algorithm):
     @property
     def _parts(self) -> dict[str, Any]:
         return {"optimizer": self._learner.optimizer, "target": self.target.network, "replay": self.replay}
+
+    def _draw(self, q: Tensor, env_steps: int) -> Tensor:
+        # Values that are not finite are left for the learner to report.
+        probabilities = self._exploration.probabilities(q, env_steps).nan_to_num(1.0)
+        return probabilities.multinomial(1).squeeze(1) + self._first_action
 
     def _learn(self, sample: Sample) -> Tensors:
         errors = []

@@ -12,6 +12,8 @@ from framework.training.schedules import Schedule, require_fraction, value_at
 
 
 class Exploration(abc.ABC):
+    setting = "the exploration"  # what to raise to explore more
+
     @abc.abstractmethod
     def probabilities(self, q: Tensor, env_steps: int) -> Tensor: ...
 
@@ -25,6 +27,7 @@ class EpsilonGreedy(Exploration):
     """With probability `epsilon` any legal action, and otherwise the best."""
 
     epsilon: Fraction | Schedule = 0.05
+    setting = "EpsilonGreedy.epsilon"
 
     def __post_init__(self) -> None:
         require_fraction(self.epsilon, "EpsilonGreedy.epsilon")
@@ -44,6 +47,7 @@ class Boltzmann(Exploration):
     """Each legal action in proportion to exp(Q / temperature). A temperature of 0 is greedy."""
 
     temperature: NonNegative | Schedule = 1.0
+    setting = "Boltzmann.temperature"
 
     def probabilities(self, q: Tensor, env_steps: int) -> Tensor:
         temperature = max(value_at(self.temperature, env_steps), 1e-20)

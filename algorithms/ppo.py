@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from framework.data.replay_buffer import ReplayBuffer
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
 from framework.errors import UserError
+from framework.monitor.health.finding import Remedies
 from framework.monitor.report import Report
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork, Prediction
@@ -115,9 +117,13 @@ class PPOAlgorithm(Algorithm):
         self._learner = Learner(
             network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
+        self.gamma, slower = self._loss.gamma, self._learner.learn_slower
+        self.remedies = Remedies("raise PPOLoss.entropy_regularization", slower, slower)
 
     def explore(self, observation: Tensors) -> Decision:
         policy, value, _ = self.network(observation)
+        if not math.isfinite(policy.max()):
+            raise self._learner.non_finite_error("the policy's output")
         distribution = self.network.head.distribution(policy)
         sample = distribution.sample()
         extras = {
@@ -169,7 +175,10 @@ class PPOAlgorithm(Algorithm):
                 minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
                 if loss.compute_advantages_internally:
                     minibatch = minibatch.with_columns(advantage=standardize(minibatch["advantage"]))
-                report.losses(self._learner.step(minibatch.to(self.device), policy_loss))
+                terms = self._learner.step(minibatch.to(self.device), policy_loss)
+                report.losses(terms)
+                report.scalar("health/entropy", terms["entropy"])
+                report.scalar("health/kl", terms["approx_kl"])
                 advance()
 
     def _policy_loss(self, batch: Batch, env_steps: int) -> Tensors:

@@ -26,7 +26,7 @@ def main() -> None:
                 time.sleep(SAMPLE_SECONDS)
                 if trainer.poll() is not None:
                     sys.exit("The trainer ended early.")
-                metrics, sizes = read_metrics(Path(folder)), pss_bytes_by_process(trainer)
+                metrics, sizes = list(read_metrics(Path(folder))), pss_bytes_by_process(trainer)
                 peak_bytes = max(peak_bytes, sum(sizes.values()))
                 # Workers are the forkserver's children.
                 workers = [worker for child in trainer.children() for worker in child.children()]

@@ -20,7 +20,7 @@ def train_and_score(conf: Path, seed: int, root_dir: Path, num_episodes: int) ->
         )
 
     run("framework.train", "--conf", conf, "--gin_param", f"TrainerConfig.random_seed = {seed}")
-    metrics = read_metrics(root_dir)
+    metrics = list(read_metrics(root_dir))
     last = metrics[-1]
     scores = json.loads(run("framework.evaluate", "--num_episodes", num_episodes, "--json"))
     return {

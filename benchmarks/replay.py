@@ -59,7 +59,7 @@ def run_and_record(root_dir: Path) -> None:
 
 
 def _steps_taken(run_dir: Path) -> int:
-    metrics = read_metrics(run_dir)
+    metrics = list(read_metrics(run_dir))
     return int(metrics[-1]["env_steps"]) if metrics else 0
 
 

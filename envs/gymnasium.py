@@ -14,12 +14,13 @@ from framework.spaces import ImageLayout
 _WRONG_ARGUMENTS = ("keyword argument", "required positional argument", "multiple values for")
 
 
-@gin.configurable(module="suite_gym", denylist=["env_name"])
+@gin.configurable(module="suite_gym", denylist=["env_name", "render_mode"])
 def load(
     env_name: str,
     max_episode_steps: PositiveInt | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     image_layout: ImageLayout | None = None,
+    render_mode: str | None = None,
 ) -> gymnasium.Env:
     """Make an environment.
 
@@ -32,8 +33,9 @@ def load(
     module, _, env_id = env_name.rpartition(":")
     if module:
         _import(module)
+    kwargs = {**(env_kwargs or {}), **({"render_mode": render_mode} if render_mode else {})}
     try:
-        env = gymnasium.make(env_id, max_episode_steps, disable_env_checker=True, **(env_kwargs or {}))
+        env = gymnasium.make(env_id, max_episode_steps, disable_env_checker=True, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise UserError(f"{env_id} needs a package that is missing. {error}") from None
     except gymnasium.error.Error:
@@ -53,6 +55,10 @@ def load(
         ) from None
 
     declared: dict[str, Any] = {"image_layout": image_layout} if image_layout else {}
+    if env.spec and not (max_episode_steps or env_kwargs):  # either may make it another task
+        declared["solved_return"] = env.spec.reward_threshold
+    if isinstance(step_seconds := getattr(env.unwrapped, "dt", None), float) and step_seconds > 0:
+        declared["render_fps"] = 1 / step_seconds  # Pendulum's own runs half as fast again as its physics
     preload = [*env.metadata.get("preload_modules", ()), type(env.unwrapped).__module__]
     env.metadata = {**env.metadata, **declared, "preload_modules": preload}
     return env

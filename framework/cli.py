@@ -1,12 +1,18 @@
-"""What every command line shares: exit statuses and error messages."""
+"""What every command line shares: flags, output, exit statuses and error messages."""
 
 import argparse
+import contextlib
 import importlib.util
+import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TextIO
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
 
 from framework.errors import RunError, UserError
 from framework.training.signals import Interrupted
@@ -22,6 +28,27 @@ def add_gin_param(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_policy_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--root_dir", required=True, type=path, help="the run folder")
+    parser.add_argument(
+        "--policy",
+        choices=["last", "best"],
+        default="last",
+        help="the last one saved (the default), or the best on validation episodes",
+    )
+
+
+def add_episode_flags(parser: argparse.ArgumentParser, num_episodes: int) -> None:
+    parser.add_argument(
+        "--num_episodes", type=int, default=num_episodes, help="how many (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the first one's; the next has the next (default: 0)"
+    )
+    parser.add_argument("--sample", action="store_true", help="draw actions as training does, not greedily")
+    add_gin_param(parser)
+
+
 def path(text: str) -> Path:
     """The type of a path flag. The shell leaves the ~ of --flag=~/x alone, and an unset variable is empty."""
     if not text:
@@ -31,6 +58,43 @@ def path(text: str) -> Path:
 
 def warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def only_output() -> Iterator[TextIO]:
+    """Standard output, for the result alone. What simulators print, also from C, goes to standard error."""
+    with os.fdopen(os.dup(sys.stdout.fileno()), "w", errors="replace") as output:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        yield output
+
+
+@contextlib.contextmanager
+def output_file(target: Path, flag: str, *suffixes: str) -> Iterator[Path]:
+    """A path to write to, which replaces `target` only if the block succeeds."""
+    if target.suffix.lower() not in suffixes:
+        raise UserError(f"{flag} must end in {' or '.join(suffixes)}, and {target} does not.")
+    partial = target.with_name(f".partial-{os.getpid()}{target.suffix}")
+    try:
+        if target.is_dir():
+            raise UserError(f"{target} is a folder. Give {flag} the name of a file.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+    except OSError as error:
+        raise UserError(f"cannot write {target}: {error.strerror}. Give another {flag}.") from None
+    try:
+        yield partial
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """Shown on a terminal only. Call what this yields after each of the `total` steps."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_interactive) as progress:
+        task = progress.add_task(escape(label), total=total)
+        yield lambda: progress.advance(task)
 
 
 def run_command(command: Callable[[], None]) -> NoReturn:

@@ -2,10 +2,11 @@
 
 from framework.collect import environment
 from framework.data import chain, replay, replay_buffer, transformers
+from framework.monitor.health import checks
 from framework.networks import attention, encoders, heads, policy_value, q_network
 from framework.training import config, optimizers, schedules
 
 __all__ = [
-    "attention", "chain", "config", "encoders", "environment", "heads", "optimizers", "policy_value",
-    "q_network", "replay", "replay_buffer", "schedules", "transformers",
+    "attention", "chain", "checks", "config", "encoders", "environment", "heads", "optimizers",
+    "policy_value", "q_network", "replay", "replay_buffer", "schedules", "transformers",
 ]  # fmt: skip

@@ -21,6 +21,14 @@ class RunError(Exception):
     """A failure while running, whose message says all that a traceback would."""
 
 
+class NonFiniteError(RunError):
+    """Built from what was seen and where, its likely cause, and what to try."""
+
+    def __str__(self) -> str:
+        seen, cause, remedy = self.args
+        return f"{seen}\n  Likely cause: {cause}\n  Try: {remedy}"
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that names the valid name nearest to `name`, or a few valid ones when none is near."""
     by_lower = {candidate.lower(): candidate for candidate in sorted(valid)}

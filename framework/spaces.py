@@ -17,6 +17,7 @@ Arrays = dict[str, np.ndarray]
 PLAIN_KEY = "observation"  # the one entry of an observation that is no Dict or Tuple
 _LEAVES = (Box, Discrete, MultiDiscrete, MultiBinary)
 _MIN_IMAGE_SIDE = 16  # smaller grids do better in an MLP
+_LARGEST_BOUND = 1e9
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,17 @@ class Spaces:
 
 def is_pixels(space: Space) -> bool:
     return isinstance(space, Box) and space.dtype == np.uint8 and space.high.max() == 255
+
+
+def is_picture(space: Space) -> bool:
+    """Whether a raw entry is an image, in any layout."""
+    shape = space.shape or ()
+    return isinstance(space, Box) and len(shape) in (2, 3) and sorted(shape)[-2] >= _MIN_IMAGE_SIDE
+
+
+def is_bounded(space: Box) -> np.ndarray:
+    """For each element. Environments write "unbounded" as infinity, or as the largest number of a dtype."""
+    return np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float))) < _LARGEST_BOUND
 
 
 def is_image(space: Box) -> bool:

@@ -8,7 +8,9 @@ import numpy as np
 
 from envs.envpool.library import MakePool
 from envs.highway.env import DrivingEnv, has_goal, outcome
-from framework.collect.batch import Episode, StepBuffers, empty_mask_error
+from framework.collect.batch import StepBuffers
+from framework.collect.episode import Episode
+from framework.collect.faults import empty_mask_error, require_finite
 from framework.masks import MASK_KEY, is_empty
 from framework.spaces import Arrays, entries_of
 
@@ -30,7 +32,7 @@ class PoolBatch:
         self._pool = self._make_pool(num_envs=len(seeds), num_threads=self._num_threads, env_seed=self._seeds)
         self._returns, self._lengths, self._speed_sums = np.zeros((3, len(seeds)))
         self._write(self.buffers.started, slice(None), self._pool.reset()[0])
-        self._check_masks(self.buffers.started, True)
+        self._check(self.buffers.started, None, True)
 
     def step(self, actions: np.ndarray, next_seeds: Sequence[int | None]) -> list[Episode]:
         buffers = self.buffers
@@ -43,13 +45,13 @@ class PoolBatch:
         buffers.reward[:], buffers.terminated[:], buffers.truncated[:] = reward, terminated, truncated
         self._returns += reward
         self._lengths += 1
-        self._check_masks(buffers.stepped, ~terminated)
+        self._check(buffers.stepped, buffers.reward, ~terminated)
 
         rows = np.flatnonzero(terminated | truncated)
         episodes = [self._finish(row, info, next_seeds[row]) for row in rows.tolist()]
         if episodes:  # left alone, the pool would spend the next step on the reset
             self._write(buffers.started, rows, self._pool.reset(rows)[0])
-            self._check_masks(buffers.started, True)
+            self._check(buffers.started, None, True)
         return episodes
 
     def close(self) -> None:
@@ -74,9 +76,10 @@ class PoolBatch:
         for key, entry in entries_of(self._env.observation_space, observation).items():
             arrays[key][rows] = entry
 
-    def _check_masks(self, arrays: Arrays, is_needed: np.ndarray | bool) -> None:
+    def _check(self, arrays: Arrays, reward: np.ndarray | None, needs_action: np.ndarray | bool) -> None:
+        require_finite(arrays, reward, slice(None), self._episode)
         if (
             MASK_KEY in arrays
-            and (empty := is_empty(arrays[MASK_KEY], self._env.action_space) & is_needed).any()
+            and (empty := is_empty(arrays[MASK_KEY], self._env.action_space) & needs_action).any()
         ):
             raise empty_mask_error(self._name, self._episode(int(empty.argmax())))

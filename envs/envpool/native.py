@@ -20,6 +20,7 @@ _REFUSED_OPTIONS = {
 }
 _POSITIVE_OPTIONS = ("stack_num", "frame_skip", "img_height", "img_width", "max_episode_steps")
 _NO_STEP_LIMIT = 2**31 - 1
+_ATARI_HZ = 60
 
 
 class PoolEnv(gymnasium.Env):
@@ -48,6 +49,7 @@ class PoolEnv(gymnasium.Env):
         self.metadata = {
             "render_modes": [],
             "has_time_limit": spec.config.max_episode_steps < _NO_STEP_LIMIT,
+            "render_fps": _ATARI_HZ / spec.config.frame_skip if "img_height" in defaults else None,
             "is_slow": True,
             "prepare_pool": lambda: functools.partial(PoolBatch, self._make_pool, env_name, self),
         }

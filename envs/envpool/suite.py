@@ -10,14 +10,16 @@ import gymnasium
 from envs import highway
 from envs.envpool.native import PoolEnv
 from envs.envpool.twin import prepare_twin
-from envs.highway.suite import TASKS
+from envs.highway.suite import TASKS, RenderMode
 from framework.config.annotations import builds
 from framework.errors import UserError
 
 
-@gin.configurable(module="suite_envpool", denylist=["env_name"])
+@gin.configurable(module="suite_envpool", denylist=["env_name", "render_mode"])
 @builds(highway.load)
-def load(env_name: str, options: Mapping[str, Any] | None = None) -> gymnasium.Env:
+def load(
+    env_name: str, options: Mapping[str, Any] | None = None, render_mode: RenderMode | None = None
+) -> gymnasium.Env:
     """Make the environment that evaluation uses. Its metadata tells the trainer how to make a pool.
 
     For one of highway-env's tasks that is highway-env itself, and `suite_highway.load` sets up both.
@@ -31,7 +33,7 @@ def load(env_name: str, options: Mapping[str, Any] | None = None) -> gymnasium.E
                 f"{env_name} is evaluated on highway-env, so give its options to suite_highway.load.",
                 "suite_envpool.load.options",
             )
-        twin = highway.load(env_name)
+        twin = highway.load(env_name, render_mode=render_mode)
         twin.metadata = {**twin.metadata, "prepare_pool": functools.partial(prepare_twin, twin)}
         return twin
 

@@ -7,10 +7,17 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict, MultiBinary
+from highway_env.envs.common.action import DiscreteAction, DiscreteMetaAction
 
+from envs.driving import METRIC_UNITS, Ride
+from envs.highway.camera import Camera, frames_per_second
+from envs.highway.idm import seat_idm
 from envs.highway.rewards import HighwayState, RewardTerm
 from framework.masks import MASK_KEY
 from framework.spaces import PLAIN_KEY
+
+# Where highway-env ends these tasks.
+_MERGE_GOAL_X_M, _STRAIGHT_CROSSING_M, _INTERSECTION_EXIT_M = 370.0, 22.0, 25.0
 
 
 class DrivingEnv(gymnasium.Wrapper):
@@ -21,18 +28,31 @@ class DrivingEnv(gymnasium.Wrapper):
         options: dict[str, Any],
         mask_actions: bool,
         reward_terms: Sequence[RewardTerm],
+        render_mode: str | None = None,
     ) -> None:
         super().__init__(env)
         self.simulator = cast(Any, env.unwrapped)
         self.name, self.options, self.mask_actions = name, options, mask_actions
         self.reward_terms = _by_name(reward_terms)
+        self._render_mode = render_mode
+        self._camera: Camera | None = None
+        # highway-env calls this after each step of its physics but a decision's last.
+        self.simulator._automatic_rendering = self._after_tick
         self.metadata = {
             **env.metadata,
-            "render_modes": ["rgb_array"],
+            "render_modes": ["rgb_array", "rgb_array_list"],
+            "render_fps": (
+                options["policy_frequency"]
+                if render_mode == "rgb_array"
+                else frames_per_second(options["simulation_frequency"])
+            ),
             "image_layout": "CHW",
             "has_time_limit": True,
             "is_slow": True,
             "metrics_group": "Highway",
+            "metric_units": METRIC_UNITS,
+            "drivers": ["IDM"],
+            "action_names": _action_names(self.simulator.action_type),
         }
         if options["observation"]["type"] == "Kinematics":
             self.metadata["vehicle_features"] = self.simulator.observation_type.features
@@ -40,8 +60,19 @@ class DrivingEnv(gymnasium.Wrapper):
             mask_space = MultiBinary(len(self.simulator.action_type.actions))
             self.observation_space = Dict({PLAIN_KEY: env.observation_space, MASK_KEY: mask_space})
 
+    @property
+    def render_mode(self) -> str | None:  # type: ignore[override]
+        return self._render_mode
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        """With the option {'driver': 'IDM'}, that model drives the episode and the actions are ignored."""
+        if (driver := (options or {}).get("driver")) not in (None, "IDM"):
+            raise ValueError(f"highway-env has no driver {driver!r}, only 'IDM'.")
         observation, info = self.env.reset(seed=seed, options=options)
+        self._ignored_action = seat_idm(self.simulator) if driver else None
+        self._ride = Ride(self._velocity, 1 / self.options["simulation_frequency"])
+        self._goal_m = _distance_to_goal(self.name, self.simulator.vehicle)
+        self._camera = Camera(self.simulator) if self._render_mode == "rgb_array_list" else None
         self._speeds: list[float] = []
         self._reward_sums = dict.fromkeys(["simulator", *self.reward_terms], 0.0)
         del info["action"]  # highway-env draws it at random, whatever the seed
@@ -49,8 +80,10 @@ class DrivingEnv(gymnasium.Wrapper):
         return self._observe(observation), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        action = action if self._ignored_action is None else self._ignored_action
         state = HighwayState(self.simulator, action)
         observation, reward, terminated, truncated, info = self.env.step(action)
+        self._after_tick()
         rewards = {
             "simulator": float(reward),
             **{k: float(term(state)) for k, term in self.reward_terms.items()},
@@ -61,12 +94,37 @@ class DrivingEnv(gymnasium.Wrapper):
         self._speeds.append(float(vehicle.speed))
         if terminated or truncated:
             metrics = outcome(self.name, bool(terminated), bool(vehicle.crashed), not vehicle.on_road)
-            info["episode_metrics"] = {**metrics, "speed": float(np.mean(self._speeds))}
+            info["episode_metrics"] = {
+                **metrics,
+                "speed": float(np.mean(self._speeds)),
+                "route_completion": 1.0 if metrics["success"] else self._completion(),
+                **self._ride.metrics(),
+            }
             if self.reward_terms:
                 info["episode_metrics"] |= {
                     f"reward_{name}": each for name, each in self._reward_sums.items()
                 }
         return self._observe(observation), sum(rewards.values()), bool(terminated), bool(truncated), info
+
+    def render(self) -> Any:
+        return self._camera.take_frames() if self._camera else self.env.render()
+
+    @property
+    def _velocity(self) -> complex:
+        return complex(*self.simulator.vehicle.velocity)
+
+    def _after_tick(self) -> None:
+        self._ride.add(self._velocity)
+        if self._camera:
+            self._camera.film_tick()
+
+    def _completion(self) -> float:
+        """Of the way to the goal, or with no goal, of the time to last."""
+        if self._goal_m:
+            return min(1.0, self._ride.distance_m / self._goal_m)
+        assert self.spec
+        limit = self.spec.max_episode_steps or self.options["duration"] * self.options["policy_frequency"]
+        return min(1.0, (len(self._speeds) - 1) / limit)
 
     def _observe(self, observation: np.ndarray) -> Any:
         if not self.mask_actions:
@@ -78,6 +136,25 @@ class DrivingEnv(gymnasium.Wrapper):
 
 def has_goal(env_name: str) -> bool:
     return env_name.startswith(("merge", "intersection"))
+
+
+def _distance_to_goal(env_name: str, vehicle: Any) -> float | None:
+    if env_name.startswith("merge"):
+        return _MERGE_GOAL_X_M - float(vehicle.position[0])
+    if not has_goal(env_name):
+        return None
+    route = getattr(vehicle, "route", None)  # a car with continuous steering has none
+    crossing_m = vehicle.road.network.get_lane(route[1]).length if route else _STRAIGHT_CROSSING_M
+    approach_m = vehicle.lane.length - vehicle.lane.local_coordinates(vehicle.position)[0]
+    return float(approach_m + crossing_m + _INTERSECTION_EXIT_M)
+
+
+def _action_names(action_type: Any) -> list[str] | None:
+    if isinstance(action_type, DiscreteMetaAction):
+        return list(action_type.actions.values())
+    if isinstance(action_type, DiscreteAction):
+        return None
+    return ["throttle"] * action_type.longitudinal + ["steering"] * action_type.lateral
 
 
 def outcome(env_name: str, terminated: bool, crashed: bool, is_off_road: bool) -> dict[str, bool]:

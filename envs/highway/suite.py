@@ -20,6 +20,9 @@ from framework.errors import UserError, suggest
 _FAMILIES = "highway|highway-fast|merge|roundabout|intersection|racetrack(-large|-oval)?|two-way|u-turn"
 TASKS = [name for name in gymnasium.registry if re.fullmatch(rf"({_FAMILIES})-v\d", name)]
 
+# The list holds all that happened since the last call, at metadata['render_fps'].
+RenderMode = Literal["rgb_array", "rgb_array_list"]
+
 # highway-env gives these no duration, and a car that stands still would never end its episode.
 _LIMIT_SECONDS = {"merge": 200, "two-way": 15}
 
@@ -34,7 +37,7 @@ def load(
     config: Mapping[str, Any] | None = None,
     mask_actions: bool = False,
     reward_terms: Sequence[RewardTerm] = (),
-    render_mode: Literal["rgb_array"] | None = None,
+    render_mode: RenderMode | None = None,
 ) -> DrivingEnv:
     """Make a task. docs/highway.md explains each setting.
 
@@ -53,7 +56,7 @@ def load(
     named = {key: value for key, value in named.items() if value is not None}
     options = resolve_options(env_name, default_options(env_name), named, config or {})
     try:
-        simulator = _make_simulator(env_name, options, render_mode)
+        simulator = _make_simulator(env_name, options, render_mode and "rgb_array")
     except Exception as error:
         changed = [*named, *(config or ())]
         if not changed:
@@ -71,7 +74,7 @@ def load(
             "suite_highway.load.mask_actions to False.",
             "suite_highway.load.mask_actions",
         )
-    return DrivingEnv(simulator, env_name, options, mask_actions, reward_terms)
+    return DrivingEnv(simulator, env_name, options, mask_actions, reward_terms, render_mode)
 
 
 def default_options(env_name: str) -> dict[str, Any]:

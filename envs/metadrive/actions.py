@@ -26,6 +26,18 @@ class Actions:
                 "suite_metadrive.load.multi_discrete",
             )
 
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """How a scorecard names the actions, and which constant ones are worth trying."""
+        if self._grid is None:
+            # Steering without throttle is only another way to stand still.
+            constants = [(0.0, -1.0), (0.0, 0.3), (0.0, 1.0), (-0.1, 0.3), (0.1, 0.3)]
+            return {"action_names": ["steering", "throttle"], "constant_actions": constants}
+        if isinstance(self.space, MultiDiscrete):
+            return {"action_names": ["steering", "throttle"]}
+        controls = map(self.controls, range(self._grid[0] * self._grid[1]))
+        return {"action_names": ["steering {:.2f}, throttle {:.2f}".format(*each) for each in controls]}
+
     def controls(self, action: Any) -> np.ndarray:
         """[steering, throttle]. A Discrete action counts through the steering first, as in MetaDrive."""
         if self._grid is None:

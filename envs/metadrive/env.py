@@ -5,9 +5,11 @@ from typing import Any, ClassVar
 
 import gymnasium
 
+from envs.driving import METRIC_UNITS, Ride
 from envs.metadrive.actions import Actions
+from envs.metadrive.drivers import DRIVERS
 from envs.metadrive.observations import Observation
-from envs.metadrive.rewards import DrivingState, RewardTerm
+from envs.metadrive.rewards import STEP_SECONDS, DrivingState, RewardTerm
 
 MAX_SCENARIOS = 1_000_000  # in each split
 # Fixed, so that more training scenarios change no validation or test scenario.
@@ -17,18 +19,23 @@ FIRST_SCENARIO = {"train": 0, "validation": MAX_SCENARIOS, "test": 2 * MAX_SCENA
 class DrivingEnv(gymnasium.Env):
     """`reset(seed=s)` starts training scenario `s % num_scenarios`, unless options name a split or scenario.
 
+    The option 'driver' hands the episode to one of MetaDrive's own, and the actions are then ignored.
+
     MetaDrive allows one engine in a process. It starts at the first reset, and passes to whichever
     environment was reset last.
     """
 
     metadata = {  # noqa: RUF012
-        "render_modes": [],
+        "render_modes": ["rgb_array"],
+        "render_fps": round(1 / STEP_SECONDS),
         "image_layout": "CHW",
         "one_per_process": True,
         "preload_modules": ["envs.metadrive.simulator", "envs.metadrive.birdeye"],
         "has_splits": True,
         "has_time_limit": True,
         "metrics_group": "MetaDrive",
+        "metric_units": METRIC_UNITS,
+        "drivers": list(DRIVERS),
     }
     _engine_owner: ClassVar["DrivingEnv | None"] = None
 
@@ -39,8 +46,15 @@ class DrivingEnv(gymnasium.Env):
         observation: Observation,
         actions: Actions,
         reward_terms: Sequence[RewardTerm],
+        render_mode: str | None = None,
     ) -> None:
         self.observation_space, self.action_space = observation.space, actions.space
+        counts = {
+            split: (scenario_counts[split], f"suite_metadrive.load.num_{split}_scenarios")
+            for split in ("validation", "test")
+        }
+        self.metadata = {**self.metadata, **actions.metadata, "scenario_counts": counts}
+        self.render_mode = render_mode
         self.simulator: Any = None
         self._simulator_config, self._scenario_counts = simulator_config, scenario_counts
         self._observation, self._actions, self._reward_terms = observation, actions, reward_terms
@@ -55,7 +69,9 @@ class DrivingEnv(gymnasium.Env):
         self.simulator.reset(seed=scenario)
         self._observation.reset(self.simulator)
         self._state = DrivingState(self.simulator.agent)
-        self._speed_sum = 0.0
+        self._speed_sum, self._ride = 0.0, Ride(complex(*self.simulator.agent.velocity), STEP_SECONDS)
+        self._driver = DRIVERS[options["driver"]](self.simulator) if options and "driver" in options else None
+        self._scene: Any = None
         return self._observation.observe(), {"scenario": scenario}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -64,7 +80,9 @@ class DrivingEnv(gymnasium.Env):
                 "Reset this environment first. MetaDrive runs one environment at a time in a process, so "
                 "give each a process of its own to step several."
             )
-        _, reward, terminated, out_of_time, stock_info = self.simulator.step(self._actions.controls(action))
+        controls = self._driver() if self._driver else self._actions.controls(action)
+        _, reward, terminated, out_of_time, stock_info = self.simulator.step(controls)
+        self._ride.add(complex(*self.simulator.agent.velocity))
         self._state.advance()
         self._speed_sum += self._state.speed
         reward += sum(term(self._state) for term in self._reward_terms)
@@ -72,10 +90,22 @@ class DrivingEnv(gymnasium.Env):
         info: dict[str, Any] = {"speed": self._state.speed, "route_completion": _completion(stock_info)}
         if terminated or out_of_time:
             mean_speed = self._speed_sum / stock_info["episode_length"]
-            measures = {"route_completion": info["route_completion"], "speed": mean_speed}
+            measures = {
+                "speed": mean_speed,
+                "route_completion": info["route_completion"],
+                **self._ride.metrics(),
+            }
             info["episode_metrics"] = _outcome(stock_info, terminated) | measures
         observation = self._observation.observe()
         return observation, float(reward), bool(terminated), bool(out_of_time and not terminated), info
+
+    def render(self) -> Any:
+        from envs.metadrive.scene import Scene
+
+        if not self.render_mode:
+            return None
+        self._scene = self._scene or Scene(self.simulator)
+        return self._scene.draw()
 
     def close(self) -> None:
         if self.simulator is not None:
@@ -91,11 +121,12 @@ class DrivingEnv(gymnasium.Env):
 
     def _choose_scenario(self, seed: int | None, options: dict[str, Any]) -> int:
         split, scenario = options.get("split", "train"), options.get("scenario")
-        is_valid = set(options) <= {"split", "scenario"} and split in FIRST_SCENARIO
+        is_valid = set(options) <= {"split", "scenario", "driver"} and split in FIRST_SCENARIO
+        is_valid &= options.get("driver", "IDM") in DRIVERS
         if not is_valid or not (scenario is None or 0 <= scenario < 3 * MAX_SCENARIOS):
             raise ValueError(
-                f"cannot reset with {options}. The options are 'split', one of {list(FIRST_SCENARIO)}, and "
-                f"'scenario', from 0 to {3 * MAX_SCENARIOS - 1}."
+                f"cannot reset with {options}. The options are 'split', one of {list(FIRST_SCENARIO)}, "
+                f"'scenario', from 0 to {3 * MAX_SCENARIOS - 1}, and 'driver', one of {list(DRIVERS)}."
             )
         if scenario is not None:
             return int(scenario)

@@ -17,12 +17,8 @@ _CURVE_SEGMENT_M = 2.0
 
 def draw_roads(graph: Any, checkpoints: list[str], pixels_per_m: float) -> tuple[np.ndarray, complex]:
     """A raster with x along its columns and y along its rows, and where its first pixel lies."""
-    route = [
-        np.concatenate([_edge(lane, 0), _edge(lane, 1)[::-1]])
-        for start, end in itertools.pairwise(checkpoints)
-        for lane in graph[start][end]
-    ]
-    lines = list(_lane_lines(graph))
+    route = [lane_outline(lane) for lane in route_lanes(graph, checkpoints)]
+    lines = list(lane_lines(graph))
     points = np.concatenate([*route, *lines], axis=None)
     origin = complex(points.real.min() - 1, points.imag.min() - 1)
     extent = (complex(points.real.max() + 1, points.imag.max() + 1) - origin) * pixels_per_m
@@ -39,7 +35,15 @@ def draw_roads(graph: Any, checkpoints: list[str], pixels_per_m: float) -> tuple
     return raster, origin
 
 
-def _lane_lines(graph: Any) -> Iterator[np.ndarray]:
+def route_lanes(graph: Any, checkpoints: list[str]) -> list[Any]:
+    return [lane for start, end in itertools.pairwise(checkpoints) for lane in graph[start][end]]
+
+
+def lane_outline(lane: Any) -> np.ndarray:
+    return np.concatenate([_edge(lane, 0), _edge(lane, 1)[::-1]])
+
+
+def lane_lines(graph: Any) -> Iterator[np.ndarray]:
     """Each line as [stroke, point]."""
     from metadrive.constants import Decoration, PGLineType
 

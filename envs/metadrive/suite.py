@@ -1,7 +1,7 @@
 """`suite_metadrive.load`: the settings of the driving task."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import gin
 
@@ -45,7 +45,7 @@ def load(
     crash_penalty: NonNegative = 50.0,
     out_of_road_penalty: NonNegative = 50.0,
     extra_reward_terms: Sequence[RewardTerm] = (),
-    render_mode: None = None,
+    render_mode: Literal["rgb_array"] | None = None,
 ) -> DrivingEnv:
     """ALF's driving task, seen as 'BirdEye' or 'State'. docs/metadrive.md explains each setting."""
     if env_name not in OBSERVATIONS:
@@ -76,4 +76,5 @@ def load(
         OBSERVATIONS[env_name](),
         Actions(action_grid, multi_discrete),
         [*(cost() for cost in COSTS), *extra_reward_terms],
+        render_mode,
     )

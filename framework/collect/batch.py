@@ -2,26 +2,18 @@
 
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
 
+from framework.collect.episode import Episode
+from framework.collect.faults import empty_mask_error, require_finite
 from framework.collect.seeding import split_of
 from framework.errors import RunError, UserError
 from framework.masks import MASK_KEY, is_empty
 from framework.spaces import Arrays, as_action, flatten, leaf_spaces
-
-
-@dataclass
-class Episode:
-    env_index: int
-    seed: int
-    total_reward: float = 0.0
-    length: int = 0
-    # From info['episode_metrics'] of the last step: outcomes as bools, measures as floats.
-    metrics: dict[str, bool | float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -70,19 +62,37 @@ class LocalBatch:
         self._envs = [make_env() for _ in rows]
         self._observation_space = self._envs[0].observation_space
         self._action_space = self._envs[0].action_space
-        self._episodes: list[Episode | None] = [None] * len(rows)
+        self._episodes: dict[int, Episode] = {}  # by row; an idle environment has none
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._episodes = [self._start(*each) for each in zip(self._envs, self._rows, seeds, strict=True)]
+        starts = zip(self._envs, self._rows, seeds, strict=True)
+        self._episodes = {row: self._start(env, row, seed) for env, row, seed in starts}
 
     def step(self, actions: np.ndarray, next_seeds: Sequence[int | None]) -> list[Episode]:
-        ended = []
-        for slot, (env, episode) in enumerate(zip(self._envs, self._episodes, strict=True)):
-            if episode and self._advance(env, episode, actions[slot]):
-                ended.append(episode)
-                seed = next_seeds[slot]
-                self._episodes[slot] = None if seed is None else self._start(env, episode.env_index, seed)
+        first, running = self._rows.start, self._episodes
+        ended = [
+            episode
+            for row, episode in running.items()
+            if self._advance(self._envs[row - first], episode, actions[row - first])
+        ]
+        rows = slice(first, self._rows.stop)
+        require_finite(self.buffers.stepped, self.buffers.reward, rows, running.__getitem__)
+        for row in (episode.env_index for episode in ended):
+            if (seed := next_seeds[row - first]) is None:
+                del running[row]
+            else:
+                running[row] = self._start(self._envs[row - first], row, seed)
         return ended
+
+    def render(self) -> list[np.ndarray | None]:
+        """The first environment's pictures since the last call, or one None if it draws none."""
+        env = self._envs[0]
+        try:
+            pictures: Any = env.render() if env.render_mode else None
+            pictures = pictures if isinstance(pictures, list) and pictures else [pictures]
+            return [None if each is None else np.asarray(each).astype(np.uint8) for each in pictures]
+        except Exception:
+            raise _failure("the environment failed to render") from None
 
     def close(self) -> None:
         for env in self._envs:
@@ -98,6 +108,7 @@ class LocalBatch:
         except (Exception, SystemExit):
             raise _failure(f"environment {row} failed to reset with seed {seed}") from None
         episode = Episode(row, seed)
+        require_finite(self.buffers.started, None, slice(row, row + 1), lambda _: episode)
         self._check_mask(self.buffers.started, env, episode)
         return episode
 
@@ -127,14 +138,6 @@ class LocalBatch:
     def _write(self, arrays: Arrays, row: int, observation: Any) -> None:
         for key, array in flatten(self._observation_space, observation).items():
             arrays[key][row] = array
-
-
-def empty_mask_error(env_name: str, episode: Episode) -> RunError:
-    return RunError(
-        f"environment {episode.env_index} ({env_name}) allows no action after {episode.length} steps of the "
-        f"episode with seed {episode.seed}: its {MASK_KEY} is empty. Keep one action legal, such as a no-op, "
-        "until the episode terminates."
-    )
 
 
 def _episode_metrics(info: dict[str, Any]) -> dict[str, bool | float]:

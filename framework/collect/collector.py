@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framework.collect.batch import EnvBatch, Episode
+from framework.collect.batch import EnvBatch
+from framework.collect.episode import Episode
 from framework.collect.seeding import training_seed
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore, Tensors

@@ -1,16 +1,18 @@
 """`create_environment`: which environment a run uses, how many of it, and where they run."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import gin
 import gymnasium
-from gymnasium.wrappers import TimeLimit
 
 from framework.collect.batch import EnvBatch, LocalBatch, StepBuffers
+from framework.collect.making import make_env, make_evaluation_env
+from framework.collect.seeding import Split
 from framework.collect.workers import WorkerBatch
 from framework.config.annotations import Operational, Range
 from framework.errors import UserError
@@ -18,8 +20,6 @@ from framework.spaces import Spaces
 
 MAX_ENVIRONMENTS = 65_536
 MAX_WORKERS = 1_024
-# Where the environment has no limit of its own, a policy that stands still must not stall evaluation.
-EVALUATION_STEP_LIMIT = 10_000
 
 
 @dataclass(frozen=True)
@@ -34,41 +34,79 @@ class Environments:
     timeout_seconds: float
 
     @property
+    def has_workers(self) -> bool:
+        """Whether training steps them in other processes."""
+        return self.num_workers > 0 and "prepare_pool" not in self.metadata
+
+    @property
     def whereabouts(self) -> str:
         if "prepare_pool" in self.metadata:
             return f"a pool of {self.num_workers} threads" if self.num_workers > 1 else "a pool of one thread"
         return f"{self.num_workers} worker processes" if self.num_workers else "this process"
 
+    @property
+    def render_mode(self) -> str | None:
+        """The one to film in. A list holds the pictures between two decisions."""
+        modes = self.metadata.get("render_modes") or ()
+        return next((mode for mode in ("rgb_array_list", "rgb_array") if mode in modes), None)
+
     def check_training(self) -> None:
-        """A suite may train in a pool of its own, which can refuse settings that evaluation allows."""
+        """Training can refuse settings that evaluation allows."""
+        if self.metadata.get("one_per_process") and max(1, self.num_workers) < self.size:
+            raise UserError(
+                f"{self.name} needs a process for each of its {self.size} environments. Remove "
+                "create_environment.num_workers, or lower num_parallel_environments.",
+                "create_environment.num_workers",
+            )
+        if self.num_workers > MAX_WORKERS:
+            raise UserError(
+                f"{self.name} needs a process for each environment, so use {MAX_WORKERS} at most, "
+                f"not {self.size}.",
+                "create_environment.num_parallel_environments",
+            )
         if prepare_pool := self.metadata.get("prepare_pool"):
             prepare_pool()
+
+    def require_scenarios(self, split: Split, num_episodes: int, setting: str) -> None:
+        """A repeated scenario would narrow an interval and add no evidence."""
+        count, count_setting = self.metadata.get("scenario_counts", {}).get(split, (num_episodes, ""))
+        if num_episodes > count:
+            raise UserError(
+                f"{setting} is {num_episodes:,}, but there are only {count:,} {split} scenarios. Lower it, "
+                f"or raise {count_setting}.",
+                setting,
+            )
 
     def for_training(self) -> contextlib.AbstractContextManager[EnvBatch]:
         if prepare_pool := self.metadata.get("prepare_pool"):
             return contextlib.closing(prepare_pool()(self.size, max(1, self.num_workers)))
-        return self._start(_make_env, self.size, self.num_workers)
+        if self.num_workers:
+            return self._in_workers(make_env, self.size, self.num_workers)
+        return self._in_process(make_env, self.size)
 
-    def for_evaluation(self, num_episodes: int) -> contextlib.AbstractContextManager[EnvBatch]:
-        """Environments of their own, so that training episodes go on undisturbed."""
+    def for_evaluation(
+        self, num_episodes: int, driver: str | None = None
+    ) -> contextlib.AbstractContextManager[EnvBatch]:
+        """Environments of their own, one to a process, so that training episodes go on undisturbed."""
+        make = functools.partial(make_evaluation_env, driver)
         if not self.num_workers and not self.metadata.get("one_per_process"):
-            return self._start(_make_finite_env, 1, 0)
+            return self._in_process(make, 1)
         size = min(num_episodes, len(os.sched_getaffinity(0)), max(1, self.num_workers))
-        return self._start(_make_finite_env, size, size)
+        return self._in_workers(make, size, size)
 
-    @contextlib.contextmanager
-    def _start(
-        self, make_env: Callable[[], gymnasium.Env], size: int, num_workers: int
-    ) -> Iterator[EnvBatch]:
-        space = self.spaces.observation
-        batch: EnvBatch
-        if num_workers:
-            preload = self.metadata.get("preload_modules", ())
-            batch = WorkerBatch(make_env, space, size, num_workers, preload, self.timeout_seconds)
-        else:
-            batch = LocalBatch(make_env, range(size), StepBuffers.allocate(space, size))
-        with contextlib.closing(batch):
-            yield batch
+    def for_filming(self) -> contextlib.closing[WorkerBatch]:
+        """One environment in a worker: when it closes, a simulator that drew shuts pygame down for all."""
+        return self._in_workers(functools.partial(make_evaluation_env, None, self.render_mode), 1, 1)
+
+    def _in_process(self, make: Callable[[], gymnasium.Env], size: int) -> contextlib.closing[LocalBatch]:
+        buffers = StepBuffers.allocate(self.spaces.observation, size)
+        return contextlib.closing(LocalBatch(make, range(size), buffers))
+
+    def _in_workers(
+        self, make: Callable[[], gymnasium.Env], size: int, num_workers: int
+    ) -> contextlib.closing[WorkerBatch]:
+        space, preload = self.spaces.observation, self.metadata.get("preload_modules", ())
+        return contextlib.closing(WorkerBatch(make, space, size, num_workers, preload, self.timeout_seconds))
 
 
 @gin.configurable
@@ -100,27 +138,4 @@ def create_environment(
     if num_workers is None:
         num_cores = len(os.sched_getaffinity(0))
         num_workers = size if exclusive else num_cores if metadata.get("is_slow") and size > 1 else 0
-    if exclusive and max(1, num_workers) < size:
-        raise UserError(
-            f"{env_name} needs a process for each of its {size} environments. Remove "
-            "create_environment.num_workers, or lower num_parallel_environments.",
-            "create_environment.num_workers",
-        )
-    if num_workers > MAX_WORKERS:
-        raise UserError(
-            f"{env_name} needs a process for each environment, so use {MAX_WORKERS} at most, not {size}.",
-            "create_environment.num_parallel_environments",
-        )
     return Environments(env_name, spaces, metadata, size, min(num_workers, size), timeout_seconds)
-
-
-def _make_env() -> gymnasium.Env:
-    # Read from gin, not passed along: a scoped reference does not pickle on its way to a worker.
-    bindings = gin.get_bindings(create_environment)
-    return bindings["env_load_fn"](bindings["env_name"])
-
-
-def _make_finite_env() -> gymnasium.Env:
-    env = _make_env()
-    has_limit = env.metadata.get("has_time_limit") or (env.spec and env.spec.max_episode_steps)
-    return env if has_limit else TimeLimit(env, EVALUATION_STEP_LIMIT)

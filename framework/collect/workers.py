@@ -15,7 +15,7 @@ import gin
 import gymnasium
 import numpy as np
 
-from framework.collect.batch import Episode
+from framework.collect.episode import Episode
 from framework.collect.shared import SharedBuffers
 from framework.collect.worker import serve
 from framework.config.syntax import Import, parse
@@ -62,7 +62,7 @@ class WorkerBatch:
         # No conf has to import the framework's own configurables, but a worker must know them to read it.
         gin_text = f"import framework.configurables\n{gin.config_str()}"
         imports = [each.module for each in parse(gin_text, "gin") if isinstance(each, Import)]
-        _start_forkserver([serve.__module__, make_env.__module__, *imports, *preload_modules])
+        _start_forkserver([serve.__module__, *imports, *preload_modules])
         context = multiprocessing.get_context("forkserver")
         try:
             for index in range(num_workers):
@@ -82,6 +82,9 @@ class WorkerBatch:
 
     def step(self, actions: np.ndarray, next_seeds: Sequence[int | None]) -> list[Episode]:
         return [episode for ended in self._call("step", actions, next_seeds) for episode in ended]
+
+    def render(self) -> list[np.ndarray | None]:
+        return self._call("render")[0]
 
     def close(self) -> None:
         try:

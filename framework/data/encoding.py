@@ -58,7 +58,7 @@ def _one_hot(counts: np.ndarray, starts: np.ndarray) -> tuple[Box, Callable[[Ten
     value = torch.cat([torch.arange(start, start + n) for start, n in zip(starts, counts, strict=True)])
 
     def encode(raw: Tensor) -> Tensor:
-        variables = raw.reshape(len(raw), -1).long()
+        variables = raw.reshape(-1, len(counts)).long()
         return (variables.index_select(1, variable.to(raw.device)) == value.to(raw.device)).float()
 
     return Box(0, 1, (len(value),)), encode

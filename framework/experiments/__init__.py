@@ -1,1 +1,1 @@
-"""Work on whole runs, such as scoring them."""
+"""Work on whole runs: scoring, filming and exporting their policies."""

@@ -1,46 +1,54 @@
 """Runs a fixed list of episodes, each to its end, so that short ones are not favoured."""
 
-import copy
-from collections.abc import Callable, Sequence
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import torch
 
-from framework.collect.batch import Episode
 from framework.collect.environment import Environments
-from framework.training.policy import Policy
+from framework.collect.episode import Episode
+from framework.experiments.actors import MakeActor
 
 
 def run_episodes(
-    policy: Policy,
+    make_actor: MakeActor,
     environments: Environments,
     seeds: Sequence[int],
     on_episode: Callable[[], None] = lambda: None,
+    driver: str | None = None,
 ) -> list[Episode]:
-    """One greedy episode for each seed, in their order.
-
-    The policy sees one observation at a time, or the number of workers would change its rounding.
-    """
+    """One episode for each seed, in their order. `driver` names one of the simulator's, to drive instead."""
     finished: dict[int, Episode] = {}
-    with environments.for_evaluation(len(seeds)) as envs:
-        buffers, size = envs.buffers, len(envs.buffers.reward)
-        queues = [list(seeds[row::size]) for row in range(size)]
-        envs.reset([queue.pop(0) for queue in queues])
-        policies = {row: copy.copy(policy) for row in range(size)}  # of the environments that are not idle
-        starting = set(policies)
-        actions = np.zeros((size, *(policy.action_space.shape or ())), policy.action_space.dtype)
-        while policies:
-            for row, each in policies.items():
-                if row in starting:
-                    each.reset()
+    with _random_streams_kept(), environments.for_evaluation(len(seeds), driver) as envs:
+        buffers, size, space = envs.buffers, len(envs.buffers.reward), environments.spaces.action
+        envs.reset(seeds[:size])
+        actors = {row: make_actor(seed) for row, seed in enumerate(seeds[:size])}  # idle rows have none
+        waiting = iter(seeds[size:])
+        next_seeds = [next(waiting, None) for _ in range(size)]
+        starting = set(actors)
+        actions = np.zeros((size, *(space.shape or ())), space.dtype)
+        while actors:
+            for row, actor in actors.items():
                 observations = buffers.started if row in starting else buffers.stepped
-                actions[row] = each.act_on_frame({key: array[row] for key, array in observations.items()})
+                actions[row] = actor({key: array[row] for key, array in observations.items()})
             starting = set()
-            for episode in envs.step(actions, [queue[0] if queue else None for queue in queues]):
-                finished[episode.seed] = episode
-                if queues[episode.env_index]:
-                    queues[episode.env_index].pop(0)
-                    starting.add(episode.env_index)
+            for episode in envs.step(actions, next_seeds):
+                finished[episode.seed], row = episode, episode.env_index
+                if (seed := next_seeds[row]) is None:
+                    del actors[row]
                 else:
-                    del policies[episode.env_index]
+                    actors[row], next_seeds[row] = make_actor(seed), next(waiting, None)
+                    starting.add(row)
                 on_episode()
     return [finished[seed] for seed in seeds]
+
+
+@contextlib.contextmanager
+def _random_streams_kept() -> Iterator[None]:
+    """Training may be drawing from the global generators, which evaluation reseeds."""
+    with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        yield

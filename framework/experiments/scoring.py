@@ -1,74 +1,87 @@
-"""Scores a run's policy on test episodes."""
+"""Scores a run's policy, and baselines, on test episodes. docs/evaluation.md lists the scores."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import functools
+import statistics
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-from rich.console import Console
-from rich.progress import Progress
-
-from framework import configurables, load_policy  # noqa: F401
-from framework.collect.environment import create_environment
-from framework.collect.seeding import evaluation_seeds
-from framework.config.conf import check_conf
-from framework.config.registry import recording_calls
-from framework.config.syntax import read_statements
-from framework.config.usage import find_usage
-from framework.errors import UserError
+from framework.cli import progress_bar
+from framework.collect.environment import Environments
+from framework.collect.episode import Episode
+from framework.experiments.actors import MakeActor, constant_actors, random_actor
 from framework.experiments.episodes import run_episodes
-from framework.monitor.averages import average_episodes
-from framework.training.run_folder import CONFIG_FILE
+from framework.experiments.intervals import mean_interval, rate_interval
+from framework.experiments.trial import Trial, open_trial
+from framework.monitor.averages import metric_columns
 
-MAX_EPISODES = 1_000_000
+Scores = dict[str, Any]
+
+_NUM_WORST = 5
 
 
-def score_run(
-    root_dir: Path, num_episodes: int, seed: int = 0, gin_params: Sequence[str] = ()
-) -> dict[str, Any]:
-    """The scores on test episodes `seed`, `seed + 1` and so on. `gin_params` change the environment."""
-    if not 1 <= num_episodes <= MAX_EPISODES:
-        raise UserError(f"--num_episodes must be from 1 to {MAX_EPISODES:,}, not {num_episodes}.")
-    if seed < 0:
-        raise UserError(f"--seed must be 0 or more, not {seed}.")
-    policy = load_policy(root_dir)
-    conf = check_conf(read_statements(root_dir / CONFIG_FILE, gin_params), roots=("create_environment",))
-    with conf.applied():
-        with recording_calls() as calls:
-            environments = create_environment()
-        usage = find_usage(conf, calls)
-        for binding in usage.unused + usage.displaced:
-            if binding.where.startswith("--gin_param"):
-                raise binding.error(
-                    f"{binding.key} does not affect the environment, and a policy is fixed. Remove it."
-                )
-        spaces = environments.spaces
-        if (spaces.observation, spaces.action) != (policy.observation_space, policy.action_space):
-            raise UserError(
-                f"the policy maps {policy.observation_space} to {policy.action_space}, but the environment "
-                f"now has {spaces.observation} and {spaces.action}. Undo the change that altered them."
-            )
-        torch.set_num_threads(1)  # one observation at a time gains nothing from more
-        console = Console(stderr=True)
-        with Progress(console=console, transient=True, disable=not console.is_interactive) as progress:
-            task = progress.add_task("Evaluating", total=num_episodes)
-            seeds = evaluation_seeds("test", num_episodes, seed)
-            episodes = run_episodes(policy, environments, seeds, lambda: progress.advance(task))
+def score_run(trial: Trial, with_baselines: bool = False) -> Scores:
+    with open_trial(trial) as (policy, environments):
+        units = {f"mean_{name}": unit for name, unit in environments.metadata.get("metric_units", {}).items()}
 
-    averages = average_episodes(episodes)
-    scores = {
-        "episodes": num_episodes,
-        "mean_return": averages.pop("average_return"),
-        "mean_length": averages.pop("average_episode_length"),
+        def score(label: str, make_actor: MakeActor, driver: str | None = None) -> Scores:
+            with progress_bar(f"Scoring {label}", trial.num_episodes) as advance:
+                episodes = run_episodes(make_actor, environments, trial.episode_seeds, advance, driver)
+            return _summarize(episodes, trial.seed, units)
+
+        scores = {
+            "environment": environments.name,
+            "policy": trial.policy,
+            "env_steps": policy.env_steps,
+            "actions": "sampled" if trial.is_sampled else "greedy",
+            "episodes": trial.num_episodes,
+            "seed": trial.seed,
+            "units": units,
+            **score("the policy", functools.partial(trial.actor, policy)),
+        }
+        if with_baselines:
+            scores["baselines"] = {
+                name: _compare(score(name, *baseline), scores)
+                for name, baseline in _baselines(environments).items()
+            }
+    return scores
+
+
+def _baselines(environments: Environments) -> dict[str, tuple[MakeActor, str | None]]:
+    space, metadata = environments.spaces.action, environments.metadata
+    at_random = functools.partial(random_actor, space)
+    actors: dict[str, MakeActor] = {"random": at_random, **constant_actors(space, metadata)}
+    drivers = {name: (at_random, name) for name in metadata.get("drivers", ())}  # they ignore the actions
+    return {name: (actor, None) for name, actor in actors.items()} | drivers
+
+
+def _summarize(episodes: Sequence[Episode], first_seed: int, units: Mapping[str, str]) -> Scores:
+    returns = [episode.total_reward for episode in episodes]
+    columns: dict[str, Sequence[float]] = {
+        "mean_return": returns,
+        "mean_length": [e.length for e in episodes],
     }
-    scores |= {name: value for name, value in averages.items() if name not in scores}
-    return scores | {"returns": [episode.total_reward for episode in episodes]}
+    columns |= {name: column for name, column in metric_columns(episodes).items() if name not in columns}
+    intervals = {}
+    for name, column in columns.items():
+        interval = rate_interval(column) if isinstance(column[0], bool) else mean_interval(column)
+        is_share = interval and units.get(name) == "%"
+        intervals[name] = (
+            (max(0.0, interval[0]), min(1.0, interval[1])) if interval and is_share else interval
+        )
+    worst = sorted(enumerate(episodes, first_seed), key=lambda each: each[1].total_reward)[:_NUM_WORST]
+    return {
+        **{name: statistics.fmean(column) for name, column in columns.items()},
+        "intervals": intervals,
+        "returns": returns,
+        "worst": [
+            {"seed": seed, "return": each.total_reward, "length": each.length, "outcome": each.outcome}
+            for seed, each in worst
+        ],
+    }
 
 
-def format_scores(scores: dict[str, Any]) -> str:
-    lines = [f"Greedy policy, {scores['episodes']} test episodes"]
-    for name, value in scores.items():
-        if isinstance(value, float):
-            shown = f"{value:.0%}" if name.endswith("_rate") else f"{value:,.2f}"
-            lines.append(f"  {name:<24}{shown:>10}")
-    return "\n".join(lines)
+def _compare(baseline: Scores, scores: Scores) -> Scores:
+    """Episode by episode, which cancels the luck of the scenarios."""
+    leads = [ours - theirs for ours, theirs in zip(scores["returns"], baseline["returns"], strict=True)]
+    intervals = baseline["intervals"] | {"policy_lead": mean_interval(leads)}
+    return baseline | {"policy_lead": statistics.fmean(leads), "intervals": intervals}

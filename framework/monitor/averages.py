@@ -1,18 +1,28 @@
 """Averages over episodes."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import math
+from collections.abc import Sequence
 from statistics import fmean
 
-from framework.collect.batch import Episode
+from framework.collect.episode import Episode
 
 
-def average_episodes(episodes: Iterable[Episode]) -> dict[str, float]:
-    """Return, length, `<outcome>_rate` for each outcome and `mean_<measure>` for each measure."""
-    values = defaultdict(list)
-    for episode in episodes:
-        values["average_return"].append(episode.total_reward)
-        values["average_episode_length"].append(episode.length)
-        for name, value in episode.metrics.items():
-            values[f"{name}_rate" if isinstance(value, bool) else f"mean_{name}"].append(value)
-    return {name: fmean(each) for name, each in values.items()}
+def average_episodes(episodes: Sequence[Episode]) -> dict[str, float]:
+    columns: dict[str, Sequence[float]] = {
+        "average_return": [episode.total_reward for episode in episodes],
+        "average_episode_length": [episode.length for episode in episodes],
+        **metric_columns(episodes),
+    }
+    return {name: fmean(column) for name, column in columns.items() if episodes}
+
+
+def metric_columns(episodes: Sequence[Episode]) -> dict[str, Sequence[float]]:
+    """`<outcome>_rate` and `mean_<measure>`. An outcome that an episode leaves out did not happen in it."""
+    columns: dict[str, Sequence[float]] = {}
+    for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
+        values = [episode.metrics[name] for episode in episodes if name in episode.metrics]
+        if all(isinstance(value, bool) for value in values):
+            columns[f"{name}_rate"] = [bool(episode.metrics.get(name)) for episode in episodes]
+        elif finite := [float(value) for value in values if math.isfinite(value)]:
+            columns[f"mean_{name}"] = finite
+    return columns

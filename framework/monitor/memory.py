@@ -20,7 +20,7 @@ def pss_bytes_by_process(root: psutil.Process) -> dict[int, int]:
 
 class MemoryGauge:
     def __init__(self) -> None:
-        self.trainer_bytes = self.total_bytes = 0
+        self.trainer_bytes = self.largest_worker_bytes = self.total_bytes = 0
         self._next_reading = 0.0
         self.refresh()
 
@@ -30,5 +30,6 @@ class MemoryGauge:
             return
         start, trainer = time.thread_time(), psutil.Process()
         sizes = pss_bytes_by_process(trainer)
-        self.trainer_bytes, self.total_bytes = sizes.get(trainer.pid, 0), sum(sizes.values())
+        self.total_bytes, self.trainer_bytes = sum(sizes.values()), sizes.pop(trainer.pid, 0)
+        self.largest_worker_bytes = max(sizes.values(), default=0)
         self._next_reading = time.monotonic() + _REST_FACTOR * (time.thread_time() - start)

@@ -1,19 +1,20 @@
-"""metrics.jsonl: one flushed line for each iteration."""
+"""metrics.jsonl, with one flushed line for each iteration, and health.jsonl, with one for each finding."""
 
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from framework.errors import RunError
+from framework.errors import RunError, UserError
 
 METRICS_FILE = "metrics.jsonl"
+HEALTH_FILE = "health.jsonl"
 
 
-def read_metrics(root_dir: Path) -> list[dict[str, float]]:
-    path = root_dir / METRICS_FILE
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+def read_metrics(root_dir: Path) -> Iterator[dict[str, float]]:
+    return read_lines(root_dir / METRICS_FILE)
 
 
 def cut_metrics(root_dir: Path, num_lines: int) -> None:
@@ -25,11 +26,27 @@ def cut_metrics(root_dir: Path, num_lines: int) -> None:
 
 
 def append_metrics(root_dir: Path, metrics: Mapping[str, float]) -> None:
-    path = root_dir / METRICS_FILE
     # JSON has no NaN.
     finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+    append_line(root_dir / METRICS_FILE, finite)
+
+
+def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """The whole lines: the last may still be on its way, or have been cut off by a kill."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                if line.endswith(b"\n") and line.strip():
+                    yield json.loads(line)
+            except ValueError:
+                raise UserError(f"line {number} of {path} is not JSON. Remove that line.") from None
+
+
+def append_line(path: Path, content: Mapping[str, Any]) -> None:
     try:
         with path.open("a") as file:
-            file.write(json.dumps(finite) + "\n")
+            file.write(json.dumps(content) + "\n")
     except OSError as error:
         raise RunError(f"cannot write {path}: {error.strerror}.") from None

@@ -1,27 +1,33 @@
 """Sends each iteration's numbers to the metrics file, TensorBoard and the progress display."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 
-from framework.collect.batch import Episode
+from framework.collect.episode import Episode
 from framework.data.rollout import Rollout
 from framework.monitor.averages import average_episodes
+from framework.monitor.health.finding import Finding
+from framework.monitor.health.health import Health
 from framework.monitor.memory import MemoryGauge
-from framework.monitor.metrics_file import append_metrics, cut_metrics
+from framework.monitor.metrics_file import HEALTH_FILE, append_metrics, cut_metrics
+from framework.monitor.pictures import draw_input, join
 from framework.monitor.progress import Progress, Status
 from framework.monitor.report import Report
 from framework.monitor.tensorboard import Summaries
 from framework.training.checkpoints import RunState
 from framework.training.experiment import Experiment
 
+_NUM_SAMPLE_OBSERVATIONS, _NUM_PICTURES_PER_RUN = 3, 10
+
 
 class Monitor:
     def __init__(self, root_dir: Path, experiment: Experiment, state: RunState) -> None:
         self._root_dir, self._experiment, self._config = root_dir, experiment, experiment.config
         cut_metrics(root_dir, state.iteration)
+        self._health = Health(root_dir, experiment, state.iteration)
         self._suite_group = experiment.environments.metadata.get("metrics_group", "Environment")
         self._summaries = Summaries(root_dir / "train", self._suite_group)
         self._eval_summaries = (
@@ -29,6 +35,7 @@ class Monitor:
         )
         # Kept until the next summary, or a phase that runs between summaries would never be shown.
         self._unsummarized: dict[str, float] = {}
+        self._next_picture_iteration = 0.0
 
         self._first_iteration, self._started = state.iteration + 1, time.monotonic()
         self._memory = MemoryGauge()
@@ -46,30 +53,46 @@ class Monitor:
         return Report(self._config.debug_summaries, wants_actions, self._show_phase)
 
     def end_iteration(
-        self, state: RunState, rollout: Rollout, report: Report, evaluation: Mapping[str, float]
+        self, state: RunState, rollout: Rollout, episodes: Sequence[Episode], report: Report
     ) -> None:
-        averages = average_episodes(Episode(**episode) for episode in state.recent_episodes)
+        averages = average_episodes([Episode(**episode) for episode in state.recent_episodes])
         metrics = {"env_steps": state.env_steps, "num_episodes": state.num_episodes, **averages}
         self._show_iteration(state, averages)
         scalars = report.scalars | self._resources(report)
         line = {"iteration": state.iteration, "wall_seconds": state.wall_seconds, **metrics}
-        append_metrics(
-            self._root_dir, line | {f"eval_{name}": each for name, each in evaluation.items()} | scalars
-        )
+        line |= {f"eval_{name}": each for name, each in report.evaluation.items()}
+        try:
+            start = time.perf_counter()
+            vitals, findings = self._health.examine(line | scalars, rollout, episodes)
+            scalars |= vitals | {"time/health_seconds": time.perf_counter() - start}
+        finally:  # the iteration stands, even if a user's check fails
+            append_metrics(self._root_dir, line | scalars)
+        for finding in findings:
+            if self.record(finding, state.iteration):
+                self._progress.warn(f"iteration {state.iteration:,}: {finding}")
 
         self._unsummarized |= scalars
         if self._is_summarized(state.iteration):
             self._summaries.metrics(metrics, state.iteration, state.env_steps)
             self._summarize(state.iteration, rollout, report)
-        if evaluation and self._eval_summaries:
-            self._eval_summaries.metrics(evaluation, state.iteration, state.env_steps)
-            self._eval_summaries.flush()
-            self.say(
-                f"Evaluation at iteration {state.iteration:,}: return {evaluation['average_return']:,.1f}"
-            )
+        if report.evaluation:
+            self._show_evaluation(state, report)
         if state.iteration == self._status.last_iteration:
             self._status.phase = "finished"
             self._progress.say_status()
+
+    def record(self, finding: Finding, iteration: int) -> bool:
+        """Put a finding into health.jsonl and TensorBoard, and say whether it was new."""
+        if is_new := self._health.record(
+            finding, iteration, iteration * self._experiment.steps_per_iteration
+        ):
+            self._summaries.text(f"health/{finding.code}", str(finding), iteration)
+            self._summaries.flush()
+        return is_new
+
+    def recall_findings(self) -> None:
+        if count := len(self._health.codes):
+            self.say(f"Health findings: {count}, in {self._root_dir / HEALTH_FILE}")
 
     def close(self) -> None:
         self._progress.close()
@@ -88,15 +111,37 @@ class Monitor:
         if report.summarize_action_distributions:
             actions = rollout.action.reshape(rollout.reward.numel(), -1).unbind(1)
             self._summaries.histograms({f"action/{i}": each for i, each in enumerate(actions)}, iteration)
+        if iteration >= self._next_picture_iteration:
+            self._summarize_observations(iteration, rollout)
+            self._next_picture_iteration = iteration + self._status.last_iteration / _NUM_PICTURES_PER_RUN
         if self._config.summarize_grads_and_vars:
             self._summaries.weights_and_gradients(self._experiment.algorithm, iteration)
         self._summaries.flush()
+
+    def _summarize_observations(self, iteration: int, rollout: Rollout) -> None:
+        """The latest of the first few environments, as the network sees them."""
+        frames = rollout.frames.read(index := rollout.frame_index[-1, :_NUM_SAMPLE_OBSERVATIONS])
+        with torch.no_grad():
+            seen = self._experiment.algorithm.live_input(frames)
+        picture = join([draw_input(seen, row) for row in range(len(index))], is_vertical=False)
+        self._summaries.picture("observation/samples", picture, iteration)
+
+    def _show_evaluation(self, state: RunState, report: Report) -> None:
+        assert self._eval_summaries
+        self._eval_summaries.metrics(report.evaluation, state.iteration, state.env_steps)
+        if report.evaluation_gif:
+            self._eval_summaries.gif("video/first_episode", report.evaluation_gif, state.iteration)
+        self._eval_summaries.flush()
+        score, best = report.evaluation["average_return"], ", the best so far" * report.is_best_policy
+        self.say(f"Evaluation at iteration {state.iteration:,}: return {score:,.1f}{best}")
 
     def _resources(self, report: Report) -> dict[str, float]:
         resources = {f"time/{phase}_seconds": seconds for phase, seconds in report.phase_seconds.items()}
         resources["time/steps_per_second"] = self._status.steps_per_second or 0.0
         resources["memory/total_gb"] = self._memory.total_bytes / 1e9
         resources["memory/trainer_gb"] = self._memory.trainer_bytes / 1e9
+        if self._experiment.environments.has_workers:
+            resources["memory/largest_worker_gb"] = self._memory.largest_worker_bytes / 1e9
         if self._experiment.algorithm.device.type == "cuda":
             resources["memory/cuda_peak_gb"] = torch.cuda.max_memory_allocated() / 1e9
         return resources

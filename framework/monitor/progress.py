@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from framework.cli import warn
 from framework.monitor.memory import MemoryGauge
 
 LOG_FILE = "train.log"
@@ -51,7 +52,7 @@ class Progress:
         self._log = (root_dir / LOG_FILE).open("a", buffering=1, encoding="utf-8", errors="replace")
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stderr=False)
-        self._stopped = threading.Event()
+        self._stopped, self._screen_lock = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._keep_showing, daemon=True)
 
     def start(self) -> None:
@@ -63,6 +64,15 @@ class Progress:
         self._log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
         if on_screen:
             self._console.print(line, soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        self.say(f"warning: {text}", on_screen=False)
+        with self._screen_lock:
+            was_live = self._live.is_started
+            self._live.stop()  # or its next refresh would erase the warning's last lines
+            warn(text)
+            if was_live:
+                self._live.start()
 
     def say_status(self, on_screen: bool = True) -> None:
         self.say(f"{self._status.position()} | {self._status.figures(self._memory.total_bytes)}", on_screen)
@@ -77,12 +87,13 @@ class Progress:
         status, next_line = self._status, 0.0
         while not self._stopped.wait(_REFRESH_SECONDS):
             self._memory.refresh()
-            if self._live.is_started:
+            if self._console.is_interactive:
                 bar = ProgressBar(status.last_iteration, status.iteration, width=60)
                 figures = Text(status.figures(self._memory.total_bytes))
-                self._live.update(Group(Text(status.position()), figures, bar), refresh=True)
-            if time.monotonic() >= next_line:
-                self.say_status(on_screen=not self._live.is_started)
+                with self._screen_lock:
+                    self._live.update(Group(Text(status.position()), figures, bar), refresh=True)
+            if time.monotonic() >= next_line and status.phase != "finished":
+                self.say_status(on_screen=not self._console.is_interactive)
                 next_line = time.monotonic() + _LINE_SECONDS
 
 

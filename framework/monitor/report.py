@@ -19,6 +19,10 @@ class Report:
 
     phase_seconds: dict[str, float] = field(default_factory=dict)
     histograms: dict[str, Tensor] = field(default_factory=dict)
+    # From the trainer, in an iteration with evaluation.
+    evaluation: dict[str, float] = field(default_factory=dict)
+    evaluation_gif: bytes | None = None
+    is_best_policy: bool = False
     _values: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     @contextlib.contextmanager

@@ -1,8 +1,14 @@
 """TensorBoard summaries, under ALF's tags."""
 
+import io
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
@@ -47,6 +53,20 @@ class Summaries:
                 tensors[f"summarize_grads/{name}_gradient"] = parameter.grad
         self.histograms(tensors, iteration)
         self.scalars({f"{tag}_norm": tensor.norm().item() for tag, tensor in tensors.items()}, iteration)
+
+    def picture(self, tag: str, picture: Image.Image, iteration: int) -> None:
+        self._writer.add_image(tag, np.asarray(picture), iteration, dataformats="HWC")
+
+    def gif(self, tag: str, content: bytes, iteration: int) -> None:
+        # What add_video writes, without its need for moviepy and for all frames in memory.
+        width, height = Image.open(io.BytesIO(content)).size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=content)
+        file_writer: Any = self._writer.file_writer
+        file_writer.add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), iteration)
+
+    def text(self, tag: str, text: str, iteration: int) -> None:
+        # As a code block, or TensorBoard would read it as Markdown.
+        self._writer.add_text(tag, textwrap.indent(text, "    "), iteration)
 
     def flush(self) -> None:
         self._writer.flush()

@@ -129,7 +129,7 @@ class ImagePlanesEncoder(nn.Module):
     def forward(self, observation: Tensor | Tensors) -> Tensor:
         entries = _entries(observation)
         image = as_float(entries[self._image_key])
-        numbers = [as_float(entries[key]).reshape(len(image), -1, 1, 1) for key in self._plane_keys]
+        numbers = [as_float(entries[key]).flatten(1)[..., None, None] for key in self._plane_keys]
         return self.image_encoder(
             _join([image, *(each.expand(-1, -1, *image.shape[2:]) for each in numbers)])
         )

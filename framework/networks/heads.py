@@ -20,9 +20,7 @@ from torch.nn.functional import softplus
 from framework.config.annotations import NonNegative, Positive
 from framework.errors import UserError
 from framework.masks import choice_counts
-
-# Environments write "unbounded" as infinity, or as the largest number of their dtype.
-_LARGEST_BOUND = 1e9
+from framework.spaces import is_bounded
 
 
 class ProjectionNetwork(nn.Module, abc.ABC):
@@ -90,7 +88,7 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
         return Independent(Categorical(logits=parameters, validate_args=False), 1, validate_args=False)
 
     def action(self, sample: Tensor) -> Tensor:
-        return sample.view(len(sample), *self.start.shape) + self.start
+        return sample.view(-1, *self.start.shape) + self.start
 
     def kl(self, old: Tensor, new: Tensor) -> Tensor:
         # torch's own is infinite as soon as a probability underflows.
@@ -116,7 +114,7 @@ class _NormalHead(ProjectionNetwork):
         if not isinstance(space, Box):
             raise UserError(f"{name} needs continuous actions, not {space}.", f"@{name}")
         low, high = (torch.tensor(bound, dtype=torch.float64).float() for bound in (space.low, space.high))
-        bounded = torch.maximum(low.abs(), high.abs()) < _LARGEST_BOUND
+        bounded = torch.tensor(is_bounded(space))
         if (scale_distribution or squash_mean) and not bounded.all():
             option = f"{name}.{'scale_distribution' if scale_distribution else 'squash_mean'}"
             raise UserError(f"{option} needs bounded actions, not {space}. Set it to False.", option)
@@ -148,7 +146,7 @@ class _NormalHead(ProjectionNetwork):
         return Independent(Normal(mean, std, validate_args=False), 1, validate_args=False)
 
     def action(self, sample: Tensor) -> Tensor:
-        unit = (sample.tanh() if self._scaled else sample).view(len(sample), *self.low.shape)
+        unit = (sample.tanh() if self._scaled else sample).view(-1, *self.low.shape)
         action = (self.centre + self.half_range * unit).clamp(self.low, self.high)
         return action.round() if self._whole_numbers else action
 

@@ -14,6 +14,7 @@ from framework.data.chain import TransformerChain, move
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
 from framework.errors import UserError
+from framework.monitor.health.finding import Remedies
 from framework.monitor.report import Report
 from framework.spaces import Spaces
 from framework.training.config import TrainerConfig
@@ -40,6 +41,10 @@ class Algorithm(nn.Module, abc.ABC):
     micro_batch_size: int | None = None  # saved with the run
     # An estimate of work that is put off to a later update, so that the time left can count it.
     deferred_seconds = 0.0
+    # For the health checks. They also read a decision's extra 'value', and the report's 'health/entropy'
+    # and 'health/kl'.
+    gamma: float | None = None
+    remedies = Remedies()
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -51,6 +56,10 @@ class Algorithm(nn.Module, abc.ABC):
 
     @abc.abstractmethod
     def greedy_action(self, observation: Tensors) -> Tensor: ...
+
+    def sampled_action(self, observation: Tensors, env_steps: int) -> Tensor:
+        """An action as training would take it at that point of the run."""
+        return self.explore(observation).action
 
     @abc.abstractmethod
     def value(self, observation: Tensors) -> Tensor:
@@ -66,6 +75,11 @@ class Algorithm(nn.Module, abc.ABC):
 
     @abc.abstractmethod
     def load_training_state(self, state: Mapping[str, Any]) -> None: ...
+
+    @property
+    def is_learning(self) -> bool:
+        """Until then, nothing is expected of the policy."""
+        return True
 
     @property
     def next_update_is_long(self) -> bool:

@@ -33,12 +33,13 @@ class TrainerConfig:
 
     evaluate: Operational[bool] = False
     eval_interval: Operational[PositiveInt] = 50
-    num_eval_episodes: Operational[PositiveInt] = 10
+    num_eval_episodes: Operational[Annotated[int, Range(1, 1_000_000)]] = 10
 
     summary_interval: Operational[PositiveInt] = 10
     debug_summaries: Operational[bool] = False
     summarize_grads_and_vars: Operational[bool] = False
     summarize_action_distributions: Operational[bool] = False
+    summarize_eval_video: Operational[bool] = False
 
     micro_batch_size: Operational[PositiveInt | None] = None
     num_threads: Operational[Annotated[int, Range(1, 1024)] | None] = None
@@ -50,6 +51,12 @@ class TrainerConfig:
                 "TrainerConfig.num_iterations"
                 if self.num_env_steps is None
                 else "TrainerConfig.num_env_steps",
+            )
+        if self.summarize_eval_video and not self.evaluate:
+            raise UserError(
+                "TrainerConfig.summarize_eval_video films evaluation, which is off. Set "
+                "TrainerConfig.evaluate to True.",
+                "TrainerConfig.summarize_eval_video",
             )
         self.sequence_length(self.mini_batch_length, "TrainerConfig.mini_batch_length")
 

@@ -20,6 +20,7 @@ from framework.config.syntax import Binding, read_statements
 from framework.config.usage import find_usage, unused_error
 from framework.data.chain import create_data_transformer
 from framework.masks import MASK_KEY
+from framework.monitor.health.checks import HealthChecks
 from framework.spaces import leaf_spaces
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.combinations import find_warnings, refuse_blind_attention
@@ -39,6 +40,7 @@ class Experiment:
     config: TrainerConfig
     environments: Environments
     algorithm: Algorithm
+    health_checks: HealthChecks
 
     @property
     def default_root_dir(self) -> Path:
@@ -91,6 +93,8 @@ def load_experiment(
         with recording_calls() as environment_calls:
             environments = create_environment()
             environments.check_training()
+            health_checks = HealthChecks()
+            health_checks.check_names(environments.spaces)
         with recording_calls() as algorithm_calls:
             config, spaces = TrainerConfig(), environments.spaces
             for seed in (random.seed, np.random.seed, torch.manual_seed):
@@ -98,6 +102,10 @@ def load_experiment(
             transformer = create_data_transformer(config.data_transformer_ctor, spaces, device)
             algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
         refuse_blind_attention(algorithm, environments.metadata)
+        if config.evaluate:
+            environments.require_scenarios(
+                "validation", config.num_eval_episodes, "TrainerConfig.num_eval_episodes"
+            )
 
     calls = environment_calls | algorithm_calls
     usage = find_usage(conf, calls)
@@ -112,4 +120,5 @@ def load_experiment(
         config=config,
         environments=environments,
         algorithm=algorithm,
+        health_checks=health_checks,
     )

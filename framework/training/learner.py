@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from framework.data.batch import Batch
 from framework.data.store import Tensors
-from framework.errors import RunError
+from framework.errors import NonFiniteError
 from framework.networks.inputs import blank_input
 from framework.training.optimizers import OptimizerCtor
 from framework.training.schedules import Schedule
@@ -35,9 +35,15 @@ class Learner:
     ) -> None:
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.optimizer = optimizer_ctor(self._parameters)
+        self._network = network
         self._base_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._micro_batch_size = micro_batch_size
         self._schedule, self._max_grad_norm = learning_rate_schedule, max_grad_norm
+
+    @property
+    def learn_slower(self) -> str:
+        """That advice, with the setting's name."""
+        return f"lower {type(self.optimizer).__name__}.lr (now {self._base_rates[0]:g})"
 
     def follow_schedule(self, env_steps: int) -> float:
         """Set the learning rate for this point of the run, and return it."""
@@ -51,16 +57,28 @@ class Learner:
         self.optimizer.zero_grad()
         terms = accumulate_gradients(minibatch, loss, self._micro_batch_size)
         norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
-        if not math.isfinite(norm):
-            culprits = ", ".join(name for name, term in terms.items() if not math.isfinite(term)) or "none"
-            raise RunError(
-                f"a gradient is not finite (loss terms that are not: {culprits}). Check the environment's "
-                "observations and rewards for NaN or huge values, or lower the learning rate."
-            )
+        if not (math.isfinite(norm) and math.isfinite(terms["total"])):
+            raise self.non_finite_error(self._first_non_finite(terms))
         if self._max_grad_norm:
             nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm)
         self.optimizer.step()
         return terms | {"grad_norm": norm}
+
+    def non_finite_error(self, what: str) -> NonFiniteError:
+        return NonFiniteError(
+            f"{what} is not finite.",
+            "huge observations or rewards, or a learning rate that made the weights diverge.",
+            f"{self.learn_slower}, or scale the data with @ObservationNormalizer and @RewardNormalizer.",
+        )
+
+    def _first_non_finite(self, terms: Tensors) -> str:
+        for name in sorted(terms, key=lambda name: name == "total"):  # the total only follows its parts
+            if not math.isfinite(terms[name]):
+                return f"the loss term '{name}'"
+        for name, parameter in self._network.named_parameters():
+            if parameter.grad is not None and not parameter.grad.isfinite().all():
+                return f"the gradient of '{name}'"
+        return "the gradient's norm"
 
 
 def accumulate_gradients(minibatch: Batch, loss: LossFunction, micro_batch_size: int) -> Tensors:

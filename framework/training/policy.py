@@ -14,19 +14,20 @@ from framework.training.algorithm import Algorithm
 class Policy:
     """Takes one raw observation at a time. Call `reset()` between episodes: it holds the frame stack."""
 
-    def __init__(self, algorithm: Algorithm, spaces: Spaces) -> None:
-        self._algorithm, self._spaces = algorithm, spaces
+    def __init__(self, algorithm: Algorithm, spaces: Spaces, env_steps: int = 0) -> None:
+        self.algorithm, self.spaces, self.env_steps = algorithm, spaces, env_steps
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self._stack: list[Arrays] = []
 
     def reset(self) -> None:
         self._stack = []
 
+    @torch.no_grad()
     def act(self, observation: Any) -> Any:
         """The greedy action, ready for `env.step`."""
-        return as_action(self.action_space, self.act_on_frame(flatten(self.observation_space, observation)))
+        action = self.algorithm.greedy_action(self.see(flatten(self.observation_space, observation)))
+        return as_action(self.action_space, action.cpu().numpy()[0])
 
-    @torch.no_grad()
     def value(self, observation: Any) -> float:
         """The expected discounted return, with any reward scaling undone.
 
@@ -34,21 +35,23 @@ class Policy:
         """
         frame = flatten(self.observation_space, observation)
         was_acted_on = self._stack and all(np.array_equal(frame[k], v) for k, v in self._stack[-1].items())
-        value = self._algorithm.value(self._input(self._stack if was_acted_on else self._stack_with(frame)))
-        return self._algorithm.transformer.restore_value(value).item()
+        return self.value_of(self._input(self._stack if was_acted_on else self._stack_with(frame)))
+
+    def see(self, frame: Arrays) -> Tensors:
+        """Add a flattened observation to the stack, and give the network's input as a batch of one."""
+        self._stack = self._stack_with(frame)
+        return self._input(self._stack)
 
     @torch.no_grad()
-    def act_on_frame(self, frame: Arrays) -> np.ndarray:
-        """`act` for an observation that is already a flat dict of arrays."""
-        self._stack = self._stack_with(frame)
-        return self._algorithm.greedy_action(self._input(self._stack)).cpu().numpy()[0]
+    def value_of(self, network_input: Tensors) -> float:
+        return self.algorithm.transformer.restore_value(self.algorithm.value(network_input)).item()
 
     def _stack_with(self, frame: Arrays) -> list[Arrays]:
         if MASK_KEY in frame and is_empty(frame[MASK_KEY], self.action_space):
             raise ValueError(f"the observation's {MASK_KEY} allows no action: {frame[MASK_KEY]}")
         frame = {key: array.copy() for key, array in frame.items()}  # environments reuse their arrays
-        return [*self._stack[1:], frame] if self._stack else [frame] * self._algorithm.transformer.stack_size
+        return [*self._stack[1:], frame] if self._stack else [frame] * self.algorithm.transformer.stack_size
 
     def _input(self, stack: list[Arrays]) -> Tensors:
         frames = {key: torch.from_numpy(np.stack([frame[key] for frame in stack])) for key in stack[0]}
-        return self._algorithm.live_input(frames)
+        return self.algorithm.live_input(frames)

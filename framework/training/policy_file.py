@@ -11,31 +11,51 @@ from framework.config.syntax import parse
 from framework.data.chain import create_data_transformer
 from framework.errors import UserError
 from framework.spaces import Spaces, from_plain, to_plain
-from framework.training.algorithm import Algorithm, Setup, build_algorithm
+from framework.training.algorithm import Setup, build_algorithm
 from framework.training.config import TrainerConfig
 from framework.training.files import load_tensors, load_weights, save_tensors
 from framework.training.policy import Policy
 
-POLICY_FILE = "policy.pt"
+POLICY_FILES = {"last": "policy.pt", "best": "best_policy.pt"}
+
+_IF_DAMAGED = {
+    "last": "Repeat the training command, which writes it again from the last checkpoint.",
+    "best": "Move it away, and use the last policy.",
+}
 
 
-def write_policy(root_dir: Path, algorithm: Algorithm, spaces: Spaces, gin_text: str) -> None:
+def write_policy(
+    root_dir: Path, policy: Policy, gin_text: str, validation_return: float | None = None
+) -> None:
+    """With a validation return it is the best policy, and without one the last."""
     content = {
         "gin": gin_text,
-        "observation_space": to_plain(spaces.observation),
-        "action_space": to_plain(spaces.action),
-        "image_layout": spaces.image_layout,
-        "state_dict": algorithm.state_dict(),
+        "observation_space": to_plain(policy.observation_space),
+        "action_space": to_plain(policy.action_space),
+        "image_layout": policy.spaces.image_layout,
+        "state_dict": policy.algorithm.state_dict(),
+        "env_steps": policy.env_steps,
+        "validation_return": validation_return,
     }
-    save_tensors(root_dir / POLICY_FILE, content)
+    save_tensors(root_dir / POLICY_FILES["last" if validation_return is None else "best"], content)
 
 
-def read_policy(root_dir: str | PathLike[str]) -> Policy:
+def best_validation_return(root_dir: Path) -> float | None:
+    path = root_dir / POLICY_FILES["best"]
+    return load_tensors(path, _IF_DAMAGED["best"])["validation_return"] if path.exists() else None
+
+
+def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
     """Replaces gin's bindings: `framework.load_policy` shields the caller from that."""
-    path = Path(root_dir) / POLICY_FILE
+    if which not in POLICY_FILES:
+        raise UserError(f"there is no policy '{which}'. Ask for 'last' or 'best'.")
+    path = Path(root_dir) / POLICY_FILES[which]
     if not path.is_file():
-        raise UserError(f"there is no {path}. Give the folder of a run that has saved its first checkpoint.")
-    saved = load_tensors(path, "Repeat the training command, which writes it again from the last checkpoint.")
+        remedy = "Give the folder of a run that has saved its first checkpoint."
+        if path.with_name(POLICY_FILES["last"]).is_file():
+            remedy = "A run keeps one if TrainerConfig.evaluate is True, from its first evaluation on."
+        raise UserError(f"there is no {path}. {remedy}")
+    saved = load_tensors(path, _IF_DAMAGED[which])
     spaces = Spaces(
         from_plain(saved["observation_space"]), from_plain(saved["action_space"]), saved["image_layout"]
     )
@@ -44,4 +64,4 @@ def read_policy(root_dir: str | PathLike[str]) -> Policy:
         transformer = create_data_transformer(config.data_transformer_ctor, spaces, cpu, device="cpu")
         algorithm = build_algorithm(Setup(config, spaces, transformer, cpu))
     load_weights(algorithm, saved["state_dict"], path)
-    return Policy(algorithm, spaces)
+    return Policy(algorithm, spaces, saved.get("env_steps", 0))

@@ -12,12 +12,12 @@ import filelock
 
 from framework.config.snapshot import learning_settings
 from framework.errors import UserError
-from framework.monitor.metrics_file import METRICS_FILE
+from framework.monitor.metrics_file import HEALTH_FILE, METRICS_FILE
 from framework.monitor.progress import LOG_FILE
 from framework.training.checkpoints import CHECKPOINT_FOLDER, latest_iteration
 from framework.training.experiment import Experiment
 from framework.training.files import FORMAT_VERSION, check_version, write_atomically
-from framework.training.policy_file import POLICY_FILE
+from framework.training.policy_file import POLICY_FILES
 
 CONFIG_FILE = "config.gin"
 RUN_FILE = "run.json"
@@ -71,7 +71,14 @@ def refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     settings, remedy = learning_settings(experiment.conf), "Give another --root_dir."
     path = root_dir / RUN_FILE
     if not path.exists():
-        for name in (CONFIG_FILE, METRICS_FILE, POLICY_FILE, LOG_FILE, CHECKPOINT_FOLDER):
+        for name in (
+            CONFIG_FILE,
+            METRICS_FILE,
+            HEALTH_FILE,
+            *POLICY_FILES.values(),
+            LOG_FILE,
+            CHECKPOINT_FOLDER,
+        ):
             if (root_dir / name).exists():
                 raise UserError(
                     f"{root_dir} is no run folder, and training would overwrite its {name}. {remedy}"
@@ -84,12 +91,14 @@ def refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     saved = check_version(record, path, remedy)["learning_settings"]
 
     has_checkpoint = latest_iteration(root_dir) > 0
-    if (root_dir / POLICY_FILE).exists() and not has_checkpoint:
+    if (root_dir / POLICY_FILES["last"]).exists() and not has_checkpoint:
         raise UserError(
             f"{root_dir} has no checkpoint to go on from, and a new run would replace its policy. {remedy}"
         )
     metrics = root_dir / METRICS_FILE
-    if saved != settings and (has_checkpoint or (metrics.exists() and metrics.stat().st_size)):
+    has_best = (root_dir / POLICY_FILES["best"]).exists()
+    has_work = has_checkpoint or has_best or (metrics.exists() and metrics.stat().st_size)
+    if saved != settings and has_work:
         changes = "".join(
             f"\n  {key}: {saved.get(key, 'the default')} there, {settings.get(key, 'the default')} now"
             for key in sorted(saved | settings)

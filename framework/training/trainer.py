@@ -8,15 +8,13 @@ from pathlib import Path
 import torch
 
 from framework.cli import warn
-from framework.collect.batch import Episode
 from framework.collect.collector import Collector, Decision
-from framework.collect.seeding import evaluation_seeds
+from framework.collect.episode import Episode
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
-from framework.experiments.episodes import run_episodes
-from framework.monitor.averages import average_episodes
+from framework.errors import NonFiniteError
+from framework.monitor.health import Finding
 from framework.monitor.monitor import Monitor
-from framework.monitor.report import Report
 from framework.training.allocator import reuse_freed_memory
 from framework.training.checkpoints import RunState, latest_checkpoint, load_checkpoint, save_checkpoint
 from framework.training.experiment import Experiment
@@ -24,6 +22,7 @@ from framework.training.policy import Policy
 from framework.training.policy_file import write_policy
 from framework.training.run_folder import open_run_folder
 from framework.training.signals import GRACE_SECONDS, StopSignals
+from framework.training.validation import Validation
 
 _SAVE_INTERVAL_SECONDS = 600
 _MIN_SAVE_INTERVAL_SECONDS = 30  # before an update that an interruption would not wait for
@@ -54,6 +53,7 @@ class _Run:
         self._saved_iteration, self._saved_at = state.iteration, time.monotonic()
         self._clock_origin = time.monotonic() - state.wall_seconds
         self._is_between_iterations = True
+        self._validation = Validation(experiment, root_dir)
 
     def finish(self) -> None:
         state, say = self._state, self._monitor.say
@@ -68,13 +68,16 @@ class _Run:
             "iterations" if self._config.num_iterations == self._experiment.last_iteration else "env_steps"
         )
         say(f"Done after {state.env_steps:,} steps, having reached TrainerConfig.num_{limit}.")
+        self._monitor.recall_findings()
         say(f"The policy is in {self._root_dir}")
 
     def _loop(self, collector: Collector) -> None:
         try:
             while self._state.iteration < self._experiment.last_iteration:
                 self._iterate(collector)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, NonFiniteError):
+                self._monitor.record(Finding("non_finite", *error.args), self._state.iteration + 1)
             if self._is_between_iterations and self._state.iteration > self._saved_iteration:
                 with self._signals.held():
                     self._save(is_milestone=False)
@@ -97,13 +100,12 @@ class _Run:
             algorithm.transformer.observe_observations(rollout)
             self._count(rollout, episodes)
             was_slow = time.monotonic() - update_start > GRACE_SECONDS
-            evaluation = {}
             try:
-                evaluation = self._evaluate_if_due(report)
+                self._validation.run_if_due(state.iteration, report)
             finally:  # the update stands, even if its evaluation fails or is interrupted
                 state.wall_seconds = time.monotonic() - self._clock_origin
-                self._monitor.end_iteration(state, rollout, report, evaluation)
                 self._is_between_iterations = True
+                self._monitor.end_iteration(state, rollout, episodes, report)
             self._save_if_due(is_long_next=was_slow or algorithm.next_update_is_long)
 
     @torch.no_grad()
@@ -117,17 +119,6 @@ class _Run:
         state.num_episodes += len(episodes)
         window = max(_MIN_EPISODES_AVERAGED, self._experiment.environments.size)
         state.recent_episodes = [*state.recent_episodes, *map(asdict, episodes[-window:])][-window:]
-
-    def _evaluate_if_due(self, report: Report) -> dict[str, float]:
-        iteration = self._state.iteration
-        is_due = iteration % self._config.eval_interval == 0 or iteration == self._experiment.last_iteration
-        if not (self._config.evaluate and is_due):
-            return {}
-        environments = self._experiment.environments
-        seeds = evaluation_seeds("validation", self._config.num_eval_episodes)
-        with report.phase("evaluate", len(seeds)) as advance:
-            policy = Policy(self._algorithm, environments.spaces)
-            return average_episodes(run_episodes(policy, environments, seeds, advance))
 
     def _save_if_due(self, is_long_next: bool) -> None:
         iteration, last = self._state.iteration, self._experiment.last_iteration
@@ -143,5 +134,5 @@ class _Run:
         self._write_policy()
 
     def _write_policy(self) -> None:
-        spaces, conf = self._experiment.environments.spaces, self._experiment.policy_conf
-        write_policy(self._root_dir, self._algorithm, spaces, conf.text())
+        policy = Policy(self._algorithm, self._experiment.environments.spaces, self._state.env_steps)
+        write_policy(self._root_dir, policy, self._experiment.policy_conf.text())

@@ -1,0 +1,26 @@
+"""What the driving suites measure in the same way, so that their scorecards compare."""
+
+METRIC_UNITS = {"speed": "m/s", "route_completion": "%", "comfort": "%", "jerk": "m/s³"}
+
+_COMFORTABLE_M_PER_S2 = 3.0
+
+
+class Ride:
+    """How one episode felt in the car. Velocities are complex numbers, vx + i·vy, in m/s."""
+
+    def __init__(self, velocity: complex, interval_seconds: float) -> None:
+        self._velocity, self._acceleration, self._interval = velocity, 0j, interval_seconds
+        self._count = self._num_comfortable = 0
+        self._jerk_sum = self.distance_m = 0.0
+
+    def add(self, velocity: complex) -> None:
+        acceleration = (velocity - self._velocity) / self._interval
+        self._count += 1
+        self._num_comfortable += abs(acceleration) <= _COMFORTABLE_M_PER_S2
+        self._jerk_sum += abs(acceleration - self._acceleration) / self._interval
+        self.distance_m += abs(velocity) * self._interval
+        self._velocity, self._acceleration = velocity, acceleration
+
+    def metrics(self) -> dict[str, float]:
+        """The share of the time with a mild acceleration in any direction, and the mean jerk."""
+        return {"comfort": self._num_comfortable / self._count, "jerk": self._jerk_sum / self._count}

@@ -1,0 +1,57 @@
+"""The top-down picture for videos, in colour and with north up. Points are complex numbers, x + iy."""
+
+import cmath
+from typing import Any
+
+import cv2
+import numpy as np
+
+from envs.metadrive.road_raster import SHIFT, lane_lines, lane_outline, route_lanes
+
+_SIDE_PIXELS, _PIXELS_PER_M = 480, 6.0
+_GROUND, _ROAD, _ROUTE, _LINE = (34, 48, 38), (70, 70, 74), (92, 100, 122), (215, 215, 215)
+_TRAFFIC, _EGO, _CRASHED, _WINDSCREEN = (100, 200, 255), (50, 200, 0), (255, 100, 100), (30, 30, 30)
+# In units of a car's length and width, with its nose at +0.5.
+_BODY = np.array([0.5 + 0.5j, 0.5 - 0.5j, -0.5 - 0.5j, -0.5 + 0.5j])
+_GLASS = np.array([0.28 + 0.4j, 0.28 - 0.4j, 0.12 - 0.4j, 0.12 + 0.4j])
+
+
+class Scene:
+    """Of one episode."""
+
+    def __init__(self, simulator: Any) -> None:
+        self._ego, self._cars = simulator.agent, simulator.engine.traffic_manager.spawned_objects
+        graph = simulator.current_map.road_network.graph
+        lanes = [lane for roads in graph.values() for road in roads.values() for lane in road]
+        self._surfaces = [(lane_outline(lane), _ROAD) for lane in lanes]
+        route = route_lanes(graph, self._ego.navigation.checkpoints)
+        self._surfaces += [(lane_outline(lane), _ROUTE) for lane in route]
+        self._lines = list(lane_lines(graph))
+
+    def draw(self) -> np.ndarray:
+        picture = np.full((_SIDE_PIXELS, _SIDE_PIXELS, 3), _GROUND, np.uint8)
+        centre = complex(*self._ego.position)
+
+        def pixels(points: np.ndarray) -> np.ndarray:
+            placed = (points[..., None] - centre).conjugate() * _PIXELS_PER_M + (1 + 1j) * _SIDE_PIXELS / 2
+            return np.rint(placed.view(np.float64) * (1 << SHIFT)).astype(np.int32)
+
+        def fill(points: np.ndarray, colour: tuple[int, int, int]) -> None:
+            cv2.fillPoly(picture, [pixels(points)], colour, cv2.LINE_AA, SHIFT)
+
+        for outline, colour in self._surfaces:
+            fill(outline, colour)
+        for strokes in self._lines:
+            cv2.polylines(picture, list(pixels(strokes)), False, _LINE, 1, cv2.LINE_AA, SHIFT)
+        has_crashed = self._ego.crash_vehicle or self._ego.crash_object
+        cars = [
+            *((car, _TRAFFIC) for car in self._cars.values()),
+            (self._ego, _CRASHED if has_crashed else _EGO),
+        ]
+        for car, colour in cars:
+            position, direction = complex(*car.position), cmath.rect(1, car.heading_theta)
+            for part, part_colour in ((_BODY, colour), (_GLASS, _WINDSCREEN)):
+                fill(
+                    position + direction * (part.real * car.LENGTH + 1j * part.imag * car.WIDTH), part_colour
+                )
+        return picture

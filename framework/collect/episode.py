@@ -1,0 +1,18 @@
+"""The record of one episode."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Episode:
+    env_index: int
+    seed: int
+    total_reward: float = 0.0
+    length: int = 0
+    # From info['episode_metrics'] of the last step: outcomes as bools, measures as floats.
+    metrics: dict[str, bool | float] = field(default_factory=dict)
+
+    @property
+    def outcome(self) -> str:
+        """Those that hold, or nothing where the environment reports none."""
+        return ", ".join(name.replace("_", " ") for name, value in self.metrics.items() if value is True)

@@ -1,0 +1,22 @@
+"""Write a run's greedy policy as one ONNX file, from raw observations to the environment's actions."""
+
+import argparse
+
+from framework.cli import add_policy_flags, path, run_command
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m framework.export", description=__doc__)
+    add_policy_flags(parser)
+    parser.add_argument("--output", type=path, help="the .onnx file (default: beside the policy's own file)")
+    args = parser.parse_args()
+
+    from framework.experiments.exporting import export_run
+    from framework.training.policy_file import POLICY_FILES
+
+    output = args.output or (args.root_dir / POLICY_FILES[args.policy]).with_suffix(".onnx")
+    print(*export_run(args.root_dir, args.policy, output), sep="\n")
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,75 @@
+"""`HealthChecks`: which checks a run makes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import gin
+
+from framework.collect.environment import Environments
+from framework.config.annotations import Operational
+from framework.data.rollout import Rollout
+from framework.errors import UserError, suggest
+from framework.monitor.health.data_checks import ConstantObservation, ObservationScale, RewardScale
+from framework.monitor.health.finding import Finding, Metrics
+from framework.monitor.health.memory_check import MemoryGrowth
+from framework.monitor.health.policy_checks import (
+    ConstantAction,
+    EntropyCollapse,
+    KlSpike,
+    SaturatedAction,
+    ValueDivergence,
+)
+from framework.monitor.health.return_checks import ConstantReturn, ReturnCollapse, Returns
+from framework.spaces import Spaces, leaf_spaces
+from framework.training.algorithm import Algorithm
+
+Check = Callable[[Metrics], Finding | None]
+ExtraCheck = Callable[[Metrics, Rollout], Finding | None]
+
+CODES = (
+    "constant_observation", "observation_scale", "reward_scale", "constant_action", "saturated_action",
+    "entropy_collapse", "kl_spike", "value_divergence", "constant_return", "return_collapse", "memory_growth",
+)  # fmt: skip
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class HealthChecks:
+    """docs/troubleshooting.md explains each setting."""
+
+    enabled: Operational[bool] = True
+    ignore: Operational[Sequence[str]] = ()
+    constant_entries: Operational[Sequence[str]] = ()
+    solved_return: Operational[float | None] = None
+    extra_checks: Operational[Sequence[ExtraCheck]] = ()
+
+    def check_names(self, spaces: Spaces) -> None:
+        known = {"ignore": CODES, "constant_entries": tuple(leaf_spaces(spaces.observation))}
+        for setting, valid in known.items():
+            for name in getattr(self, setting):
+                if name not in valid:
+                    raise UserError(
+                        f"HealthChecks.{setting} names '{name}', which is unknown. {suggest(name, valid)}",
+                        f"HealthChecks.{setting}",
+                    )
+
+    def built_in(self, algorithm: Algorithm, environments: Environments) -> list[Check]:
+        """New checks, with causes before their symptoms."""
+        spaces, remedies, solved = environments.spaces, algorithm.remedies, self.solved_return
+        returns = Returns(
+            environments.size, environments.metadata.get("solved_return") if solved is None else solved
+        )
+        return [
+            returns,
+            ConstantObservation(spaces, self.constant_entries),
+            ObservationScale(algorithm.transformer.output_spaces),
+            RewardScale(),
+            KlSpike(remedies),
+            *([] if algorithm.gamma is None else [ValueDivergence(algorithm.gamma, remedies)]),
+            SaturatedAction(remedies),
+            *(ConstantAction(spaces.action, remedies, is_greedy) for is_greedy in (False, True)),
+            EntropyCollapse(returns, remedies),
+            ConstantReturn(returns, remedies),
+            ReturnCollapse(returns, remedies),
+            *(MemoryGrowth(is_trainer) for is_trainer in (True, False)),
+        ]

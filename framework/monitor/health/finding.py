@@ -1,0 +1,42 @@
+"""What a health check reads and what it gives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+Metrics = Mapping[str, float]  # one line of metrics.jsonl
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str  # a run reports each code once
+    seen: str
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"[{self.code}] {self.seen}\n  Likely cause: {self.cause}\n  Try: {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """What to try, in terms of an algorithm's own settings."""
+
+    explore_more: str = "make the algorithm explore more"
+    learn_slower: str = "lower the optimiser's learning rate"
+    steady_values: str = "lower the optimiser's learning rate"
+
+
+class Streak:
+    """For how many readings, environment steps and episodes in a row a condition has held."""
+
+    def __init__(self) -> None:
+        self.readings = self.steps = self.episodes = 0
+        self._before = (0, 0)
+
+    def update(self, holds: bool, metrics: Metrics) -> "Streak":
+        now = int(metrics["env_steps"]), int(metrics["num_episodes"])
+        if not holds:
+            self._before = now
+        self.readings = self.readings + 1 if holds else 0
+        self.steps, self.episodes = now[0] - self._before[0], now[1] - self._before[1]
+        return self

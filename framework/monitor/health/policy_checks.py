@@ -1,0 +1,121 @@
+"""Checks on the policy and on its updates."""
+
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from framework.monitor.health.finding import Finding, Metrics, Remedies, Streak
+from framework.monitor.health.return_checks import Returns
+from framework.monitor.health.vitals import NEARLY
+
+_NEARLY_ALWAYS = 0.96
+_COLLAPSED_RANDOMNESS = 0.03
+_LARGE_KL = 0.5
+_VALUE_MARGIN, _NEW_NETWORK_VALUE = 2.0, 5.0
+
+
+class ConstantAction:
+    """Of the actions taken, or of the greedy ones, which exploration hides. Those get more patience."""
+
+    def __init__(self, space: Space, remedies: Remedies, is_greedy: bool) -> None:
+        self._space, self._remedies, self._is_greedy = space, remedies, is_greedy
+        self._streak, self._action = Streak(), 0.0
+
+    def __call__(self, metrics: Metrics) -> Finding | None:
+        tag = "health/top_greedy_action" if self._is_greedy else "health/top_action"
+        if tag not in metrics:
+            return None
+        is_same = abs(metrics[tag] - self._action) <= NEARLY
+        streak = self._streak.update(is_same and metrics[f"{tag}_share"] >= _NEARLY_ALWAYS, metrics)
+        self._action = metrics[tag]
+        if streak.readings < (40 if self._is_greedy else 5):
+            return None
+        action = f"action {self._action:.0f}" if isinstance(self._space, Discrete) else "one action"
+        return Finding(
+            "constant_action",
+            f"For {streak.steps:,} steps the {'greedy ' * self._is_greedy}policy has chosen {action} almost "
+            "every time, whatever it saw.",
+            "doing nothing is safer than what it has tried, or its inputs are constant or badly scaled.",
+            f"{self._remedies.explore_more}. If mere survival pays, subtract that pay with @RewardShifting.",
+        )
+
+
+class SaturatedAction:
+    def __init__(self, remedies: Remedies) -> None:
+        self._remedies, self._streak = remedies, Streak()
+
+    def __call__(self, metrics: Metrics) -> Finding | None:
+        if "health/saturation" not in metrics:
+            return None
+        if self._streak.update(metrics["health/saturation"] >= _NEARLY_ALWAYS, metrics).readings < 5:
+            return None
+        return Finding(
+            "saturated_action",
+            f"For {self._streak.steps:,} steps one dimension of the greedy action has almost always been at "
+            "a bound.",
+            "large inputs or updates have pushed the mean far past the bound, where no gradient reaches it.",
+            f"add @ObservationNormalizer to TrainerConfig.data_transformer_ctor, or "
+            f"{self._remedies.learn_slower}.",
+        )
+
+
+class EntropyCollapse:
+    """Certainty is no fault in a policy that does well."""
+
+    def __init__(self, returns: Returns, remedies: Remedies) -> None:
+        self._returns, self._remedies, self._streak = returns, remedies, Streak()
+
+    def __call__(self, metrics: Metrics) -> Finding | None:
+        if "health/randomness" not in metrics:
+            return None
+        randomness, latest = metrics["health/randomness"], self._returns.latest
+        is_doing_well = latest is not None and self._returns.is_doing_well(latest)
+        if (
+            self._streak.update(randomness < _COLLAPSED_RANDOMNESS and not is_doing_well, metrics).readings
+            < 5
+        ):
+            return None
+        return Finding(
+            "entropy_collapse",
+            f"For {self._streak.steps:,} steps the policy has been almost certain of its actions "
+            f"({max(0.0, randomness):.1%} as random as a uniform one), without having learnt the task.",
+            "it settled on the first thing that paid, and can no longer discover a better one.",
+            f"{self._remedies.explore_more}, or {self._remedies.learn_slower}.",
+        )
+
+
+class KlSpike:
+    def __init__(self, remedies: Remedies) -> None:
+        self._remedies = remedies
+
+    def __call__(self, metrics: Metrics) -> Finding | None:
+        if metrics.get("health/kl", 0.0) < _LARGE_KL:
+            return None
+        return Finding(
+            "kl_spike",
+            f"One update moved the policy by a KL divergence of about {metrics['health/kl']:,.3g}, where "
+            "0.01 is usual.",
+            "the update's steps are too large or too many.",
+            f"{self._remedies.learn_slower}, or lower TrainerConfig.num_updates_per_train_iter.",
+        )
+
+
+class ValueDivergence:
+    """No true value exceeds the largest reward over 1 − γ."""
+
+    def __init__(self, gamma: float, remedies: Remedies) -> None:
+        self._horizon, self._remedies, self._streak = 1 / max(1 - gamma, 1e-4), remedies, Streak()
+        self._reward_peak = 0.0
+
+    def __call__(self, metrics: Metrics) -> Finding | None:
+        self._reward_peak = max(self._reward_peak, metrics.get("health/reward_peak", 0.0))
+        if "health/value_size" not in metrics:
+            return None
+        size, limit = metrics["health/value_size"], self._reward_peak * self._horizon
+        if self._streak.update(size > _VALUE_MARGIN * limit + _NEW_NETWORK_VALUE, metrics).readings < 3:
+            return None
+        return Finding(
+            "value_divergence",
+            f"Values have a mean size of {size:,.4g}, but the rewards seen allow at most {limit:,.4g}.",
+            "each target builds on the last one's error, faster than real rewards correct it.",
+            f"{self._remedies.steady_values}.",
+        )

@@ -1,0 +1,145 @@
+"""The numbers that health checks judge. They appear in the metrics under 'health/'."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from framework.collect.episode import Episode
+from framework.data.rollout import Rollout
+from framework.data.store import Tensors
+from framework.masks import MASK_KEY, choice_counts
+from framework.monitor.health.finding import Metrics
+from framework.spaces import Spaces, is_bounded
+from framework.training.algorithm import Algorithm
+
+# Observations and actions are sampled once in so many environment steps, and more often at first.
+_INTERVAL_STEPS, _EARLY_INTERVAL_STEPS, _EARLY_STEPS = 1000, 100, 1000
+_MIN_ROWS, _MAX_ROWS, _STEPS_PER_ROW = 32, 256, 8
+NEARLY = 0.01  # continuous actions count as equal within this share of their range
+
+
+class Vitals:
+    def __init__(self, algorithm: Algorithm, spaces: Spaces, steps_per_iteration: int) -> None:
+        self._algorithm, self._action_space = algorithm, spaces.action
+        num_rows = min(max(steps_per_iteration // _STEPS_PER_ROW, _MIN_ROWS), _MAX_ROWS)
+        num_rows = min(num_rows, algorithm.micro_batch_size or num_rows)
+        self._rows = np.random.default_rng(0).permutation(steps_per_iteration)[:num_rows]
+
+    def read(self, rollout: Rollout, episodes: Sequence[Episode], metrics: Metrics) -> dict[str, float]:
+        """`metrics` holds the iteration's other numbers."""
+        vitals = _returns([episode.total_reward for episode in episodes])
+        reward = np.abs(self._algorithm.transformer.transform_reward(rollout.reward).numpy())
+        vitals |= {"reward_peak": reward.max(), "reward_size": reward.sum() / reward.size}
+
+        steps = int(metrics["env_steps"])
+        interval = _EARLY_INTERVAL_STEPS if steps < _EARLY_STEPS else _INTERVAL_STEPS
+        if steps // interval > (steps - reward.size) // interval or steps == reward.size:
+            vitals |= self._examine(rollout, metrics.get("health/entropy"))
+        return {f"health/{name}": float(value) for name, value in vitals.items()}
+
+    @torch.no_grad()
+    def _examine(self, rollout: Rollout, entropy: float | None) -> dict[str, float]:
+        def sample(column: torch.Tensor) -> np.ndarray:
+            return column.numpy().reshape(-1, *column.shape[2:])[self._rows]
+
+        algorithm, space = self._algorithm, self._action_space
+        frames, stack_size = (
+            rollout.frames.read(sample(rollout.frame_index)),
+            algorithm.transformer.stack_size,
+        )
+        before = {key: each.numpy()[stack_size - 1 :: stack_size] for key, each in frames.items()}
+        after = {
+            k: v.numpy() for k, v in rollout.frames.read(sample(rollout.next_frame_index)[:, -1]).items()
+        }
+        network_input = algorithm.live_input(frames)
+        vitals = _observations(before, after, ~sample(rollout.ended)) | _input_peaks(network_input)
+        if "value" in rollout.extras:
+            vitals["value_size"] = np.abs(rollout.extras["value"].numpy()).mean()
+
+        num_legal = None if isinstance(space, Box) else _count_legal(space, before.get(MASK_KEY), self._rows)
+        has_choice = np.ones(len(self._rows), bool) if num_legal is None else (num_legal > 1).any(1)
+        if not (algorithm.is_learning and has_choice.any()):
+            return vitals
+        greedy = algorithm.greedy_action(network_input).cpu().numpy()
+        for name, actions in (("action", sample(rollout.action)), ("greedy_action", greedy)):
+            vitals[f"top_{name}"], vitals[f"top_{name}_share"] = _most_common(actions[has_choice], space)
+        if isinstance(space, Box):
+            unit = _in_unit_range(greedy, space)[
+                :, is_bounded(space).ravel() & (space.high > space.low).ravel()
+            ]
+            vitals["saturation"] = (np.abs(unit - 0.5) >= 0.5 - NEARLY).mean(0).max(initial=0)
+        if entropy is not None:
+            vitals["randomness"] = _randomness(entropy, space, num_legal)
+        return vitals
+
+
+def _returns(returns: list[float]) -> dict[str, float]:
+    """Of the episodes that ended in this iteration."""
+    if not returns:
+        return {}
+    mean = statistics.fmean(returns)
+    deviation = math.dist(returns, [mean] * len(returns)) / math.sqrt(len(returns))
+    return {"return_mean": mean, "return_std": deviation, "return_max": max(returns)}
+
+
+def _observations(
+    before: dict[str, np.ndarray], after: dict[str, np.ndarray], goes_on: np.ndarray
+) -> dict[str, float]:
+    """How each entry differs among the rows, and the share of steps within episodes that change any."""
+    vitals, changed = {}, np.zeros(len(goes_on), bool)
+    for key, entry in before.items():
+        rows, next_rows = entry.reshape(len(entry), -1), after[key].reshape(len(entry), -1)
+        changed |= (rows != next_rows).any(1)
+        vitals[f"observation_mean/{key}"] = rows[0].mean(dtype=np.float64)
+        vitals[f"observation_variety/{key}"] = ((rows != rows[0]) | (next_rows != rows[0])).any(1).mean()
+    return vitals | ({"observation_change": changed[goes_on].mean()} if goes_on.any() else {})
+
+
+def _input_peaks(network_input: Tensors) -> dict[str, float]:
+    """Encoders bring uint8 pixels to [0, 1]."""
+    return {
+        f"input_peak/{key}": entry.abs().max().item() / (255 if entry.dtype == torch.uint8 else 1)
+        for key, entry in network_input.items()
+        if key != MASK_KEY
+    }
+
+
+def _count_legal(space: Space, mask: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+    """[row, variable]."""
+    counts = choice_counts(space).astype(int)
+    if mask is None:
+        return np.tile(counts, (len(rows), 1))
+    return np.add.reduceat(mask != 0, counts.cumsum() - counts, axis=1, dtype=int)
+
+
+def _most_common(actions: np.ndarray, space: Space) -> tuple[float, float]:
+    """The median action as one number, and its share. An action that has the majority is the median."""
+    rows = _in_unit_range(actions, space) if isinstance(space, Box) else actions.reshape(len(actions), -1)
+    median = np.sort(rows, axis=0)[len(rows) // 2]
+    return median.mean(), (np.abs(rows - median) <= NEARLY).all(1).mean()
+
+
+def _in_unit_range(actions: np.ndarray, space: Box) -> np.ndarray:
+    low, width = _low_and_width(space)
+    return (actions.reshape(len(actions), -1) - low) / width
+
+
+def _low_and_width(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    """An action with no range of its own gets that of the heads, ±1."""
+    has_range = is_bounded(space) & (space.high > space.low)
+    low, high = np.where(has_range, space.low, -1.0).ravel(), np.where(has_range, space.high, 1.0).ravel()
+    return low, high - low
+
+
+def _randomness(entropy: float, space: Space, num_legal: np.ndarray | None) -> float:
+    """1 for a uniform policy and 0 for a certain one."""
+    if num_legal is not None:
+        return entropy / np.log(num_legal).sum(1).mean()
+    assert isinstance(space, Box)
+    width = _low_and_width(space)[1]
+    return math.exp(min(0.0, (entropy - np.log(width).sum()) / len(width)))

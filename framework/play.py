@@ -1,0 +1,24 @@
+"""Watch a run's policy on test episodes, in real time: in a window, or as a video."""
+
+import argparse
+
+from framework.cli import add_episode_flags, add_policy_flags, only_output, path, run_command
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m framework.play", description=__doc__)
+    add_policy_flags(parser)
+    add_episode_flags(parser, num_episodes=1)
+    parser.add_argument("--record_file", type=path, help="an .mp4 or .gif to write (default: open a window)")
+    args = parser.parse_args()
+
+    from framework.experiments.playing import play_run
+    from framework.experiments.trial import Trial
+
+    trial = Trial(args.root_dir, args.num_episodes, args.seed, args.gin_param, args.policy, args.sample)
+    with only_output() as output:
+        print(*play_run(trial, args.record_file), sep="\n", file=output)
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,54 @@
+"""Evaluation during training, on validation episodes. It keeps the best policy."""
+
+import contextlib
+import functools
+import itertools
+import tempfile
+from pathlib import Path
+
+from framework.collect.seeding import evaluation_seeds
+from framework.experiments.actors import PolicyActor
+from framework.experiments.episodes import run_episodes
+from framework.experiments.film import film, frames_per_second
+from framework.experiments.video import write_video
+from framework.monitor.averages import average_episodes
+from framework.monitor.report import Report
+from framework.training.experiment import Experiment
+from framework.training.policy import Policy
+from framework.training.policy_file import best_validation_return, write_policy
+
+_MAX_VIDEO_SECONDS = 30
+
+
+class Validation:
+    def __init__(self, experiment: Experiment, root_dir: Path) -> None:
+        self._experiment, self._config, self._root_dir = experiment, experiment.config, root_dir
+        self._seeds = evaluation_seeds("validation", self._config.num_eval_episodes)
+        self._best_return = best_validation_return(root_dir) if self._config.evaluate else None
+
+    def run_if_due(self, iteration: int, report: Report) -> None:
+        experiment, config = self._experiment, self._config
+        is_due = iteration % config.eval_interval == 0 or iteration == experiment.last_iteration
+        if not (config.evaluate and is_due):
+            return
+        environments, env_steps = experiment.environments, iteration * experiment.steps_per_iteration
+        policy = Policy(experiment.algorithm, environments.spaces, env_steps)
+        make_actor = functools.partial(PolicyActor, policy, False)
+        with report.phase("evaluate", len(self._seeds)) as advance:
+            report.evaluation = average_episodes(run_episodes(make_actor, environments, self._seeds, advance))
+
+        score = report.evaluation["average_return"]
+        if self._best_return is None or score >= self._best_return:  # of two equals, the one trained longer
+            write_policy(self._root_dir, policy, experiment.policy_conf.text(), validation_return=score)
+            self._best_return, report.is_best_policy = score, True
+
+        if config.summarize_eval_video:
+            frames = film(make_actor, environments, {self._seeds[0]: f"iteration {iteration:,}"})
+            with (
+                report.phase("video", 1),
+                contextlib.closing(frames),
+                tempfile.TemporaryDirectory() as folder,
+            ):
+                rate, path = frames_per_second(environments), Path(folder) / "video.gif"
+                write_video(itertools.islice(frames, round(rate * _MAX_VIDEO_SECONDS)), rate, path)
+                report.evaluation_gif = path.read_bytes()
