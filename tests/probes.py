@@ -1,6 +1,7 @@
 """Environments with known answers, and parts of a user's own. Name one as 'tests.probes:Counter-v0'."""
 
 import os
+import random
 import time
 
 import gin
@@ -292,3 +293,116 @@ def numpy_schedule(env_steps):
 @gin.configurable
 def flat_bonus(state, amount: float = 1.0):
     return amount
+
+
+@register
+class Thousands(gymnasium.Wrapper):
+    """Pendulum, with its observation in thousandths and offset, as a raw sensor might give it."""
+
+    metadata = {}  # noqa: RUF012
+
+    def __init__(self):
+        env = gymnasium.make("Pendulum-v1")
+        space = Box(-np.inf, np.inf, (3,))
+        super().__init__(gymnasium.wrappers.TransformObservation(env, lambda x: 1000 * x + 5000, space))
+
+
+@register
+class Sink(Probe):
+    """A corridor whose far end pays well, but each step along it costs. Action 0 does nothing."""
+
+    observation_space = Box(0, 1, (2,))
+    action_space = Discrete(3)
+
+    def observe(self):
+        self.place = self.place if self.steps else 0
+        return np.array([self.place / 12, self.steps / 12], np.float32)
+
+    def outcome(self, action):
+        self.place += action == 1
+        return 100.0 * (self.place == 12) - (action != 0), self.steps == 12, False
+
+
+@register
+class Sensors(Probe):
+    """Has entries that are rightly constant, and one of 'camera', 'lidar' and 'all' may be dead."""
+
+    observation_space = Dict(
+        camera=Box(0, 255, (16, 16), np.uint8),
+        lidar=Box(0, 1, (3,)),
+        goal=Box(0, 1, (1,)),
+        alarm=Discrete(2),
+        action_mask=MultiBinary(2),
+    )
+
+    def __init__(self, dead=None):
+        self.dead = dead
+
+    def observe(self):
+        if self.steps == 0:
+            self.goal = self.np_random.random(1)
+        if self.steps == 0 or self.dead != "all":
+            self.camera, self.lidar = self.np_random.integers(256, size=(16, 16)), self.np_random.random(3)
+        camera = self.camera * (self.dead != "camera")
+        lidar = np.full(3, 0.5) if self.dead == "lidar" else self.lidar
+        return {"camera": camera, "lidar": lidar, "goal": self.goal, "alarm": 0, "action_mask": [1, 1]}
+
+    def outcome(self, action):
+        return self.np_random.random(), self.steps == 300, False
+
+
+@register
+class Leaky(Probe):
+    def __init__(self):
+        self.kept = []
+
+    def outcome(self, action):
+        self.kept.append(np.ones(2**17 * 2))
+        time.sleep(0.02)
+        return 1.0, False, self.steps == 5
+
+
+@register
+class Spoilt(Probe):
+    """From its third episode on, step `at` (0 is the reset) puts `value` into its reward or an entry."""
+
+    observation_space = Dict(speed=Box(-np.inf, np.inf, (1,)), lidar=Box(-np.inf, np.inf, (2, 3)))
+
+    def __init__(self, part, value, at):
+        self.part, self.value, self.at, self.episodes = part, float(value), at, 0
+
+    def spoils(self, part):
+        return self.part == part and self.episodes >= 3 and self.steps == self.at
+
+    def observe(self):
+        self.episodes += self.steps == 0
+        lidar = np.ones((2, 3))
+        lidar[1, 2] = self.value if self.spoils("lidar") else self.steps
+        return {"speed": np.ones(1), "lidar": lidar}
+
+    def outcome(self, action):
+        return self.value if self.spoils("reward") else 1.0, self.steps == 10, False
+
+
+@register
+class Dice(Probe):
+    """Draws from every global generator, and pays for its action too."""
+
+    def observe(self):
+        return np.array([np.random.random() + random.random() + torch.rand(()).item()], np.float32)
+
+    def outcome(self, action):
+        return float(self.observe()[0] + action), self.steps == 3 + self.episode_seed % 4, False
+
+
+@register
+class Fickle(Probe):
+    """Validation episodes pay 1, 5 and 3 in turn, whatever the policy does. All others pay 0."""
+
+    evaluations = 0
+
+    def outcome(self, action):
+        if not 10**9 <= self.episode_seed < 1.5 * 10**9:
+            return 0.0, True, False
+        Fickle.evaluations += 1
+        return [1.0, 5.0, 3.0][(Fickle.evaluations - 1) % 3], True, False

@@ -16,6 +16,7 @@ from envs.highway.options import resolve_options, setting_of
 from envs.highway.rewards import RewardTerm
 from framework.config.annotations import PositiveInt
 from framework.errors import UserError, suggest
+from framework.screen import default_to_offscreen
 
 _FAMILIES = "highway|highway-fast|merge|roundabout|intersection|racetrack(-large|-oval)?|two-way|u-turn"
 TASKS = [name for name in gymnasium.registry if re.fullmatch(rf"({_FAMILIES})-v\d", name)]
@@ -96,9 +97,9 @@ def _find_culprit(env_name: str, options: dict[str, Any], changed: list[str]) ->
 
 def _make_simulator(env_name: str, options: dict[str, Any], render_mode: str | None) -> gymnasium.Env:
     # Under 'dummy' highway-env draws nothing, and grayscale frames would be all zeros.
-    has_screen = {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
-    if os.environ.get("SDL_VIDEODRIVER", "" if has_screen else "dummy") == "dummy":
+    if os.environ.get("SDL_VIDEODRIVER") == "dummy":
         os.environ["SDL_VIDEODRIVER"] = "offscreen"
+    default_to_offscreen()
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # SDL would swallow SIGTERM
 
     family = env_name.rpartition("-")[0]

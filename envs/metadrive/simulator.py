@@ -1,7 +1,6 @@
 """MetaDrive 0.4.3 with no assets, no observation of its own and flat memory. All our changes are here."""
 
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -14,13 +13,12 @@ from metadrive.manager.pg_map_manager import PGMapManager
 from metadrive.manager.traffic_manager import PGTrafficManager
 from metadrive.obs.observation_base import DummyObservation
 
+from framework.screen import default_to_offscreen
+
 # The engine would download its 3D assets, with no deadline. Physics, maps and lidar need none of them.
 BaseEngine.try_pull_asset = staticmethod(lambda: None)
 
-# Once the engine has loaded its OpenGL libraries, SDL insists on X11, and with no screen pygame could no
-# longer draw in this process. 'offscreen' is what SDL picks by itself; 'dummy' would blank highway-env.
-if not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-    os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
+default_to_offscreen()
 
 _LEAN_CONFIG = {
     "num_scenarios": 2**31,  # any scenario can be asked for

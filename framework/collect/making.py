@@ -9,6 +9,8 @@ import gymnasium
 import numpy as np
 import torch
 
+from framework.screen import default_to_offscreen
+
 # Where the environment has no limit of its own, a policy that stands still must not stall evaluation.
 EVALUATION_STEP_LIMIT = 10_000
 
@@ -49,4 +51,6 @@ def make_env(render_mode: str | None = None) -> gymnasium.Env:
 
 
 def make_evaluation_env(driver: str | None = None, render_mode: str | None = None) -> gymnasium.Env:
+    if render_mode:
+        default_to_offscreen()
     return EvaluationEnv(make_env(render_mode), driver)

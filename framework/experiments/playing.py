@@ -9,7 +9,8 @@ from framework.collect.episode import Episode
 from framework.errors import UserError
 from framework.experiments.film import film, frames_per_second
 from framework.experiments.trial import Trial, open_trial
-from framework.experiments.video import has_screen, show_window, write_video
+from framework.experiments.video import show_window, write_video
+from framework.screen import has_screen
 
 
 def play_run(trial: Trial, record_file: Path | None) -> list[str]:

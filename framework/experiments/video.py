@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import subprocess
 import tempfile
 from collections.abc import Iterable
@@ -31,10 +30,6 @@ def write_video(frames: Iterable[Image.Image], frames_per_second: float, path: P
             f"[0]fps={min(frames_per_second, _MAX_GIF_FRAMES_PER_SECOND)}[v];[v][1]paletteuse=dither=none"
         )
         _ffmpeg("-i", film, "-i", palette, "-lavfi", filters, "-final_delay", _LAST_FRAME_CENTISECONDS, path)
-
-
-def has_screen() -> bool:
-    return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
 def show_window(frames: Iterable[Image.Image], frames_per_second: float, title: str) -> None:

@@ -16,7 +16,7 @@ _CELL, _POSITIVE, _NEGATIVE = (40, 43, 50), (200, 110, 30), (40, 110, 210)
 _INPUT_WIDTH, _READINGS_WIDTH, _SCENE_SIDE = 376, 264, 480
 _MARGIN, _GAP, _LINE_HEIGHT, _ROW_HEIGHT, _BARS_HEIGHT = 10, 4, 22, 18, 90
 _MAX_CHANNELS, _MAX_ROWS, _MAX_COLUMNS, _MAX_TILE_SIDE = 12, 16, 8, 176
-_ACTION_LINES, _ACTION_COLUMNS = 2, 22
+_ACTION_COLUMNS = 22
 
 
 def draw_input(network_input: Tensors, row: int = 0) -> Image.Image:
@@ -32,11 +32,9 @@ def draw_input(network_input: Tensors, row: int = 0) -> Image.Image:
 def draw_readings(title: str, readings: Mapping[str, str]) -> Image.Image:
     lines = [("", title)]
     for name, text in readings.items():
-        if name == "action":  # always as many lines, or the frames would differ in size
-            pieces = [piece for part in text.split(", ") for piece in [part.replace(" ", "\0") + ","]]
-            wrapped = textwrap.wrap(" ".join(pieces)[:-1], _ACTION_COLUMNS, max_lines=_ACTION_LINES)
-            wrapped = [*(line.replace("\0", " ") for line in wrapped), ""][:_ACTION_LINES]
-            lines += zip([name, " "], wrapped, strict=True)
+        if name == "action":  # always two lines, or the frames would differ in size
+            wrapped = textwrap.wrap(text, _ACTION_COLUMNS, max_lines=2, placeholder=" ...")
+            lines += zip([name, " "], [*wrapped, ""], strict=False)
         else:
             lines.append((name, text))
     picture = Image.new("RGB", (_READINGS_WIDTH - 2 * _MARGIN, _LINE_HEIGHT * len(lines)), _BACKGROUND)
