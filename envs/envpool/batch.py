@@ -78,8 +78,7 @@ class PoolBatch:
 
     def _check(self, arrays: Arrays, reward: np.ndarray | None, needs_action: np.ndarray | bool) -> None:
         require_finite(arrays, reward, slice(None), self._episode)
-        if (
-            MASK_KEY in arrays
-            and (empty := is_empty(arrays[MASK_KEY], self._env.action_space) & needs_action).any()
-        ):
-            raise empty_mask_error(self._name, self._episode(int(empty.argmax())))
+        if MASK_KEY in arrays:
+            is_stuck = is_empty(arrays[MASK_KEY], self._env.action_space) & needs_action
+            if is_stuck.any():
+                raise empty_mask_error(self._name, self._episode(int(is_stuck.argmax())))

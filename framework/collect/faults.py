@@ -15,8 +15,11 @@ def require_finite(
 ) -> None:
     """Check these rows of a batch. `episode_in` tells a row's episode."""
     for key, array in (observations if reward is None else {**observations, "": reward}).items():
-        if array.dtype.kind == "f" and not np.isfinite(array[rows]).all():
-            row, *place = np.argwhere(~np.isfinite(array[rows]))[0].tolist()
+        if array.dtype.kind != "f":
+            continue
+        is_finite = np.isfinite(array[rows])
+        if np.count_nonzero(is_finite) < is_finite.size:  # at every step, and faster than all()
+            row, *place = np.argwhere(~is_finite)[0].tolist()
             episode = episode_in(row + (rows.start or 0))
             what = {"": "reward", PLAIN_KEY: "observation"}.get(key, f"observation[{key!r}]")
             when = f"step {episode.length}" if episode.length else "the reset"

@@ -47,11 +47,8 @@ def _film_episode(
     while not ended:
         action = actor({key: array[0] for key, array in observations.items()})
         ended = envs.step(np.array([action], space.dtype), [None])
-        observations, length, total_reward = (
-            buffers.stepped,
-            length + 1,
-            total_reward + float(buffers.reward[0]),
-        )
+        observations, length = buffers.stepped, length + 1
+        total_reward += float(buffers.reward[0])
         readings = {
             "step": f"{length:,}",
             "action": describe_action(action, space, environments.metadata),

@@ -15,9 +15,8 @@ _LARGE_REWARD, _LARGE_MEAN_REWARD, _TINY_REWARD = 1000.0, 100.0, 1e-3
 
 class ConstantObservation:
     def __init__(self, spaces: Spaces, constant_entries: Collection[str]) -> None:
-        self._entries = {
-            k: v for k, v in leaf_spaces(spaces.observation).items() if k not in constant_entries
-        }
+        entries = leaf_spaces(spaces.observation)
+        self._entries = {key: space for key, space in entries.items() if key not in constant_entries}
         self._streaks = {key: Streak() for key in self._entries}
         self._means: dict[str, float] = {}
         self._frozen = Streak()

@@ -69,10 +69,8 @@ class EntropyCollapse:
             return None
         randomness, latest = metrics["health/randomness"], self._returns.latest
         is_doing_well = latest is not None and self._returns.is_doing_well(latest)
-        if (
-            self._streak.update(randomness < _COLLAPSED_RANDOMNESS and not is_doing_well, metrics).readings
-            < 5
-        ):
+        has_collapsed = randomness < _COLLAPSED_RANDOMNESS and not is_doing_well
+        if self._streak.update(has_collapsed, metrics).readings < 5:
             return None
         return Finding(
             "entropy_collapse",

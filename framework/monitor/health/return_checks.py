@@ -42,10 +42,8 @@ class Returns:
         self._open, self._num_episodes = Block(), 0
 
     def __call__(self, metrics: Metrics) -> None:
-        count, self._num_episodes = (
-            int(metrics["num_episodes"]) - self._num_episodes,
-            int(metrics["num_episodes"]),
-        )
+        count = int(metrics["num_episodes"]) - self._num_episodes
+        self._num_episodes += count
         if "health/return_mean" in metrics:
             self._open.add(count, metrics["health/return_mean"], metrics["health/return_std"])
         if self._open.count >= self._block_size:

@@ -17,8 +17,8 @@ from framework.monitor.health.finding import Metrics
 from framework.spaces import Spaces, is_bounded
 from framework.training.algorithm import Algorithm
 
-# Observations and actions are sampled once in so many environment steps, and more often at first.
-_INTERVAL_STEPS, _EARLY_INTERVAL_STEPS, _EARLY_STEPS = 1000, 100, 1000
+# Up to each number of environment steps, the steps between two examinations. Most faults show early.
+_INTERVAL_STEPS = {1000: 100, 20_000: 1000, math.inf: 2500}
 _MIN_ROWS, _MAX_ROWS, _STEPS_PER_ROW = 32, 256, 8
 NEARLY = 0.01  # continuous actions count as equal within this share of their range
 
@@ -29,18 +29,20 @@ class Vitals:
         num_rows = min(max(steps_per_iteration // _STEPS_PER_ROW, _MIN_ROWS), _MAX_ROWS)
         num_rows = min(num_rows, algorithm.micro_batch_size or num_rows)
         self._rows = np.random.default_rng(0).permutation(steps_per_iteration)[:num_rows]
+        self._rewards: list[torch.Tensor] = []  # all since the last examination, as a large one may be rare
 
     def read(self, rollout: Rollout, episodes: Sequence[Episode], metrics: Metrics) -> dict[str, float]:
         """`metrics` holds the iteration's other numbers."""
         vitals = _returns([episode.total_reward for episode in episodes])
-        reward = np.abs(self._algorithm.transformer.transform_reward(rollout.reward).numpy())
-        vitals |= {"reward_peak": reward.max(), "reward_size": reward.sum() / reward.size}
-
-        steps = int(metrics["env_steps"])
-        interval = _EARLY_INTERVAL_STEPS if steps < _EARLY_STEPS else _INTERVAL_STEPS
-        if steps // interval > (steps - reward.size) // interval or steps == reward.size:
-            vitals |= self._examine(rollout, metrics.get("health/entropy"))
+        self._rewards.append(rollout.reward)
+        if _is_due(int(metrics["env_steps"]), rollout.reward.numel()):
+            vitals |= self._take_rewards() | self._examine(rollout, metrics.get("health/entropy"))
         return {f"health/{name}": float(value) for name, value in vitals.items()}
+
+    def _take_rewards(self) -> dict[str, float]:
+        sizes = np.abs(self._algorithm.transformer.transform_reward(torch.cat(self._rewards)).numpy())
+        self._rewards = []
+        return {"reward_peak": sizes.max(), "reward_size": sizes.mean()}
 
     @torch.no_grad()
     def _examine(self, rollout: Rollout, entropy: float | None) -> dict[str, float]:
@@ -48,14 +50,11 @@ class Vitals:
             return column.numpy().reshape(-1, *column.shape[2:])[self._rows]
 
         algorithm, space = self._algorithm, self._action_space
-        frames, stack_size = (
-            rollout.frames.read(sample(rollout.frame_index)),
-            algorithm.transformer.stack_size,
-        )
+        stack_size = algorithm.transformer.stack_size
+        frames = rollout.frames.read(sample(rollout.frame_index))
+        next_frames = rollout.frames.read(sample(rollout.next_frame_index)[:, -1])
         before = {key: each.numpy()[stack_size - 1 :: stack_size] for key, each in frames.items()}
-        after = {
-            k: v.numpy() for k, v in rollout.frames.read(sample(rollout.next_frame_index)[:, -1]).items()
-        }
+        after = {key: each.numpy() for key, each in next_frames.items()}
         network_input = algorithm.live_input(frames)
         vitals = _observations(before, after, ~sample(rollout.ended)) | _input_peaks(network_input)
         if "value" in rollout.extras:
@@ -69,13 +68,16 @@ class Vitals:
         for name, actions in (("action", sample(rollout.action)), ("greedy_action", greedy)):
             vitals[f"top_{name}"], vitals[f"top_{name}_share"] = _most_common(actions[has_choice], space)
         if isinstance(space, Box):
-            unit = _in_unit_range(greedy, space)[
-                :, is_bounded(space).ravel() & (space.high > space.low).ravel()
-            ]
+            unit = _in_unit_range(greedy, space)[:, _has_range(space).ravel()]
             vitals["saturation"] = (np.abs(unit - 0.5) >= 0.5 - NEARLY).mean(0).max(initial=0)
         if entropy is not None:
             vitals["randomness"] = _randomness(entropy, space, num_legal)
         return vitals
+
+
+def _is_due(env_steps: int, steps_per_iteration: int) -> bool:
+    interval = next(interval for end, interval in _INTERVAL_STEPS.items() if env_steps < end)
+    return env_steps % interval < steps_per_iteration or env_steps == steps_per_iteration
 
 
 def _returns(returns: list[float]) -> dict[str, float]:
@@ -129,9 +131,13 @@ def _in_unit_range(actions: np.ndarray, space: Box) -> np.ndarray:
     return (actions.reshape(len(actions), -1) - low) / width
 
 
+def _has_range(space: Box) -> np.ndarray:
+    return is_bounded(space) & (space.high > space.low)
+
+
 def _low_and_width(space: Box) -> tuple[np.ndarray, np.ndarray]:
     """An action with no range of its own gets that of the heads, ±1."""
-    has_range = is_bounded(space) & (space.high > space.low)
+    has_range = _has_range(space)
     low, high = np.where(has_range, space.low, -1.0).ravel(), np.where(has_range, space.high, 1.0).ravel()
     return low, high - low
 
