@@ -1,5 +1,6 @@
 """Environments with known answers, and parts of a user's own. Name one as 'tests.probes:Counter-v0'."""
 
+import mmap
 import os
 import random
 import time
@@ -10,6 +11,8 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 from torch import nn
+
+from framework.monitor.health import Finding
 
 
 def register(cls):
@@ -108,7 +111,7 @@ class Faulty(Probe):
             os._exit(3)
         if self.steps == 7 and self.fault == "sleep":
             time.sleep(1000)
-        return np.nan if self.steps == 7 and self.fault == "nan" else 1.0, False, False
+        return 1.0, False, False
 
 
 @register
@@ -299,7 +302,7 @@ def flat_bonus(state, amount: float = 1.0):
 class Thousands(gymnasium.Wrapper):
     """Pendulum, with its observation in thousandths and offset, as a raw sensor might give it."""
 
-    metadata = {}  # noqa: RUF012
+    metadata = {"render_modes": []}  # noqa: RUF012
 
     def __init__(self):
         env = gymnasium.make("Pendulum-v1")
@@ -357,8 +360,8 @@ class Leaky(Probe):
         self.kept = []
 
     def outcome(self, action):
-        self.kept.append(np.ones(2**17 * 2))
-        time.sleep(0.02)
+        # Fresh pages, where an array might reuse what earlier tests have freed.
+        self.kept.append(mmap.mmap(-1, 3 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
         return 1.0, False, self.steps == 5
 
 
@@ -406,3 +409,43 @@ class Fickle(Probe):
             return 0.0, True, False
         Fickle.evaluations += 1
         return [1.0, 5.0, 3.0][(Fickle.evaluations - 1) % 3], True, False
+
+
+@gin.configurable
+def lazy_agent_check(metrics, rollout):
+    if metrics["iteration"] < 2:
+        return None
+    return Finding("lazy", f"<b>{rollout.reward.numel()} steps</b>.", "the *cause*.", "the remedy.")
+
+
+@gin.configurable
+def careless_check(metrics, rollout):
+    return metrics["iteration"] > 1 or None
+
+
+@gin.configurable
+class RootEncoder(nn.Linear):
+    """Its output is finite and its gradient is not."""
+
+    def __init__(self, space):
+        super().__init__(space.shape[0], 4)
+
+    def forward(self, observation):
+        return (0 * super().forward(observation)).abs().sqrt()
+
+
+@gin.configurable
+class UnexportableEncoder(nn.Linear):
+    def __init__(self, space, flaw: str = gin.REQUIRED):
+        super().__init__(space.shape[0], 4)
+        self.flaw = flaw
+
+    def forward(self, observation):
+        if self.flaw == "branch" and observation.sum() > 0:
+            observation = -observation
+        return super().forward(observation) + (self.flaw == "noise") * torch.rand_like(observation)
+
+
+@gin.register
+def infinite_loss(value, target):
+    return (value - target).square() * np.inf

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from framework.collect.collector import Collector
 from framework.training import trainer
@@ -68,3 +69,14 @@ def command(module, *arguments, gin_params=()):
 def run(module, *arguments, gin_params=(), cwd=ROOT):
     line = command(module, *arguments, gin_params=gin_params)
     return subprocess.run(line, cwd=cwd, capture_output=True, text=True, timeout=600)
+
+
+def findings(root_dir):
+    """Those in health.jsonl, by code."""
+    lines = [json.loads(line) for line in (root_dir / "health.jsonl").read_text().splitlines()]
+    assert len(lines) == len({line["code"] for line in lines}), "a code appears twice"
+    return {line["code"]: line for line in lines}
+
+
+def events(folder):
+    return EventAccumulator(str(folder), size_guidance={"images": 0}).Reload()

@@ -10,10 +10,14 @@ from tests.support import ROOT, load, metrics, needs_metadrive, run
 EXAMPLES = dict(re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S))
 
 
-def train_example(folder, name, *gin_params):
+def run_example(folder, name, *gin_params):
     for file in (f"{name}.py", f"{name}.gin"):
         (folder / file).write_text(EXAMPLES[file])
-    result = run("train", "--conf", f"{name}.gin", "--root_dir", "run", gin_params=gin_params, cwd=folder)
+    return run("train", "--conf", f"{name}.gin", "--root_dir", "run", gin_params=gin_params, cwd=folder)
+
+
+def train_example(folder, name, *gin_params):
+    result = run_example(folder, name, *gin_params)
     assert (result.returncode, result.stderr) == (0, "")
     return metrics(folder / "run")[-1]
 
@@ -44,6 +48,11 @@ def test_the_highway_term_is_logged(tmp_path):
     slow = "suite_highway.load.action = {'target_speeds': [20, 25]}"
     last = train_example(tmp_path, "dawdling", *brief, empty_road, slow)
     assert last["mean_reward_dawdling_cost"] == pytest.approx(-0.6)
+
+
+def test_the_health_check_reports(tmp_path):
+    result = run_example(tmp_path, "leaning", "TrainerConfig.num_iterations = 2", "leaning_check.limit = 0.1")
+    assert result.returncode == 0 and result.stderr.startswith("warning: iteration 2: [leaning] ")
 
 
 @pytest.mark.parametrize("page", ["configuration", "dqn", "highway"])

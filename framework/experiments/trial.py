@@ -36,7 +36,8 @@ class Trial:
     def __post_init__(self) -> None:
         if not 1 <= self.num_episodes <= MAX_EPISODES:
             raise UserError(f"--num_episodes must be from 1 to {MAX_EPISODES:,}, not {self.num_episodes}.")
-        if not 0 <= self.seed <= (last := len(SEED_RANGES["test"]) - self.num_episodes):
+        last = len(SEED_RANGES["test"]) - self.num_episodes
+        if not 0 <= self.seed <= last:
             raise UserError(f"--seed must be from 0 to {last:,}, as in a scorecard, not {self.seed}.")
 
     @property

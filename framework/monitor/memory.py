@@ -31,5 +31,7 @@ class MemoryGauge:
         start, trainer = time.thread_time(), psutil.Process()
         sizes = pss_bytes_by_process(trainer)
         self.total_bytes, self.trainer_bytes = sum(sizes.values()), sizes.pop(trainer.pid, 0)
-        self.largest_worker_bytes = max(sizes.values(), default=0)
+        # Workers are children of the fork server, whose own size would hide the start of a leak.
+        servers = {child.pid for child in trainer.children()}
+        self.largest_worker_bytes = max((sizes[pid] for pid in sizes.keys() - servers), default=0)
         self._next_reading = time.monotonic() + _REST_FACTOR * (time.thread_time() - start)

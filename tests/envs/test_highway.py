@@ -126,6 +126,9 @@ def test_outcomes():
         "off_road": False,
         "timeout": False,
         "speed": 25,
+        "route_completion": 1,
+        "comfort": 1,
+        "jerk": 0,
     }
 
 

@@ -1,10 +1,9 @@
 import time
 
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from framework.monitor.progress import Status, format_duration
-from tests.support import BRIEFLY, metrics, probe, train
+from tests.support import BRIEFLY, events, metrics, probe, train
 
 FLAG_TAGS = {
     "debug_summaries": {"loss/policy", "loss/value", "loss/entropy", "advantage/std", "loss/aux_kl"},
@@ -14,10 +13,6 @@ FLAG_TAGS = {
     },
     "summarize_action_distributions": {"action/0", "action_distribution/top_probability/0"},
 }
-
-
-def events(folder):
-    return EventAccumulator(str(folder)).Reload()
 
 
 def test_tensorboard_has_alfs_tags_at_the_summary_interval(tmp_path):

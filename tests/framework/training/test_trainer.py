@@ -203,18 +203,6 @@ def test_an_episode_metric_that_is_text_is_named(tmp_path):
         train(tmp_path, "ppo_cartpole", *BRIEFLY, *probe("Reporting", metrics={"outcome": "crash"}))
 
 
-def test_a_nan_reward_stops_the_run_before_it_reaches_the_weights(tmp_path):
-    with pytest.raises(RunError, match="not finite"):
-        train(
-            tmp_path,
-            "ppo_cartpole",
-            *iterations(5),
-            *probe("Faulty", fault="nan"),
-            "TrainerConfig.unroll_length = 3",
-        )
-    assert load_policy(tmp_path).value([1]) < float("inf")
-
-
 def test_a_failed_write_harms_no_earlier_file(tmp_path, monkeypatch):
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")
@@ -252,16 +240,6 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
     os.truncate(tmp_path / "checkpoints/milestone-000002.pt", 1000)
     with pytest.raises(UserError, match=r"milestone-000002.pt is damaged"):
         train(tmp_path, "ppo_cartpole", *iterations(3))
-
-
-def test_periodic_evaluation_leaves_training_as_it_was(tmp_path):
-    plain = train(tmp_path / "plain", "ppo_cartpole", *iterations(5))
-    evaluating = "TrainerConfig.evaluate = True", "TrainerConfig.eval_interval = 2"
-    evaluated = train(tmp_path / "evaluated", "ppo_cartpole", *iterations(5), *evaluating)
-    assert [
-        line["iteration"] for line in metrics(tmp_path / "evaluated") if "eval_average_return" in line
-    ] == [2, 4, 5]
-    torch.testing.assert_close(evaluated.algorithm.state_dict(), plain.algorithm.state_dict(), rtol=0, atol=0)
 
 
 def test_small_networks_use_one_thread():

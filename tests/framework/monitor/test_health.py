@@ -1,0 +1,207 @@
+"""Each check, on a real training run that has its fault."""
+
+import re
+
+import pytest
+import torch
+
+from framework.errors import UserError
+from framework.monitor import memory
+from framework.monitor.health.checks import CODES
+from framework.monitor.monitor import Monitor
+from tests.support import BRIEFLY, ROOT, events, findings, load, metrics, probe, train
+
+FEW_UPDATES = "TrainerConfig.num_updates_per_train_iter = 2"
+NO_TRANSFORMERS = "TrainerConfig.data_transformer_ctor = None"
+SENSORS = "TrainerConfig.num_updates_per_train_iter = 1", "DefaultEncoder.image_encoder_ctor = @MlpEncoder"
+
+
+def steps(count):
+    return f"TrainerConfig.num_env_steps = {count}"
+
+
+def test_inputs_in_the_thousands_into_a_tanh_head(tmp_path):
+    head = "MlpEncoder.activation = 'relu'", "NormalProjectionNetwork.scale_distribution = True"
+    settings = *probe("Thousands"), *head, "TrainerConfig.unroll_length = 50", FEW_UPDATES, steps(7000)
+    train(
+        tmp_path / "raw", "ppo_pendulum", *settings, "TrainerConfig.data_transformer_ctor = @RewardNormalizer"
+    )
+    found = findings(tmp_path / "raw")
+    assert {"observation_scale", "saturated_action", "entropy_collapse"} <= set(found)
+    first = next(iter(found.values()))
+    assert (first["code"], first["iteration"]) == ("observation_scale", 1)
+    assert "@ObservationNormalizer" in first["remedy"]
+
+    train(tmp_path / "remedied", "ppo_pendulum", *settings)
+    assert not {"observation_scale", "saturated_action"} & set(findings(tmp_path / "remedied"))
+
+
+@pytest.mark.parametrize(
+    ("conf", "settings", "remedy"),
+    [
+        ("ppo_cartpole", ["Adam.lr = 1e-2", FEW_UPDATES], "PPOLoss.entropy_regularization"),
+        (
+            "dqn_cartpole",
+            [
+                "epsilon/LinearSchedule.duration_env_steps = 500",
+                "epsilon/LinearSchedule.end = 0",
+                FEW_UPDATES,
+            ],
+            "epsilon",
+        ),
+    ],
+)
+def test_a_policy_that_sinks_into_its_no_op(tmp_path, conf, settings, remedy):
+    train(tmp_path, conf, *probe("Sink"), *settings, steps(11_000))
+    found = findings(tmp_path)
+    assert "has chosen action 0" in found["constant_action"]["seen"]
+    assert remedy in found["constant_action"]["remedy"]
+    assert found["constant_return"]["seen"].endswith("returned 0.")
+
+
+def test_highway_envs_all_zero_frames(tmp_path, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    frames = {
+        "type": "GrayscaleObservation",
+        "observation_shape": (32, 16),
+        "stack_size": 2,
+        "weights": [1, 0, 0],
+    }
+    kwargs = {"config": {"observation": frames, "vehicles_count": 0, "simulation_frequency": 2}}
+    stock = "create_environment.env_name = 'highway_env:highway-fast-v0'"
+    small = "create_environment.num_parallel_environments = 2", *SENSORS, steps(300)
+    train(tmp_path, "ppo_cartpole", stock, f"suite_gym.load.env_kwargs = {kwargs}", *small)
+    found = findings(tmp_path)["constant_observation"]
+    assert "all zeros" in found["seen"] and "SDL_VIDEODRIVER" in found["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("dead", "num_steps", "seen"),
+    [
+        ("camera", 1000, "entry 'camera' was all zeros"),
+        ("lidar", 10_000, "entry 'lidar' was the same"),
+        ("all", 5000, "changed the observation"),
+    ],
+)
+def test_a_dead_sensor(tmp_path, dead, num_steps, seen):
+    train(tmp_path, "ppo_cartpole", *probe("Sensors", dead=dead), *SENSORS, steps(num_steps))
+    assert seen in findings(tmp_path)["constant_observation"]["seen"]
+
+
+def test_goals_flags_masks_and_declared_entries_may_be_constant(tmp_path):
+    declared = "HealthChecks.constant_entries = ['camera']"
+    train(tmp_path, "ppo_cartpole", *probe("Sensors", dead="camera"), *SENSORS, declared, steps(11_000))
+    assert findings(tmp_path) == {}
+
+
+@pytest.mark.parametrize(
+    ("transformer", "scale", "code", "seen"),
+    [
+        ("RewardScaling", 5000, "reward_scale", "mean size of 5,000"),
+        ("RewardScaling", 1e-5, "reward_scale", "mean size of 1e-05"),
+        ("ObservationScaling", 1e-5, "observation_scale", "of only"),
+    ],
+)
+def test_badly_scaled_data(tmp_path, transformer, scale, code, seen):
+    scaling = f"TrainerConfig.data_transformer_ctor = @{transformer}", f"{transformer}.scale = {scale}"
+    train(tmp_path, "a2c_cartpole", *scaling, steps(600))
+    assert seen in findings(tmp_path)[code]["seen"]
+
+
+def test_too_large_an_update(tmp_path):
+    train(tmp_path, "ppo_cartpole", "Adam.lr = 0.1", steps(500))
+    assert "lower Adam.lr (now 0.1)" in findings(tmp_path)["kl_spike"]["remedy"]
+
+
+def test_values_that_chase_their_own_targets(tmp_path):
+    unsteady = "TargetNetwork.interval_env_steps = 1", "DQNLoss.n_steps = 1", "DQNLoss.double_q = False"
+    huber = "DQNLoss.td_error_loss_fn = @element_wise_huber_loss"
+    train(tmp_path, "dqn_cartpole", *unsteady, huber, NO_TRANSFORMERS, "Adam.lr = 0.02", steps(6000))
+    assert "allow at most 100." in findings(tmp_path)["value_divergence"]["seen"]
+
+
+def test_a_rate_that_rises_until_it_undoes_the_learning(tmp_path):
+    rising = "LinearSchedule.end = 1000", "LinearSchedule.duration_env_steps = 1e5"
+    train(tmp_path, "ppo_cartpole", *rising, "TrainerConfig.num_updates_per_train_iter = 4", steps(20_000))
+    assert {"kl_spike", "return_collapse"} <= set(findings(tmp_path))
+
+
+@pytest.mark.parametrize(("num_workers", "culprit"), [(0, "The trainer"), (1, "A worker")])
+def test_an_environment_that_leaks(tmp_path, monkeypatch, num_workers, culprit):
+    resources = Monitor._resources  # the gauge goes by the clock, so read it in each iteration
+    monkeypatch.setattr(Monitor, "_resources", lambda self, it: self._memory.refresh() or resources(self, it))
+    monkeypatch.setattr(memory, "_REST_FACTOR", 0)
+    one = (
+        "create_environment.num_parallel_environments = 1",
+        f"create_environment.num_workers = {num_workers}",
+    )
+    train(tmp_path, "ppo_cartpole", *probe("Leaky"), *one, *BRIEFLY, "TrainerConfig.num_iterations = 20")
+    assert findings(tmp_path)["memory_growth"]["seen"].startswith(culprit)
+
+
+def test_a_solved_task_may_have_a_certain_policy_and_a_constant_return(tmp_path):
+    normalized = "TrainerConfig.data_transformer_ctor = @ObservationNormalizer"
+    settings = "Adam.lr = 1e-2", "TrainerConfig.unroll_length = 25", FEW_UPDATES, steps(12_000)
+    train(tmp_path, "ppo_cartpole", *probe("Match"), normalized, *settings)
+    assert [line["average_return"] for line in metrics(tmp_path)[-15:]] == [1] * 15
+    assert not {"constant_return", "entropy_collapse", "constant_action"} & set(findings(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("setting", "codes"),
+    [
+        ("HealthChecks.solved_return = 6", {"constant_observation", "constant_return"}),
+        ("HealthChecks.solved_return = 5", {"constant_observation"}),
+        ("HealthChecks.ignore = ['constant_observation']", {"constant_return"}),
+        ("HealthChecks.enabled = False", set()),
+    ],
+)
+def test_the_settings_choose_what_is_reported(tmp_path, setting, codes):
+    train(tmp_path, "a2c_cartpole", *probe("TimeLimited"), setting, steps(1200))
+    assert set(findings(tmp_path)) == codes
+
+
+def test_a_continued_run_finds_the_same_at_the_same_time_and_only_once(tmp_path, capsys):
+    train(tmp_path / "straight", "a2c_cartpole", *probe("TimeLimited"), steps(1500))
+    capsys.readouterr()
+    for count in (100, 600, 1500):
+        train(tmp_path / "resumed", "a2c_cartpole", *probe("TimeLimited"), steps(count))
+    assert findings(tmp_path / "resumed") == findings(tmp_path / "straight")
+    assert re.findall(r"\[(\w+)\]", capsys.readouterr().err) == ["constant_observation", "constant_return"]
+
+
+def test_checks_change_no_weight(tmp_path):
+    checked, unchecked = (
+        train(tmp_path / str(on), "dqn_cartpole", FEW_UPDATES, steps(2100), f"HealthChecks.enabled = {on}")
+        for on in (True, False)
+    )
+    torch.testing.assert_close(
+        checked.algorithm.state_dict(), unchecked.algorithm.state_dict(), rtol=0, atol=0
+    )
+
+
+def test_a_users_check_is_reported_once_everywhere_and_as_text(tmp_path, capsys):
+    check = "import tests.probes", "HealthChecks.extra_checks = [@lazy_agent_check]"
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, *check, "TrainerConfig.num_iterations = 4")
+    text = "[lazy] <b>80 steps</b>.\n  Likely cause: the *cause*.\n  Try: the remedy."
+    assert capsys.readouterr().err == f"warning: iteration 2: {text}\n"
+    assert [(each["iteration"], each["env_steps"]) for each in findings(tmp_path).values()] == [(2, 160)]
+    (event,) = events(tmp_path / "train").Tensors("health/lazy/text_summary")
+    assert event.tensor_proto.string_val[0].decode().splitlines() == [f"    {s}" for s in text.splitlines()]
+
+
+def test_a_check_that_returns_no_finding_is_named_and_loses_no_training(tmp_path):
+    check = "import tests.probes", "HealthChecks.extra_checks = [@careless_check]"
+    with pytest.raises(UserError, match="a health check returned True"):
+        train(tmp_path, "ppo_cartpole", *BRIEFLY, *check)
+    assert len(metrics(tmp_path)) == 2 and (tmp_path / "checkpoints/recent-000002.pt").exists()
+
+
+def test_a_misspelt_code_is_refused():
+    with pytest.raises(UserError, match="Did you mean 'kl_spike'"):
+        load("ppo_cartpole", "HealthChecks.ignore = ['kl_spikes']")
+
+
+def test_each_code_has_a_troubleshooting_entry():
+    entries = re.findall(r"^### `(\w+)`", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    assert sorted(entries) == sorted([*CODES, "non_finite"])

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import torch
+
+from algorithms.ppo import PPOAlgorithm
+from framework import load_policy
+from framework.collect.seeding import training_seed
+from framework.errors import NonFiniteError
+from tests.support import BRIEFLY, findings, probe, run, train
+
+LONGER = *BRIEFLY, "TrainerConfig.num_iterations = 9"
+
+
+@pytest.mark.parametrize(
+    ("part", "value", "step", "num_workers", "seen"),
+    [
+        ("reward", "nan", 7, 0, "reward = nan at step 7"),
+        ("reward", "-inf", 10, 2, "reward = -inf at step 10"),
+        ("lidar", "inf", 10, 0, "observation['lidar'][1, 2] = inf at step 10"),
+        ("lidar", "nan", 0, 0, "observation['lidar'][1, 2] = nan at the reset"),
+    ],
+)
+def test_an_environments_number_is_traced_to_its_step(tmp_path, part, value, step, num_workers, seen):
+    spoilt = (
+        *probe("Spoilt", part=part, value=value, at=step),
+        f"create_environment.num_workers = {num_workers}",
+    )
+    with pytest.raises(NonFiniteError):
+        train(tmp_path, "ppo_cartpole", *LONGER, *spoilt)
+    expected = f"environment 0 gave {seen} of the episode with seed {training_seed(0, 0, 2)}."
+    assert findings(tmp_path)["non_finite"]["seen"] == expected
+    policy = load_policy(tmp_path)
+    assert policy.env_steps == (240 if step else 160)
+    assert np.isfinite(policy.value({"speed": [1], "lidar": np.ones((2, 3))}))
+
+
+def test_the_command_exits_with_1_and_no_traceback(tmp_path):
+    spoilt = probe("Spoilt", part="reward", value="nan", at=1)
+    result = run("train", "--conf", "ppo_cartpole.gin", "--root_dir", tmp_path, gin_params=[*LONGER, *spoilt])
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: environment 0 gave reward = nan at step 1")
+    assert "goes on from iteration 2" in result.stdout and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("conf", "setting", "seen"),
+    [
+        ("ppo_cartpole", "PPOLoss.td_error_loss_fn = @infinite_loss", "the loss term 'value'"),
+        ("ppg_cartpole", "PPGAuxPhaseLoss.td_error_loss_fn = @infinite_loss", "the loss term 'value'"),
+        ("dqn_cartpole", "DQNLoss.td_error_loss_fn = @infinite_loss", "the loss term"),
+        (
+            "ppo_cartpole",
+            "PPOAlgorithm.encoding_network_ctor = @RootEncoder",
+            r"the gradient of '.*\.weight'",
+        ),
+    ],
+)
+def test_a_loss_term_or_gradient_is_named(tmp_path, conf, setting, seen):
+    with pytest.raises(NonFiniteError, match=seen):
+        train(tmp_path, conf, *BRIEFLY, "TrainerConfig.num_iterations = 20", "import tests.probes", setting)
+
+
+@pytest.mark.parametrize("num_checkpoints", [3, 9])
+def test_spoilt_weights_displace_no_good_checkpoint(tmp_path, monkeypatch, num_checkpoints):
+    update = PPOAlgorithm.update
+
+    def spoiling_update(self, rollout, env_steps, report):
+        update(self, rollout, env_steps, report)
+        if env_steps == 240:
+            next(self.parameters()).data.fill_(torch.nan)
+
+    monkeypatch.setattr(PPOAlgorithm, "update", spoiling_update)
+    with pytest.raises(NonFiniteError):
+        train(tmp_path, "ppo_cartpole", *LONGER, f"TrainerConfig.num_checkpoints = {num_checkpoints}")
+    assert max(path.name for path in (tmp_path / "checkpoints").iterdir()) == "milestone-000003.pt"
+    assert load_policy(tmp_path).env_steps == 240
