@@ -49,9 +49,11 @@ def score_run(trial: Trial, with_baselines: bool = False) -> Scores:
 def _baselines(environments: Environments) -> dict[str, tuple[MakeActor, str | None]]:
     space, metadata = environments.spaces.action, environments.metadata
     at_random = functools.partial(random_actor, space)
-    actors: dict[str, MakeActor] = {"random": at_random, **constant_actors(space, metadata)}
-    drivers = {name: (at_random, name) for name in metadata.get("drivers", ())}  # they ignore the actions
-    return {name: (actor, None) for name, actor in actors.items()} | drivers
+    return {
+        "random": (at_random, None),
+        **{name: (actor, None) for name, actor in constant_actors(space, metadata).items()},
+        **{name: (at_random, name) for name in metadata.get("drivers", ())},  # they ignore the actions
+    }
 
 
 def _summarize(episodes: Sequence[Episode], first_seed: int, units: Mapping[str, str]) -> Scores:
