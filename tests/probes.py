@@ -169,6 +169,7 @@ class AnySpaces(Probe):
         self.action_space = (ACTION_SPACES | UNSUPPORTED)[action]
 
     def observe(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
         return self.observation_space.sample()
 
     def outcome(self, action):

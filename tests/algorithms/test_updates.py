@@ -73,7 +73,9 @@ def test_micro_batches_and_layout_do_not_change_the_gradient(conf):
     for experiment in (whole, split):
         torch.manual_seed(1)
         reports.append(update(experiment, rollout))
-    torch.testing.assert_close(gradients(split.algorithm), gradients(whole.algorithm))
+    # Rounding may tip a ReLU or a pooling, and so change a few entries by more than rounding.
+    expected = gradients(whole.algorithm)
+    assert (gradients(split.algorithm) - expected).norm() < 1e-4 * expected.norm()
     assert reports[1] == pytest.approx(reports[0], abs=1e-5)
 
 
