@@ -1,7 +1,7 @@
 """Phasic policy gradient (Cobbe et al., 2021): PPO, and now and then a phase that distils values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gin
@@ -88,6 +88,8 @@ class PPGAlgorithm(PPOAlgorithm):
             self.network, aux_optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
         self._aux_buffer = ReplayBuffer(self.device)
+        steadier = f"raise PPGAuxPhaseLoss.policy_kl_loss_weight, or {self._aux_learner.learn_slower}"
+        self.remedies = replace(self.remedies, steady_aux_phase=steadier)
 
     @property
     def next_update_is_long(self) -> bool:
@@ -137,7 +139,9 @@ class PPGAlgorithm(PPOAlgorithm):
         report.scalar("learning_rate/aux", self._aux_learner.follow_schedule(env_steps))
         with report.phase("aux", len(minibatches)) as advance:
             for minibatch in minibatches:
-                report.losses(self._aux_learner.step(minibatch.to(self.device), self._aux_phase_loss), "aux_")
+                terms = self._aux_learner.step(minibatch.to(self.device), self._aux_phase_loss, "aux_")
+                report.losses(terms, "aux_")
+                report.scalar("health/aux_kl", terms["kl"])
                 advance()
 
     def _aux_phase_loss(self, batch: Batch) -> Tensors:

@@ -29,6 +29,10 @@ class NonFiniteError(RunError):
         return f"{seen}\n  Likely cause: {cause}\n  Try: {remedy}"
 
 
+class NonFiniteStepError(NonFiniteError):
+    """From an environment, before anything has learnt from it."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that names the valid name nearest to `name`, or a few valid ones when none is near."""
     by_lower = {candidate.lower(): candidate for candidate in sorted(valid)}

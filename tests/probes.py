@@ -153,6 +153,7 @@ ACTION_SPACES = {
     "scalar": Box(-1, 1, ()),
     "unbounded": Box(-np.inf, np.inf, (2,)),
     "integers": Box(0, 10, (2,), np.int64),
+    "narrow": Box(-0.004, 0.004, (1,)),
 }
 UNSUPPORTED = {
     "text": Text(5),
@@ -329,7 +330,7 @@ class Sink(Probe):
 
 @register
 class Sensors(Probe):
-    """Has entries that are rightly constant, and one of 'camera', 'lidar' and 'all' may be dead."""
+    """Has entries that are rightly constant, and one may be dead. 'frozen' and 'all' are read only once."""
 
     observation_space = Dict(
         camera=Box(0, 255, (16, 16), np.uint8),
@@ -345,14 +346,29 @@ class Sensors(Probe):
     def observe(self):
         if self.steps == 0:
             self.goal = self.np_random.random(1)
+        if self.steps == 0 or self.dead not in ("frozen", "all"):
+            self.camera = self.np_random.integers(256, size=(16, 16))
         if self.steps == 0 or self.dead != "all":
-            self.camera, self.lidar = self.np_random.integers(256, size=(16, 16)), self.np_random.random(3)
+            self.lidar = self.np_random.random(3)
         camera = self.camera * (self.dead != "camera")
         lidar = np.full(3, 0.5) if self.dead == "lidar" else self.lidar
         return {"camera": camera, "lidar": lidar, "goal": self.goal, "alarm": 0, "action_mask": [1, 1]}
 
     def outcome(self, action):
         return self.np_random.random(), self.steps == 300, False
+
+
+@register
+class Throttle(Probe):
+    """Best driven at the bound."""
+
+    action_space = Box(-1, 1, (1,))
+
+    def observe(self):
+        return self.np_random.random(1, np.float32)
+
+    def outcome(self, action):
+        return action.item(), True, False
 
 
 @register
@@ -370,7 +386,7 @@ class Leaky(Probe):
 class Spoilt(Probe):
     """From its third episode on, step `at` (0 is the reset) puts `value` into its reward or an entry."""
 
-    observation_space = Dict(speed=Box(-np.inf, np.inf, (1,)), lidar=Box(-np.inf, np.inf, (2, 3)))
+    observation_space = Dict(speed=Box(-np.inf, np.inf, (1,)), lidar=Box(-np.inf, np.inf, (2, 3), np.float64))
 
     def __init__(self, part, value, at):
         self.part, self.value, self.at, self.episodes = part, float(value), at, 0

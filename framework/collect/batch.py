@@ -124,7 +124,7 @@ class LocalBatch:
             if terminated or truncated:
                 episode.metrics = _episode_metrics(info)
         except (Exception, SystemExit):
-            where = f"step {episode.length} of the episode with seed {episode.seed}"
+            where = f"step {episode.length} of {episode.name}"
             raise _failure(f"environment {row} failed at {where}") from None
         if not terminated:  # after a truncation, the best legal action still gives the value
             self._check_mask(buffers.stepped, env, episode)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from framework.collect.seeding import SEED_RANGES
+
 
 @dataclass
 class Episode:
@@ -11,6 +13,13 @@ class Episode:
     length: int = 0
     # From info['episode_metrics'] of the last step: outcomes as bools, measures as floats.
     metrics: dict[str, bool | float] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """For messages. Commands count test episodes from 0."""
+        tests = SEED_RANGES["test"]
+        flag = f" (--seed {self.seed - tests.start})" if self.seed in tests else ""
+        return f"the episode with seed {self.seed}{flag}"
 
     @property
     def outcome(self) -> str:

@@ -90,8 +90,16 @@ def describe_action(action: np.ndarray, space: Space, metadata: Mapping[str, Any
     names = metadata.get("action_names")
     if isinstance(space, Discrete):
         return str(names[int(action) - space.start] if names else action)
-    numbers = [f"{number:.2f}" if action.dtype.kind == "f" else str(number) for number in action.ravel()]
+    numbers = [f"{number:z.{_decimals(space)}f}" for number in action.ravel().tolist()]
     return ", ".join(map(" ".join, zip(names, numbers, strict=True)) if names else numbers)
+
+
+def _decimals(space: Space) -> int:
+    """Enough to tell actions apart also in a narrow range."""
+    if not (isinstance(space, Box) and space.dtype.kind == "f"):
+        return 0
+    widths = space.high.astype(float) - space.low
+    return 2 + max(0, math.ceil(-math.log10(widths[widths > 0].min(initial=1))))
 
 
 def _constant_actor(space: Space, action: np.ndarray, seed: int) -> Actor:

@@ -41,9 +41,8 @@ def _baselines(scores: Scores) -> str:
 
 
 def _worst(scores: Scores) -> str:
-    rows = [
-        ["worst episodes", "return", "length", "outcome" * any(each["outcome"] for each in scores["worst"])]
-    ]
+    has_outcomes = any(each["outcome"] for each in scores["worst"])
+    rows = [["worst episodes", "return", "length", "outcome" if has_outcomes else ""]]
     for each in scores["worst"]:
         rows.append(
             [f"seed {each['seed']}", _decimal(each["return"]), f"{each['length']:,}", each["outcome"]]
@@ -54,7 +53,8 @@ def _worst(scores: Scores) -> str:
 def _play_command(scores: Scores, trial: Trial) -> str:
     words = ["python", "-m", "framework.play", "--root_dir", str(trial.root_dir)]
     words += ["--seed", str(scores["worst"][0]["seed"])]
-    words += ["--policy", "best"] * (trial.policy == "best") + ["--sample"] * trial.is_sampled
+    words += ["--policy", "best"] if trial.policy == "best" else []
+    words += ["--sample"] if trial.is_sampled else []
     words += [word for each in trial.gin_params for word in ("--gin_param", each)]
     return shlex.join([*words, "--record_file", "worst.mp4"])
 

@@ -132,7 +132,10 @@ class Monitor:
         if report.evaluation_gif:
             self._eval_summaries.gif("video/first_episode", report.evaluation_gif, state.iteration)
         self._eval_summaries.flush()
-        score, best = report.evaluation["average_return"], ", the best so far" * report.is_best_policy
+        score, best = (
+            report.evaluation["average_return"],
+            ", the best so far" if report.is_best_policy else "",
+        )
         self.say(f"Evaluation at iteration {state.iteration:,}: return {score:,.1f}{best}")
 
     def _resources(self, report: Report) -> dict[str, float]:

@@ -23,7 +23,7 @@ def draw_input(network_input: Tensors, row: int = 0) -> Image.Image:
     """One row of a batch: images channel by channel, a few numbers as a table, and many as bars."""
     parts = []
     for key, batch in network_input.items():
-        entry = batch[row].cpu().numpy()
+        entry = np.nan_to_num(batch[row].cpu().numpy())
         name = "the network sees" if key == PLAIN_KEY else key
         parts += [_line(f"{name}  {list(entry.shape)}", _INPUT_WIDTH - 2 * _MARGIN), _draw_entry(entry)]
     return _padded(join(parts, is_vertical=True), _INPUT_WIDTH)

@@ -13,7 +13,7 @@ from framework.data.batch import Batch
 from framework.data.chain import TransformerChain, move
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
-from framework.errors import UserError
+from framework.errors import NonFiniteError, UserError
 from framework.monitor.health.finding import Remedies
 from framework.monitor.report import Report
 from framework.spaces import Spaces
@@ -85,6 +85,18 @@ class Algorithm(nn.Module, abc.ABC):
     def next_update_is_long(self) -> bool:
         """The trainer saves before such an update, as an interruption would not wait for it."""
         return False
+
+    def require_finite(self) -> None:
+        """An update can spoil the policy with a finite gradient, and that must never displace a good one."""
+        spoilt = {name: ~weight.isfinite() for name, weight in self.named_parameters()}
+        spoilt |= {name: buffer.isnan() for name, buffer in self.named_buffers()}  # a bound may be infinite
+        for name, is_spoilt in spoilt.items():
+            if is_spoilt.any():
+                raise NonFiniteError(
+                    f"the update made '{name}' non-finite.",
+                    "huge observations or rewards, or a learning rate that is far too high.",
+                    f"clip them in the environment, or {self.remedies.learn_slower}.",
+                )
 
     def live_input(self, frames: Tensors) -> Tensors:
         """A network's input from the raw frames of a step being taken."""

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from framework.errors import NonFiniteError
 from framework.training.algorithm import Algorithm
 from framework.training.files import load_tensors, load_weights, save_tensors
 
@@ -30,7 +29,7 @@ class RunState:
 
 def save_checkpoint(root_dir: Path, algorithm: Algorithm, state: RunState, is_milestone: bool) -> None:
     """Milestones are kept for good, and of the others only the latest few."""
-    _require_finite(algorithm)
+    algorithm.require_finite()
     folder = root_dir / CHECKPOINT_FOLDER
     folder.mkdir(exist_ok=True)
     content = {
@@ -63,17 +62,6 @@ def load_checkpoint(path: Path, algorithm: Algorithm) -> RunState:
     if saved["cuda_rng"] is not None and algorithm.device.type == "cuda":
         torch.cuda.set_rng_state(saved["cuda_rng"])
     return RunState(**saved["run_state"])
-
-
-def _require_finite(algorithm: Algorithm) -> None:
-    """An update can spoil the weights with a finite gradient, and they must never displace good ones."""
-    for name, parameter in algorithm.named_parameters():
-        if not parameter.isfinite().all():
-            raise NonFiniteError(
-                f"the update made the weights '{name}' non-finite.",
-                "a learning rate that is far too high, or a loss that is not finite.",
-                f"{algorithm.remedies.learn_slower}.",
-            )
 
 
 def _checkpoints(root_dir: Path) -> dict[Path, int]:

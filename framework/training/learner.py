@@ -52,13 +52,16 @@ class Learner:
             group["lr"] = base_rate * factor
         return self._base_rates[0] * factor
 
-    def step(self, minibatch: Batch, loss: LossFunction) -> Tensors:
-        """Take one gradient step. Returns the loss's terms and the gradient's norm before clipping."""
+    def step(self, minibatch: Batch, loss: LossFunction, prefix: str = "") -> Tensors:
+        """Take one gradient step. Returns the loss's terms and the gradient's norm before clipping.
+
+        An error names a term with `prefix`, as the metrics do.
+        """
         self.optimizer.zero_grad()
         terms = accumulate_gradients(minibatch, loss, self._micro_batch_size)
         norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         if not (math.isfinite(norm) and math.isfinite(terms["total"])):
-            raise self.non_finite_error(self._first_non_finite(terms))
+            raise self.non_finite_error(self._first_non_finite(terms, prefix))
         if self._max_grad_norm:
             nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm)
         self.optimizer.step()
@@ -71,10 +74,10 @@ class Learner:
             f"{self.learn_slower}, or scale the data with @ObservationNormalizer and @RewardNormalizer.",
         )
 
-    def _first_non_finite(self, terms: Tensors) -> str:
+    def _first_non_finite(self, terms: Tensors, prefix: str) -> str:
         for name in sorted(terms, key=lambda name: name == "total"):  # the total only follows its parts
             if not math.isfinite(terms[name]):
-                return f"the loss term '{name}'"
+                return f"the loss term '{prefix}{name}'"
         for name, parameter in self._network.named_parameters():
             if parameter.grad is not None and not parameter.grad.isfinite().all():
                 return f"the gradient of '{name}'"

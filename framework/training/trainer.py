@@ -12,7 +12,7 @@ from framework.collect.collector import Collector, Decision
 from framework.collect.episode import Episode
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
-from framework.errors import NonFiniteError
+from framework.errors import NonFiniteError, NonFiniteStepError
 from framework.monitor.health import Finding
 from framework.monitor.monitor import Monitor
 from framework.training.allocator import reuse_freed_memory
@@ -72,13 +72,16 @@ class _Run:
         say(f"The policy is in {self._root_dir}")
 
     def _loop(self, collector: Collector) -> None:
+        iteration = self._state.iteration
         try:
-            while self._state.iteration < self._experiment.last_iteration:
+            while (iteration := iteration + 1) <= self._experiment.last_iteration:
                 self._iterate(collector)
         except BaseException as error:
+            is_sound = self._is_between_iterations
             if isinstance(error, NonFiniteError):
-                self._monitor.record(Finding("non_finite", *error.args), self._state.iteration + 1)
-            if self._is_between_iterations and self._state.iteration > self._saved_iteration:
+                self._monitor.record(Finding("non_finite", *error.args), iteration)
+                is_sound &= isinstance(error, NonFiniteStepError)  # or else the policy has diverged
+            if is_sound and self._state.iteration > self._saved_iteration:
                 with self._signals.held():
                     self._save(is_milestone=False)
             if self._saved_iteration:

@@ -31,6 +31,7 @@ class Validation:
         is_due = iteration % config.eval_interval == 0 or iteration == experiment.last_iteration
         if not (config.evaluate and is_due):
             return
+        experiment.algorithm.require_finite()
         environments, env_steps = experiment.environments, iteration * experiment.steps_per_iteration
         policy = Policy(experiment.algorithm, environments.spaces, env_steps)
         make_actor = functools.partial(PolicyActor, policy, False)

@@ -45,6 +45,8 @@ class HealthChecks:
 
     def check_names(self, spaces: Spaces) -> None:
         known = {"ignore": CODES, "constant_entries": tuple(leaf_spaces(spaces.observation))}
+        if self.extra_checks:  # their codes are not known until they report
+            del known["ignore"]
         for setting, valid in known.items():
             for name in getattr(self, setting):
                 if name not in valid:
@@ -60,14 +62,14 @@ class HealthChecks:
             environments.size, environments.metadata.get("solved_return") if solved is None else solved
         )
         return [
-            returns,
+            returns,  # first, as others consult it
             ConstantObservation(spaces, self.constant_entries),
             ObservationScale(algorithm.transformer.output_spaces),
             RewardScale(),
             KlSpike(remedies),
             *([] if algorithm.gamma is None else [ValueDivergence(algorithm.gamma, remedies)]),
-            SaturatedAction(remedies),
-            *(ConstantAction(spaces.action, remedies, is_greedy) for is_greedy in (False, True)),
+            SaturatedAction(returns, remedies),
+            *(ConstantAction(spaces.action, returns, remedies, is_greedy) for is_greedy in (False, True)),
             EntropyCollapse(returns, remedies),
             ConstantReturn(returns, remedies),
             ReturnCollapse(returns, remedies),

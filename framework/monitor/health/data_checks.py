@@ -8,7 +8,7 @@ from framework.masks import MASK_KEY
 from framework.monitor.health.finding import Finding, Metrics, Streak
 from framework.spaces import PLAIN_KEY, Spaces, is_picture, leaf_spaces
 
-_PATIENCE_STEPS = 200
+_CONSTANT_STEPS, _FROZEN_STEPS = 200, 2000
 _LARGE_INPUT, _TINY_INPUT = 100.0, 1e-3
 _LARGE_REWARD, _LARGE_MEAN_REWARD, _TINY_REWARD = 1000.0, 100.0, 1e-3
 
@@ -17,37 +17,35 @@ class ConstantObservation:
     def __init__(self, spaces: Spaces, constant_entries: Collection[str]) -> None:
         entries = leaf_spaces(spaces.observation)
         self._entries = {key: space for key, space in entries.items() if key not in constant_entries}
-        self._streaks = {key: Streak() for key in self._entries}
-        self._means: dict[str, float] = {}
-        self._frozen = Streak()
+        # An entry is constant if all steps have the same, and frozen if it changes only between episodes.
+        self._constant = {key: Streak() for key in self._entries}
+        self._frozen = {key: Streak() for key in self._entries}
+        self._sizes: dict[str, float] = {}
 
     def __call__(self, metrics: Metrics) -> Finding | None:
-        if not any(f"health/observation_mean/{key}" in metrics for key in self._entries):
+        if not any(f"health/observation_size/{key}" in metrics for key in self._entries):
             return None
-        if "health/observation_change" in metrics:
-            self._frozen.update(metrics["health/observation_change"] == 0, metrics)
-        for key, streak in self._streaks.items():
-            mean = metrics[f"health/observation_mean/{key}"]
-            is_same = not metrics[f"health/observation_variety/{key}"] and self._means.get(key, mean) == mean
-            streak.update(is_same, metrics)
-            self._means[key] = mean
+        for key in self._entries:
+            size = metrics[f"health/observation_size/{key}"]
+            is_same = not metrics[f"health/observation_variety/{key}"] and self._sizes.get(key, size) == size
+            self._constant[key].update(is_same, metrics)
+            self._sizes[key] = size
+            if (tag := f"health/observation_change/{key}") in metrics:
+                self._frozen[key].update(metrics[tag] == 0, metrics)
 
         if constant := [key for key in self._entries if self._is_abnormal(key)]:
-            return self._finding(constant[0])
-        if self._frozen.readings >= 5 and self._frozen.steps >= 10 * _PATIENCE_STEPS:
-            return Finding(
-                "constant_observation",
-                f"No step sampled from the last {self._frozen.steps:,} changed the observation.",
-                "the simulator does not advance, its sensors are not read again, or the agent stands still.",
-                "watch an episode with framework.play, and check what the environment's step() returns.",
-            )
-        return None
+            return self._constant_finding(constant[0])
+        frozen = [key for key, it in self._frozen.items() if it.readings >= 5 and it.steps >= _FROZEN_STEPS]
+        pictures = [key for key in frozen if is_picture(self._entries[key])]
+        if len(frozen) == len(self._entries):
+            return self._frozen_finding("The observation", frozen[0])
+        return self._frozen_finding(_subject(pictures[0]), pictures[0]) if pictures else None
 
     def _is_abnormal(self, key: str) -> bool:
-        streak, space = self._streaks[key], self._entries[key]
-        if streak.readings < 2 or streak.steps < _PATIENCE_STEPS:
+        streak, space = self._constant[key], self._entries[key]
+        if streak.readings < 2 or streak.steps < _CONSTANT_STEPS:
             return False
-        if is_picture(space) or all(each.readings >= streak.readings for each in self._streaks.values()):
+        if is_picture(space) or all(each.readings >= streak.readings for each in self._constant.values()):
             return True
         # Flags and masks may change rarely, and a goal only between episodes.
         is_measure = (
@@ -55,8 +53,8 @@ class ConstantObservation:
         )
         return is_measure and key != MASK_KEY and streak.readings >= 10 and streak.episodes >= 10
 
-    def _finding(self, key: str) -> Finding:
-        is_blank = self._means[key] == 0
+    def _constant_finding(self, key: str) -> Finding:
+        is_blank = self._sizes[key] == 0
         if is_blank and is_picture(self._entries[key]):
             cause = "nothing is drawn. Under SDL_VIDEODRIVER=dummy, highway-env gives black frames."
             remedy = "unset SDL_VIDEODRIVER or set it to offscreen, as suite_highway.load does."
@@ -66,9 +64,18 @@ class ConstantObservation:
         return Finding(
             "constant_observation",
             f"{_subject(key)} was {'all zeros' if is_blank else 'the same'} in every sample of the last "
-            f"{self._streaks[key].steps:,} steps.",
+            f"{self._constant[key].steps:,} steps.",
             cause,
             f"{remedy} If it is meant to be constant, set HealthChecks.constant_entries = [{key!r}].",
+        )
+
+    def _frozen_finding(self, subject: str, key: str) -> Finding:
+        return Finding(
+            "constant_observation",
+            f"{subject} changed in no step sampled from the last {self._frozen[key].steps:,}.",
+            "the simulator does not advance, a sensor is read only at the reset, or the agent stands still.",
+            "watch an episode with framework.play, and check what the environment's step() returns. If it is "
+            f"meant to stand still, set HealthChecks.constant_entries = [{key!r}].",
         )
 
 

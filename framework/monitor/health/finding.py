@@ -24,6 +24,7 @@ class Remedies:
     explore_more: str = "make the algorithm explore more"
     learn_slower: str = "lower the optimiser's learning rate"
     steady_values: str = "lower the optimiser's learning rate"
+    steady_aux_phase: str = "lower the auxiliary phase's learning rate"
 
 
 class Streak:

@@ -4,6 +4,7 @@ from framework.monitor.health.finding import Finding, Metrics
 
 _STAIR_GB, _NUM_STAIRS = 0.04, 6
 _BUFFER_TAGS = ("memory/replay_gb", "memory/aux_buffer_gb")
+_BUFFER_COPIES = 4  # growing and saving a buffer make copies of it
 
 
 class MemoryGrowth:
@@ -12,7 +13,7 @@ class MemoryGrowth:
     def __init__(self, is_trainer: bool) -> None:
         self._is_trainer = is_trainer
         self._stairs: list[tuple[float, int]] = []  # gigabytes, and the iteration
-        self._buffer_gb_per_step = self._buffer_peak_gb = 0.0
+        self._buffer_peak_gb, self._buffer_read_at_steps = 0.0, 1.0
 
     def __call__(self, metrics: Metrics) -> Finding | None:
         size_gb = metrics.get("memory/trainer_gb" if self._is_trainer else "memory/largest_worker_gb")
@@ -28,19 +29,20 @@ class MemoryGrowth:
         if len(self._stairs) <= _NUM_STAIRS or size_gb - self._stairs[1][0] <= allowance_gb:
             return None
         first_gb, first_iteration = self._stairs[0]
+        remedy = "look for a list or cache that your code never clears."
+        if self._is_trainer:
+            remedy += " To tell if an environment leaks, move them out: create_environment.num_workers = 1."
         return Finding(
             "memory_growth",
             f"{'The trainer' if self._is_trainer else 'A worker'} has grown step by step, from "
             f"{first_gb:.2f} GB at iteration {first_iteration:,} to {size_gb:.2f} GB. No buffer explains it.",
             "something keeps every frame, map or tensor that it has seen.",
-            "look for a list or cache that your code never clears."
-            + " create_environment.num_workers = 1 moves environments out of the trainer, and so tells which "
-            "side leaks." * self._is_trainer,
+            remedy,
         )
 
     def _buffer_allowance_gb(self, metrics: Metrics) -> float:
-        """What filling buffers may take, with the copies that growing and saving them make."""
         if sizes_gb := [metrics[tag] for tag in _BUFFER_TAGS if tag in metrics]:
             self._buffer_peak_gb = max(self._buffer_peak_gb, sum(sizes_gb))
-            self._buffer_gb_per_step = self._buffer_peak_gb / metrics["env_steps"]
-        return 4 * self._buffer_gb_per_step * metrics["env_steps"]  # a replay's size is not read every time
+            self._buffer_read_at_steps = metrics["env_steps"]
+        # A replay's size is read only now and then, and it may have grown in proportion since.
+        return _BUFFER_COPIES * self._buffer_peak_gb * metrics["env_steps"] / self._buffer_read_at_steps

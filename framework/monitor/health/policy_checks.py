@@ -16,8 +16,8 @@ _VALUE_MARGIN, _NEW_NETWORK_VALUE = 2.0, 5.0
 class ConstantAction:
     """Of the actions taken, or of the greedy ones, which exploration hides. Those get more patience."""
 
-    def __init__(self, space: Space, remedies: Remedies, is_greedy: bool) -> None:
-        self._space, self._remedies, self._is_greedy = space, remedies, is_greedy
+    def __init__(self, space: Space, returns: Returns, remedies: Remedies, is_greedy: bool) -> None:
+        self._space, self._returns, self._remedies, self._is_greedy = space, returns, remedies, is_greedy
         self._streak, self._action = Streak(), 0.0
 
     def __call__(self, metrics: Metrics) -> Finding | None:
@@ -27,26 +27,29 @@ class ConstantAction:
         is_same = abs(metrics[tag] - self._action) <= NEARLY
         streak = self._streak.update(is_same and metrics[f"{tag}_share"] >= _NEARLY_ALWAYS, metrics)
         self._action = metrics[tag]
-        if streak.readings < (40 if self._is_greedy else 5):
+        if streak.readings < (40 if self._is_greedy else 5) or self._returns.is_solved:
             return None
         action = f"action {self._action:.0f}" if isinstance(self._space, Discrete) else "one action"
+        policy = "greedy policy" if self._is_greedy else "policy"
         return Finding(
             "constant_action",
-            f"For {streak.steps:,} steps the {'greedy ' * self._is_greedy}policy has chosen {action} almost "
-            "every time, whatever it saw.",
+            f"For {streak.steps:,} steps the {policy} has chosen {action} nearly always, whatever it saw.",
             "doing nothing is safer than what it has tried, or its inputs are constant or badly scaled.",
             f"{self._remedies.explore_more}. If mere survival pays, subtract that pay with @RewardShifting.",
         )
 
 
 class SaturatedAction:
-    def __init__(self, remedies: Remedies) -> None:
-        self._remedies, self._streak = remedies, Streak()
+    """A policy that does well may hold full throttle."""
+
+    def __init__(self, returns: Returns, remedies: Remedies) -> None:
+        self._returns, self._remedies, self._streak = returns, remedies, Streak()
 
     def __call__(self, metrics: Metrics) -> Finding | None:
         if "health/saturation" not in metrics:
             return None
-        if self._streak.update(metrics["health/saturation"] >= _NEARLY_ALWAYS, metrics).readings < 5:
+        is_stuck = metrics["health/saturation"] >= _NEARLY_ALWAYS and not self._returns.is_doing_well
+        if self._streak.update(is_stuck, metrics).readings < 5:
             return None
         return Finding(
             "saturated_action",
@@ -67,9 +70,8 @@ class EntropyCollapse:
     def __call__(self, metrics: Metrics) -> Finding | None:
         if "health/randomness" not in metrics:
             return None
-        randomness, latest = metrics["health/randomness"], self._returns.latest
-        is_doing_well = latest is not None and self._returns.is_doing_well(latest)
-        has_collapsed = randomness < _COLLAPSED_RANDOMNESS and not is_doing_well
+        randomness = metrics["health/randomness"]
+        has_collapsed = randomness < _COLLAPSED_RANDOMNESS and not self._returns.is_doing_well
         if self._streak.update(has_collapsed, metrics).readings < 5:
             return None
         return Finding(
@@ -86,14 +88,18 @@ class KlSpike:
         self._remedies = remedies
 
     def __call__(self, metrics: Metrics) -> Finding | None:
-        if metrics.get("health/kl", 0.0) < _LARGE_KL:
+        if (kl := metrics.get("health/kl", 0.0)) >= _LARGE_KL:
+            mover = "One update"
+            remedy = f"{self._remedies.learn_slower}, or lower TrainerConfig.num_updates_per_train_iter"
+        elif (kl := metrics.get("health/aux_kl", 0.0)) >= _LARGE_KL:
+            mover, remedy = "One auxiliary phase", self._remedies.steady_aux_phase
+        else:
             return None
         return Finding(
             "kl_spike",
-            f"One update moved the policy by a KL divergence of about {metrics['health/kl']:,.3g}, where "
-            "0.01 is usual.",
-            "the update's steps are too large or too many.",
-            f"{self._remedies.learn_slower}, or lower TrainerConfig.num_updates_per_train_iter.",
+            f"{mover} moved the policy by a KL divergence of about {kl:,.3g}, where 0.01 is usual.",
+            "its steps are too large or too many.",
+            f"{remedy}.",
         )
 
 

@@ -35,7 +35,7 @@ class Returns:
     def __init__(self, num_environments: int, solved_return: float | None) -> None:
         # Environments start together, so short and long episodes end in waves. A block spans two.
         self._block_size = max(_MIN_EPISODES, 2 * num_environments)
-        self.solved_return = solved_return
+        self._solved_return = solved_return
         self.first: Block | None = None
         self.best: Block | None = None
         self.latest: Block | None = None
@@ -52,15 +52,19 @@ class Returns:
             self.first = self.first or self.latest
             self.best = self.best if self.best and self.best.mean > self.latest.mean else self.latest
 
-    def is_solved(self, level: float) -> bool:
-        return self.solved_return is not None and level >= self.solved_return
+    def solves(self, level: float) -> bool:
+        return self._solved_return is not None and level >= self._solved_return
 
-    def is_doing_well(self, block: Block) -> bool:
+    @property
+    def is_solved(self) -> bool:
+        return self.latest is not None and self.solves(self.latest.mean)
+
+    @property
+    def is_doing_well(self) -> bool:
         """Solved, or where nobody has said what that takes, clearly better than at the start."""
-        assert self.first
-        return (
-            block.is_clearly_above(self.first) if self.solved_return is None else self.is_solved(block.mean)
-        )
+        if self._solved_return is None and self.first and self.latest:
+            return self.latest.is_clearly_above(self.first)
+        return self.is_solved
 
 
 class ConstantReturn:
@@ -79,7 +83,7 @@ class ConstantReturn:
         self._level, self._highest = level, max(self._highest, highest)
         self._has_varied |= not holds
         streak = self._streak.update(holds, metrics)
-        if streak.readings < 10 or streak.episodes < _MIN_EPISODES or self._returns.is_solved(level):
+        if streak.readings < 10 or streak.episodes < _MIN_EPISODES or self._returns.solves(level):
             return None
         # To have learnt to get the best return that it ever saw, each time, is what solving looks like.
         if self._has_varied and _same(level, self._highest) and not self._has_one_action:

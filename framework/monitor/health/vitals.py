@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,56 +24,73 @@ _MIN_ROWS, _MAX_ROWS, _STEPS_PER_ROW = 32, 256, 8
 NEARLY = 0.01  # continuous actions count as equal within this share of their range
 
 
+class _Sample(NamedTuple):
+    """Some steps, as rows."""
+
+    frames: Tensors  # a stack of them for each row
+    next_frame: Tensors
+    columns: Tensors  # 'action', 'ended' and, if decisions have one, 'value'
+
+
 class Vitals:
     def __init__(self, algorithm: Algorithm, spaces: Spaces, steps_per_iteration: int) -> None:
         self._algorithm, self._action_space = algorithm, spaces.action
-        num_rows = min(max(steps_per_iteration // _STEPS_PER_ROW, _MIN_ROWS), _MAX_ROWS)
-        num_rows = min(num_rows, algorithm.micro_batch_size or num_rows)
-        self._rows = np.random.default_rng(0).permutation(steps_per_iteration)[:num_rows]
+        num_rows = min(
+            steps_per_iteration // _STEPS_PER_ROW, algorithm.micro_batch_size or _MAX_ROWS, _MAX_ROWS
+        )
+        self._rows = np.random.default_rng(0).permutation(steps_per_iteration)[: max(num_rows, _MIN_ROWS)]
+        self._samples: list[_Sample] = []  # of several iterations, where one has too few steps to judge
         self._rewards: list[torch.Tensor] = []  # all since the last examination, as a large one may be rare
 
     def read(self, rollout: Rollout, episodes: Sequence[Episode], metrics: Metrics) -> dict[str, float]:
         """`metrics` holds the iteration's other numbers."""
         vitals = _returns([episode.total_reward for episode in episodes])
         self._rewards.append(rollout.reward)
-        if _is_due(int(metrics["env_steps"]), rollout.reward.numel()):
-            vitals |= self._take_rewards() | self._examine(rollout, metrics.get("health/entropy"))
+        if self._samples or _is_due(int(metrics["env_steps"]), rollout.reward.numel()):
+            self._samples.append(_sample(rollout, self._rows))
+        if len(self._samples) * len(self._rows) >= _MIN_ROWS:
+            sample = _Sample(*map(_joined, zip(*self._samples, strict=True)))
+            vitals |= self._examine(sample, torch.cat(self._rewards), metrics.get("health/entropy"))
+            self._samples, self._rewards = [], []
         return {f"health/{name}": float(value) for name, value in vitals.items()}
 
-    def _take_rewards(self) -> dict[str, float]:
-        sizes = np.abs(self._algorithm.transformer.transform_reward(torch.cat(self._rewards)).numpy())
-        self._rewards = []
-        return {"reward_peak": sizes.max(), "reward_size": sizes.mean()}
-
     @torch.no_grad()
-    def _examine(self, rollout: Rollout, entropy: float | None) -> dict[str, float]:
-        def sample(column: torch.Tensor) -> np.ndarray:
-            return column.numpy().reshape(-1, *column.shape[2:])[self._rows]
+    def _examine(self, sample: _Sample, rewards: torch.Tensor, entropy: float | None) -> dict[str, float]:
+        algorithm, stack_size = self._algorithm, self._algorithm.transformer.stack_size
+        before = {key: each.numpy()[stack_size - 1 :: stack_size] for key, each in sample.frames.items()}
+        after = {key: each.numpy() for key, each in sample.next_frame.items()}
+        columns = {name: each.numpy() for name, each in sample.columns.items()}
+        network_input = algorithm.live_input(sample.frames)
+        reward_sizes = np.abs(algorithm.transformer.transform_reward(rewards).numpy())
 
-        algorithm, space = self._algorithm, self._action_space
-        stack_size = algorithm.transformer.stack_size
-        frames = rollout.frames.read(sample(rollout.frame_index))
-        next_frames = rollout.frames.read(sample(rollout.next_frame_index)[:, -1])
-        before = {key: each.numpy()[stack_size - 1 :: stack_size] for key, each in frames.items()}
-        after = {key: each.numpy() for key, each in next_frames.items()}
-        network_input = algorithm.live_input(frames)
-        vitals = _observations(before, after, ~sample(rollout.ended)) | _input_peaks(network_input)
-        if "value" in rollout.extras:
-            vitals["value_size"] = np.abs(rollout.extras["value"].numpy()).mean()
-
-        num_legal = None if isinstance(space, Box) else _count_legal(space, before.get(MASK_KEY), self._rows)
-        has_choice = np.ones(len(self._rows), bool) if num_legal is None else (num_legal > 1).any(1)
-        if not (algorithm.is_learning and has_choice.any()):
-            return vitals
-        greedy = algorithm.greedy_action(network_input).cpu().numpy()
-        for name, actions in (("action", sample(rollout.action)), ("greedy_action", greedy)):
-            vitals[f"top_{name}"], vitals[f"top_{name}_share"] = _most_common(actions[has_choice], space)
-        if isinstance(space, Box):
-            unit = _in_unit_range(greedy, space)[:, _has_range(space).ravel()]
-            vitals["saturation"] = (np.abs(unit - 0.5) >= 0.5 - NEARLY).mean(0).max(initial=0)
-        if entropy is not None:
-            vitals["randomness"] = _randomness(entropy, space, num_legal)
+        vitals = _observations(before, after, ~columns["ended"]) | _input_peaks(network_input)
+        vitals |= {"reward_peak": reward_sizes.max(), "reward_size": reward_sizes.mean()}
+        if "value" in columns:
+            vitals["value_size"] = np.abs(columns["value"]).mean()
+        if algorithm.is_learning:
+            greedy = algorithm.greedy_action(network_input).cpu().numpy()
+            vitals |= _actions(self._action_space, columns["action"], greedy, before.get(MASK_KEY), entropy)
         return vitals
+
+
+def _sample(rollout: Rollout, rows: np.ndarray) -> _Sample:
+    def pick(column: torch.Tensor) -> np.ndarray:
+        return column.numpy().reshape(-1, *column.shape[2:])[rows]
+
+    columns = {"action": rollout.action, "ended": rollout.ended}
+    if "value" in rollout.extras:
+        columns["value"] = rollout.extras["value"]
+    return _Sample(
+        rollout.frames.read(pick(rollout.frame_index)),
+        rollout.frames.read(pick(rollout.next_frame_index)[:, -1]),
+        {name: torch.from_numpy(pick(column)) for name, column in columns.items()},
+    )
+
+
+def _joined(parts: Sequence[Tensors]) -> Tensors:
+    return (
+        parts[0] if len(parts) == 1 else {key: torch.cat([each[key] for each in parts]) for key in parts[0]}
+    )
 
 
 def _is_due(env_steps: int, steps_per_iteration: int) -> bool:
@@ -92,14 +110,15 @@ def _returns(returns: list[float]) -> dict[str, float]:
 def _observations(
     before: dict[str, np.ndarray], after: dict[str, np.ndarray], goes_on: np.ndarray
 ) -> dict[str, float]:
-    """How each entry differs among the rows, and the share of steps within episodes that change any."""
-    vitals, changed = {}, np.zeros(len(goes_on), bool)
+    """How each entry differs among the rows, and the share of steps within episodes that change it."""
+    vitals = {}
     for key, entry in before.items():
         rows, next_rows = entry.reshape(len(entry), -1), after[key].reshape(len(entry), -1)
-        changed |= (rows != next_rows).any(1)
-        vitals[f"observation_mean/{key}"] = rows[0].mean(dtype=np.float64)
+        vitals[f"observation_size/{key}"] = np.abs(rows[0], dtype=np.float64).mean()
         vitals[f"observation_variety/{key}"] = ((rows != rows[0]) | (next_rows != rows[0])).any(1).mean()
-    return vitals | ({"observation_change": changed[goes_on].mean()} if goes_on.any() else {})
+        if goes_on.any():
+            vitals[f"observation_change/{key}"] = (rows != next_rows).any(1)[goes_on].mean()
+    return vitals
 
 
 def _input_peaks(network_input: Tensors) -> dict[str, float]:
@@ -111,11 +130,28 @@ def _input_peaks(network_input: Tensors) -> dict[str, float]:
     }
 
 
-def _count_legal(space: Space, mask: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+def _actions(
+    space: Space, taken: np.ndarray, greedy: np.ndarray, mask: np.ndarray | None, entropy: float | None
+) -> dict[str, float]:
+    """Over the rows whose mask leaves a choice."""
+    num_legal = None if isinstance(space, Box) else _count_legal(space, mask, len(taken))
+    has_choice = np.ones(len(taken), bool) if num_legal is None else (num_legal > 1).any(1)
+    if not has_choice.any():
+        return {}
+    vitals = {} if entropy is None else {"randomness": _randomness(entropy, space, num_legal)}
+    for name, actions in (("action", taken), ("greedy_action", greedy)):
+        vitals[f"top_{name}"], vitals[f"top_{name}_share"] = _most_common(actions[has_choice], space)
+    if isinstance(space, Box):
+        unit = _in_unit_range(greedy, space)[:, _has_range(space).ravel()]
+        vitals["saturation"] = (np.abs(unit - 0.5) >= 0.5 - NEARLY).mean(0).max(initial=0)
+    return vitals
+
+
+def _count_legal(space: Space, mask: np.ndarray | None, num_rows: int) -> np.ndarray:
     """[row, variable]."""
     counts = choice_counts(space).astype(int)
     if mask is None:
-        return np.tile(counts, (len(rows), 1))
+        return np.tile(counts, (num_rows, 1))
     return np.add.reduceat(mask != 0, counts.cumsum() - counts, axis=1, dtype=int)
 
 

@@ -3,11 +3,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from envs import highway
 from framework import load_policy
 from framework.errors import RunError, UserError
 from framework.experiments.exporting import export_run
 from framework.spaces import flatten
-from tests.support import BRIEFLY, ROOT, needs_metadrive, probe, run, train
+from tests.support import BRIEFLY, ROOT, load, needs_metadrive, probe, run, train
 
 IN_PROCESS = "create_environment.num_parallel_environments = 1", "create_environment.num_workers = 0"
 
@@ -50,6 +51,15 @@ def test_a_mask_is_inside(tmp_path):
     inputs = {"observation": np.ones((5, *space.shape), np.float32), "action_mask": np.eye(5, dtype=np.int8)}
     (action,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["action"], inputs)
     assert action.tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("conf", ["ppo_highway", "dqn_highway_cnn"])
+def test_attention_and_the_nature_cnn_agree_on_real_observations(tmp_path, conf):
+    sparse = "suite_highway.load.config = {'vehicles_count': 3}"
+    train(tmp_path, conf, *BRIEFLY, *IN_PROCESS, sparse)
+    export_run(tmp_path, "last", tmp_path / "policy.onnx")
+    with load(conf, sparse).conf.applied(), highway.load("highway-v0") as env:
+        assert_agrees(tmp_path, [env.reset(seed=seed)[0] for seed in range(5)])
 
 
 def test_a_frame_stack_is_an_axis_with_the_oldest_first(tmp_path):

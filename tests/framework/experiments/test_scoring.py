@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from framework.collect.seeding import evaluation_seeds
-from framework.errors import UserError
+from framework.errors import NonFiniteError, UserError
 from framework.experiments.scorecard import format_scorecard
 from framework.experiments.scoring import score_run
 from framework.experiments.trial import Trial
@@ -76,6 +76,18 @@ def test_a_continuous_action_gets_a_few_constants(tmp_path):
     baselines = score_run(Trial(tmp_path, 2), with_baselines=True)["baselines"]
     assert list(baselines)[1:] == [f"always {each:.2f}" for each in (0, 2.5, 5, 7.5, 10)]
     assert baselines["always 5.00"]["returns"] == [0.5, 0.5]
+
+
+def test_constants_in_a_narrow_range_are_told_apart(tmp_path):
+    train(tmp_path, "ppo_cartpole", *probe("AnySpaces", action="narrow"), *BRIEFLY)
+    baselines = score_run(Trial(tmp_path, 1), with_baselines=True)["baselines"]
+    assert list(baselines)[1:] == [f"always {each / 1000:.5f}" for each in (-4, -2, 0, 2, 4)]
+
+
+def test_a_fault_names_the_seed_that_play_takes(tmp_path):
+    train(tmp_path, "ppo_cartpole", *probe("Spoilt", part="reward", value="nan", at=1), *BRIEFLY)
+    with pytest.raises(NonFiniteError, match=r"with seed 1500000006 \(--seed 6\)"):
+        score_run(Trial(tmp_path, 3, seed=4))
 
 
 def test_the_scorecard_as_text(tmp_path):

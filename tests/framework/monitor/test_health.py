@@ -80,7 +80,8 @@ def test_highway_envs_all_zero_frames(tmp_path, monkeypatch):
     [
         ("camera", 1000, "entry 'camera' was all zeros"),
         ("lidar", 10_000, "entry 'lidar' was the same"),
-        ("all", 5000, "changed the observation"),
+        ("frozen", 5000, "entry 'camera' changed in no step"),
+        ("all", 5000, "The observation changed in no step"),
     ],
 )
 def test_a_dead_sensor(tmp_path, dead, num_steps, seen):
@@ -111,6 +112,30 @@ def test_badly_scaled_data(tmp_path, transformer, scale, code, seen):
 def test_too_large_an_update(tmp_path):
     train(tmp_path, "ppo_cartpole", "Adam.lr = 0.1", steps(500))
     assert "lower Adam.lr (now 0.1)" in findings(tmp_path)["kl_spike"]["remedy"]
+
+
+def test_too_large_an_auxiliary_phase(tmp_path):
+    train(tmp_path, "ppg_cartpole", "aux/AdamTF.lr = 0.3", "PPGAuxOptions.interval = 1", steps(1000))
+    found = findings(tmp_path)["kl_spike"]
+    assert found["seen"].startswith("One auxiliary phase") and "(now 0.3)" in found["remedy"]
+
+
+def test_iterations_of_one_step_are_judged_together(tmp_path):
+    one_step = "create_environment.num_parallel_environments = 1", "TrainerConfig.unroll_length = 1"
+    at_once = "DQNAlgorithm.initial_collect_env_steps = 0", "TrainerConfig.num_updates_per_train_iter = 1"
+    train(tmp_path, "dqn_cartpole", *one_step, *at_once, steps(150))
+    shares = {line["iteration"]: line.get("health/top_action_share") for line in metrics(tmp_path)}
+    assert {iteration for iteration, share in shares.items() if share} == {32, 131}
+    assert shares[32] < 0.8 and shares[131] < 0.8
+
+
+def test_a_policy_that_does_well_may_sit_at_a_bound(tmp_path):
+    settings = "Adam.lr = 1e-2", "TrainerConfig.unroll_length = 25", FEW_UPDATES, steps(5000)
+    train(tmp_path, "ppo_cartpole", *probe("Throttle"), *settings)
+    assert [line["health/saturation"] for line in metrics(tmp_path) if "health/saturation" in line][-5:] == [
+        1
+    ] * 5
+    assert "saturated_action" not in findings(tmp_path)
 
 
 def test_values_that_chase_their_own_targets(tmp_path):

@@ -6,7 +6,7 @@ from algorithms.ppo import PPOAlgorithm
 from framework import load_policy
 from framework.collect.seeding import training_seed
 from framework.errors import NonFiniteError
-from tests.support import BRIEFLY, findings, probe, run, train
+from tests.support import BRIEFLY, findings, load, probe, run, train
 
 LONGER = *BRIEFLY, "TrainerConfig.num_iterations = 9"
 
@@ -17,6 +17,7 @@ LONGER = *BRIEFLY, "TrainerConfig.num_iterations = 9"
         ("reward", "nan", 7, 0, "reward = nan at step 7"),
         ("reward", "-inf", 10, 2, "reward = -inf at step 10"),
         ("lidar", "inf", 10, 0, "observation['lidar'][1, 2] = inf at step 10"),
+        ("lidar", "1e39", 10, 0, "observation['lidar'][1, 2] = 1e+39 at step 10"),
         ("lidar", "nan", 0, 0, "observation['lidar'][1, 2] = nan at the reset"),
     ],
 )
@@ -46,7 +47,7 @@ def test_the_command_exits_with_1_and_no_traceback(tmp_path):
     ("conf", "setting", "seen"),
     [
         ("ppo_cartpole", "PPOLoss.td_error_loss_fn = @infinite_loss", "the loss term 'value'"),
-        ("ppg_cartpole", "PPGAuxPhaseLoss.td_error_loss_fn = @infinite_loss", "the loss term 'value'"),
+        ("ppg_cartpole", "PPGAuxPhaseLoss.td_error_loss_fn = @infinite_loss", "the loss term 'aux_value'"),
         ("dqn_cartpole", "DQNLoss.td_error_loss_fn = @infinite_loss", "the loss term"),
         (
             "ppo_cartpole",
@@ -60,17 +61,36 @@ def test_a_loss_term_or_gradient_is_named(tmp_path, conf, setting, seen):
         train(tmp_path, conf, *BRIEFLY, "TrainerConfig.num_iterations = 20", "import tests.probes", setting)
 
 
-@pytest.mark.parametrize("num_checkpoints", [3, 9])
-def test_spoilt_weights_displace_no_good_checkpoint(tmp_path, monkeypatch, num_checkpoints):
+def test_statistics_may_be_infinite_but_not_nan():
+    algorithm = load("ppo_pendulum").algorithm
+    mean = algorithm.transformer.stages[-1].moments.mean
+    mean.fill_(torch.inf)
+    algorithm.require_finite()
+    mean.fill_(torch.nan)
+    with pytest.raises(NonFiniteError, match=r"moments\.mean"):
+        algorithm.require_finite()
+
+
+@pytest.mark.parametrize(
+    ("weight", "num_checkpoints", "evaluates", "noticed_in"),
+    [(torch.nan, 9, False, 4), (torch.nan, 3, True, 4), (torch.nan, 3, False, 5), (3e38, 3, False, 5)],
+)
+def test_spoilt_weights_displace_no_good_policy(
+    tmp_path, monkeypatch, weight, num_checkpoints, evaluates, noticed_in
+):
     update = PPOAlgorithm.update
 
     def spoiling_update(self, rollout, env_steps, report):
         update(self, rollout, env_steps, report)
         if env_steps == 240:
-            next(self.parameters()).data.fill_(torch.nan)
+            for parameter in self.parameters():
+                parameter.data.fill_(weight)
 
     monkeypatch.setattr(PPOAlgorithm, "update", spoiling_update)
+    settings = f"TrainerConfig.num_checkpoints = {num_checkpoints}", f"TrainerConfig.evaluate = {evaluates}"
     with pytest.raises(NonFiniteError):
-        train(tmp_path, "ppo_cartpole", *LONGER, f"TrainerConfig.num_checkpoints = {num_checkpoints}")
+        train(tmp_path, "ppo_cartpole", *LONGER, *settings, "TrainerConfig.eval_interval = 4")
+    assert findings(tmp_path)["non_finite"]["iteration"] == noticed_in
+    assert not (tmp_path / "best_policy.pt").exists()
     assert max(path.name for path in (tmp_path / "checkpoints").iterdir()) == "milestone-000003.pt"
     assert load_policy(tmp_path).env_steps == 240
