@@ -77,7 +77,8 @@ def output_file(target: Path, flag: str, *suffixes: str) -> Iterator[Path]:
     try:
         if target.is_dir():
             raise UserError(f"{target} is a folder. Give {flag} the name of a file.")
-        target.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # if it is a file, the next line says so
+            target.parent.mkdir(parents=True)
         partial.touch()
     except OSError as error:
         raise UserError(f"cannot write {target}: {error.strerror}. Give another {flag}.") from None

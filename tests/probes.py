@@ -372,6 +372,17 @@ class Throttle(Probe):
 
 
 @register
+class BadPainter(TimeLimited):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.full((8, 8, 3), 0.5)
+
+
+@register
 class Leaky(Probe):
     def __init__(self):
         self.kept = []
@@ -436,8 +447,8 @@ def lazy_agent_check(metrics, rollout):
 
 
 @gin.configurable
-def careless_check(metrics, rollout):
-    return metrics["iteration"] > 1 or None
+def careless_check(metrics, rollout, key: str = "iteration"):
+    return metrics[key] > 0
 
 
 @gin.configurable

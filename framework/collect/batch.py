@@ -90,7 +90,7 @@ class LocalBatch:
         try:
             pictures: Any = env.render() if env.render_mode else None
             pictures = pictures if isinstance(pictures, list) and pictures else [pictures]
-            return [None if each is None else np.asarray(each).astype(np.uint8) for each in pictures]
+            return [None if each is None else _as_pixels(each) for each in pictures]
         except Exception:
             raise _failure("the environment failed to render") from None
 
@@ -138,6 +138,13 @@ class LocalBatch:
     def _write(self, arrays: Arrays, row: int, observation: Any) -> None:
         for key, array in flatten(self._observation_space, observation).items():
             arrays[key][row] = array
+
+
+def _as_pixels(picture: Any) -> np.ndarray:
+    pixels = np.asarray(picture)
+    if pixels.dtype.kind == "f":
+        raise TypeError(f"render() must give integers from 0 to 255, not {pixels.dtype}.")
+    return pixels.astype(np.uint8)
 
 
 def _episode_metrics(info: dict[str, Any]) -> dict[str, bool | float]:

@@ -9,6 +9,7 @@ from framework.collect.environment import Environments
 from framework.collect.episode import Episode
 from framework.collect.workers import WorkerBatch
 from framework.experiments.actors import PolicyActor, describe_action
+from framework.monitor.numbers import format_number
 from framework.monitor.pictures import compose, draw_input, draw_readings
 
 _DEFAULT_FRAMES_PER_SECOND = 15
@@ -52,9 +53,9 @@ def _film_episode(
         readings = {
             "step": f"{length:,}",
             "action": describe_action(action, space, environments.metadata),
-            "value": f"{actor.value():z,.2f}",
-            "reward": f"{buffers.reward[0]:z,.2f}",
-            "return": f"{total_reward:z,.2f}",
+            "value": format_number(actor.value()),
+            "reward": format_number(float(buffers.reward[0])),
+            "return": format_number(total_reward),
             "outcome": "",
         }
         # A step's pictures run from the scene that it decided on to just before the next one's.
@@ -62,6 +63,6 @@ def _film_episode(
         seen, panel = draw_input(actor.network_input), draw_readings(title, readings)
         yield from (compose(scene, seen, panel) for scene in scenes[:-1])
 
-    outcome = ended[0].outcome or ("terminated" if buffers.terminated[0] else "time limit")
+    outcome = ended[0].outcome or ("terminated" if buffers.terminated[0] else "timeout")
     on_episode(ended[0])
     yield compose(scenes[-1], seen, draw_readings(title, readings | {"outcome": outcome}))

@@ -10,6 +10,7 @@ from framework.errors import UserError
 from framework.experiments.film import film, frames_per_second
 from framework.experiments.trial import Trial, open_trial
 from framework.experiments.video import show_window, write_video
+from framework.monitor.numbers import format_number
 from framework.screen import has_screen
 
 
@@ -30,8 +31,8 @@ def play_run(trial: Trial, record_file: Path | None) -> list[str]:
         advance = stack.enter_context(progress_bar("Playing", trial.num_episodes))
 
         def note(episode: Episode) -> None:
-            facts = f"return {episode.total_reward:z,.2f}", f"length {episode.length:,}", episode.outcome
-            lines.append(f"seed {numbers[episode.seed]}: {', '.join(filter(None, facts))}")
+            facts = f"return {format_number(episode.total_reward)}, length {episode.length:,}"
+            lines.append(f"seed {numbers[episode.seed]}: {', '.join(filter(None, [facts, episode.outcome]))}")
             advance()
 
         frames = film(functools.partial(trial.actor, policy), environments, titles, note)

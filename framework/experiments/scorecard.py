@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from framework.experiments.scoring import Scores
 from framework.experiments.trial import Trial
+from framework.monitor.numbers import format_number
 
 _BASELINE_COLUMNS = ("success_rate", "crash_rate", "mean_speed", "mean_route_completion")
 
@@ -45,7 +46,7 @@ def _worst(scores: Scores) -> str:
     rows = [["worst episodes", "return", "length", "outcome" if has_outcomes else ""]]
     for each in scores["worst"]:
         rows.append(
-            [f"seed {each['seed']}", _decimal(each["return"]), f"{each['length']:,}", each["outcome"]]
+            [f"seed {each['seed']}", format_number(each["return"]), f"{each['length']:,}", each["outcome"]]
         )
     return _table(rows)
 
@@ -67,18 +68,16 @@ def _label(scores: Scores, name: str) -> str:
 
 def _number(scores: Scores, name: str, value: float) -> str:
     is_rate = not name.startswith("mean_")
-    return f"{value:.1%}" if is_rate or scores["units"].get(name) == "%" else _decimal(value)
+    return f"{value:.1%}" if is_rate or scores["units"].get(name) == "%" else format_number(value)
 
 
 def _with_margin(scores: Scores, name: str) -> str:
     if name not in scores:
         return ""
     interval = scores["intervals"][name]
-    return _decimal(scores[name]) + (f" ± {_decimal(interval[1] - scores[name])}" if interval else "")
-
-
-def _decimal(value: float) -> str:
-    return f"{value:.2g}" if 1e-12 < abs(value) < 0.1 else f"{value:z,.2f}"
+    return format_number(scores[name]) + (
+        f" ± {format_number(interval[1] - scores[name])}" if interval else ""
+    )
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

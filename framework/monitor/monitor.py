@@ -13,6 +13,7 @@ from framework.monitor.health.finding import Finding
 from framework.monitor.health.health import Health
 from framework.monitor.memory import MemoryGauge
 from framework.monitor.metrics_file import HEALTH_FILE, append_metrics, cut_metrics
+from framework.monitor.numbers import format_number
 from framework.monitor.pictures import draw_input, join
 from framework.monitor.progress import Progress, Status
 from framework.monitor.report import Report
@@ -63,10 +64,12 @@ class Monitor:
         line |= {f"eval_{name}": each for name, each in report.evaluation.items()}
         try:
             start = time.perf_counter()
-            vitals, findings = self._health.examine(line | scalars, rollout, episodes)
+            vitals, findings = self._health.examine(line | scalars, rollout, episodes, report.warnings.append)
             scalars |= vitals | {"time/health_seconds": time.perf_counter() - start}
-        finally:  # the iteration stands, even if a user's check fails
+        finally:  # the iteration stands, even if it is interrupted here
             append_metrics(self._root_dir, line | scalars)
+        for warning in report.warnings:
+            self._progress.warn(warning)
         for finding in findings:
             if self.record(finding, state.iteration):
                 self._progress.warn(f"iteration {state.iteration:,}: {finding}")
@@ -132,11 +135,9 @@ class Monitor:
         if report.evaluation_gif:
             self._eval_summaries.gif("video/first_episode", report.evaluation_gif, state.iteration)
         self._eval_summaries.flush()
-        score, best = (
-            report.evaluation["average_return"],
-            ", the best so far" if report.is_best_policy else "",
-        )
-        self.say(f"Evaluation at iteration {state.iteration:,}: return {score:,.1f}{best}")
+        score = format_number(report.evaluation["average_return"], 1)
+        kept = ", kept as the best policy" if report.is_best_policy else ""
+        self.say(f"Evaluation at iteration {state.iteration:,}: return {score}{kept}")
 
     def _resources(self, report: Report) -> dict[str, float]:
         resources = {f"time/{phase}_seconds": seconds for phase, seconds in report.phase_seconds.items()}

@@ -33,8 +33,7 @@ def draw_readings(title: str, readings: Mapping[str, str]) -> Image.Image:
     lines = [("", title)]
     for name, text in readings.items():
         if name == "action":  # always two lines, or the frames would differ in size
-            wrapped = textwrap.wrap(text, _ACTION_COLUMNS, max_lines=2, placeholder=" ...")
-            lines += zip([name, " "], [*wrapped, ""], strict=False)
+            lines += zip([name, " "], _two_lines(text), strict=True)
         else:
             lines.append((name, text))
     picture = Image.new("RGB", (_READINGS_WIDTH - 2 * _MARGIN, _LINE_HEIGHT * len(lines)), _BACKGROUND)
@@ -68,6 +67,13 @@ def join(parts: list[Image.Image], is_vertical: bool) -> Image.Image:
         joined.paste(part, (0, offset) if is_vertical else (offset, 0))
         offset += part.height if is_vertical else part.width
     return joined
+
+
+def _two_lines(text: str) -> list[str]:
+    """Broken at a comma, so that a name keeps its number."""
+    first, comma, _ = text[: _ACTION_COLUMNS + 1].rpartition(", ")
+    cut = len(first + comma) if comma and len(text) > _ACTION_COLUMNS else _ACTION_COLUMNS
+    return [text[:cut], textwrap.shorten(text[cut:], _ACTION_COLUMNS, placeholder=" ...")]
 
 
 def _draw_entry(entry: np.ndarray) -> Image.Image:
@@ -141,7 +147,8 @@ def _padded(picture: Image.Image, width: int) -> Image.Image:
 def _fitted(scene: np.ndarray, side: int) -> Image.Image:
     scale = side / max(scene.shape[:2])
     size = round(scene.shape[1] * scale), max(1, round(scene.shape[0] * scale))
-    return Image.fromarray(scene).resize(size, Image.Resampling.BILINEAR)
+    resampling = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.BILINEAR
+    return Image.fromarray(scene).resize(size, resampling)
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from framework.cli import warn
 from framework.monitor.memory import MemoryGauge
+from framework.monitor.numbers import format_number
 
 LOG_FILE = "train.log"
 
@@ -37,7 +38,7 @@ class Status:
 
     def figures(self, memory_bytes: int) -> str:
         speed = "-" if self.steps_per_second is None else f"{self.steps_per_second:,.0f}"
-        score = "-" if self.average_return is None else f"{self.average_return:,.1f}"
+        score = "-" if self.average_return is None else format_number(self.average_return, 1)
         left = "-" if self.end_time is None else format_duration(self.end_time - time.monotonic())
         if self.end_time is not None and not self.counts_updates:
             left = f"over {left}"

@@ -19,6 +19,7 @@ class Report:
 
     phase_seconds: dict[str, float] = field(default_factory=dict)
     histograms: dict[str, Tensor] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # of trouble that is not worth the run
     # From the trainer, in an iteration with evaluation.
     evaluation: dict[str, float] = field(default_factory=dict)
     evaluation_gif: bytes | None = None

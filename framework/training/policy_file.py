@@ -10,6 +10,7 @@ from framework.config.conf import check_conf
 from framework.config.syntax import parse
 from framework.data.chain import create_data_transformer
 from framework.errors import UserError
+from framework.monitor.metrics_file import METRICS_FILE
 from framework.spaces import Spaces, from_plain, to_plain
 from framework.training.algorithm import Setup, build_algorithm
 from framework.training.config import TrainerConfig
@@ -18,6 +19,10 @@ from framework.training.policy import Policy
 
 POLICY_FILES = {"last": "policy.pt", "best": "best_policy.pt"}
 
+_WHEN_WRITTEN = {
+    "last": "A run writes one with each checkpoint: when it is stopped, and about every ten minutes.",
+    "best": "A run keeps one if TrainerConfig.evaluate is True, from its first evaluation on.",
+}
 _IF_DAMAGED = {
     "last": "Repeat the training command, which writes it again from the last checkpoint.",
     "best": "Move it away, and use the last policy.",
@@ -51,10 +56,7 @@ def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
         raise UserError(f"there is no policy '{which}'. Ask for 'last' or 'best'.")
     path = Path(root_dir) / POLICY_FILES[which]
     if not path.is_file():
-        remedy = "Give the folder of a run that has saved its first checkpoint."
-        if path.with_name(POLICY_FILES["last"]).is_file():
-            remedy = "A run keeps one if TrainerConfig.evaluate is True, from its first evaluation on."
-        raise UserError(f"there is no {path}. {remedy}")
+        raise UserError(f"there is no {which} policy in {root_dir}. {_why_missing(Path(root_dir), which)}")
     saved = load_tensors(path, _IF_DAMAGED[which])
     spaces = Spaces(
         from_plain(saved["observation_space"]), from_plain(saved["action_space"]), saved["image_layout"]
@@ -65,3 +67,12 @@ def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
         algorithm = build_algorithm(Setup(config, spaces, transformer, cpu))
     load_weights(algorithm, saved["state_dict"], path)
     return Policy(algorithm, spaces, saved.get("env_steps", 0))
+
+
+def _why_missing(root_dir: Path, which: str) -> str:
+    if (root_dir / METRICS_FILE).exists() or (root_dir / POLICY_FILES["last"]).exists():
+        return _WHEN_WRITTEN[which]
+    around = [folder for folder in root_dir.parents if (folder / METRICS_FILE).exists()]
+    inside = sorted(path.parent for path in root_dir.glob(f"*/{METRICS_FILE}"))
+    nearby = around[:1] or inside[:3]
+    return f"Give a run folder, such as {' or '.join(map(str, nearby))}." if nearby else "Give a run folder."

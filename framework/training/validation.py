@@ -4,9 +4,11 @@ import contextlib
 import functools
 import itertools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from framework.collect.seeding import evaluation_seeds
+from framework.errors import RunError
 from framework.experiments.actors import PolicyActor
 from framework.experiments.episodes import run_episodes
 from framework.experiments.film import film, frames_per_second
@@ -25,6 +27,7 @@ class Validation:
         self._experiment, self._config, self._root_dir = experiment, experiment.config, root_dir
         self._seeds = evaluation_seeds("validation", self._config.num_eval_episodes)
         self._best_return = best_validation_return(root_dir) if self._config.evaluate else None
+        self._is_filmed = self._config.summarize_eval_video
 
     def run_if_due(self, iteration: int, report: Report) -> None:
         experiment, config = self._experiment, self._config
@@ -43,13 +46,18 @@ class Validation:
             write_policy(self._root_dir, policy, experiment.policy_conf.text(), validation_return=score)
             self._best_return, report.is_best_policy = score, True
 
-        if config.summarize_eval_video:
-            frames = film(make_actor, environments, {self._seeds[0]: f"iteration {iteration:,}"})
-            with (
-                report.phase("video", 1),
-                contextlib.closing(frames),
-                tempfile.TemporaryDirectory() as folder,
-            ):
-                rate, path = frames_per_second(environments), Path(folder) / "video.gif"
-                write_video(itertools.islice(frames, round(rate * _MAX_VIDEO_SECONDS)), rate, path)
-                report.evaluation_gif = path.read_bytes()
+        if self._is_filmed:
+            try:
+                with report.phase("video", 1):
+                    report.evaluation_gif = self._film(make_actor, f"iteration {iteration:,}")
+            except RunError as error:
+                self._is_filmed = False
+                report.warnings.append(f"the run goes on without TrainerConfig.summarize_eval_video: {error}")
+
+    def _film(self, make_actor: Callable[[int], PolicyActor], title: str) -> bytes:
+        environments = self._experiment.environments
+        frames = film(make_actor, environments, {self._seeds[0]: title})
+        with contextlib.closing(frames), tempfile.TemporaryDirectory() as folder:
+            rate, path = frames_per_second(environments), Path(folder) / "video.gif"
+            write_video(itertools.islice(frames, round(rate * _MAX_VIDEO_SECONDS)), rate, path)
+            return path.read_bytes()

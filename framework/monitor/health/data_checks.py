@@ -1,5 +1,6 @@
 """Checks on what the environment gives: observations and rewards."""
 
+import os
 from collections.abc import Collection
 
 from gymnasium.spaces import Box
@@ -55,11 +56,11 @@ class ConstantObservation:
 
     def _constant_finding(self, key: str) -> Finding:
         is_blank = self._sizes[key] == 0
-        if is_blank and is_picture(self._entries[key]):
+        if is_blank and is_picture(self._entries[key]) and os.environ.get("SDL_VIDEODRIVER") == "dummy":
             cause = "nothing is drawn. Under SDL_VIDEODRIVER=dummy, highway-env gives black frames."
             remedy = "unset SDL_VIDEODRIVER or set it to offscreen, as suite_highway.load does."
         else:
-            cause = "a sensor is never read, or the environment returns a placeholder."
+            cause = "nothing is drawn, a sensor is never read, or the environment returns a placeholder."
             remedy = "check what the environment's reset() and step() return."
         return Finding(
             "constant_observation",

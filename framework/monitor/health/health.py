@@ -1,13 +1,13 @@
 """Runs the checks after each iteration, and keeps their findings in health.jsonl."""
 
 import json
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from framework.collect.episode import Episode
 from framework.data.rollout import Rollout
-from framework.errors import UserError
 from framework.monitor.health.finding import Finding, Metrics
 from framework.monitor.health.vitals import Vitals
 from framework.monitor.metrics_file import HEALTH_FILE, append_line, read_lines, read_metrics
@@ -26,13 +26,14 @@ class Health:
         algorithm, environments = experiment.algorithm, experiment.environments
         self._vitals = Vitals(algorithm, environments.spaces, experiment.steps_per_iteration)
         self._checks = self._settings.built_in(algorithm, environments)
+        self._extra_checks = list(self._settings.extra_checks)
         for line in read_metrics(root_dir) if self._settings.enabled else ():
             metrics = {name: float("nan") if value is None else value for name, value in line.items()}
             for check in self._checks:
                 check(metrics)
 
     def examine(
-        self, metrics: Metrics, rollout: Rollout, episodes: Sequence[Episode]
+        self, metrics: Metrics, rollout: Rollout, episodes: Sequence[Episode], warn: Callable[[str], None]
     ) -> tuple[dict[str, float], list[Finding]]:
         """The iteration's vitals, and what the checks find in them."""
         if not self._settings.enabled:
@@ -40,13 +41,13 @@ class Health:
         vitals = self._vitals.read(rollout, episodes, metrics)
         metrics = {**metrics, **vitals}
         found = [check(metrics) for check in self._checks]
-        for check in self._settings.extra_checks:
-            found.append(check(metrics, rollout))
-            if not isinstance(found[-1], Finding | None):
-                raise UserError(
-                    f"a health check returned {found[-1]!r}. Return a Finding, or None.",
-                    "HealthChecks.extra_checks",
-                )
+        for extra_check in list(self._extra_checks):
+            try:
+                found.append(_require_finding(extra_check(metrics, rollout)))
+            except Exception:  # a slip in a check must not cost days of training
+                self._extra_checks.remove(extra_check)
+                trace = traceback.format_exc().rstrip()
+                warn(f"one of HealthChecks.extra_checks failed, and the run goes on without it:\n{trace}")
         return vitals, [each for each in found if each and each.code not in self._settings.ignore]
 
     def record(self, finding: Finding, iteration: int, env_steps: int) -> bool:
@@ -56,3 +57,9 @@ class Health:
         self.codes.append(finding.code)
         append_line(self._path, {**asdict(finding), "iteration": iteration, "env_steps": env_steps})
         return True
+
+
+def _require_finding(result: object) -> Finding | None:
+    if not isinstance(result, Finding | None):
+        raise TypeError(f"a health check returned {result!r}. Return a Finding, or None.")
+    return result

@@ -8,6 +8,7 @@ from framework.errors import UserError
 from framework.experiments.playing import play_run
 from framework.experiments.scoring import score_run
 from framework.experiments.trial import Trial
+from framework.monitor.numbers import format_number
 from tests.support import BRIEFLY, needs_metadrive, train
 
 MEASURES = {"success_rate", "crash_rate", "off_road_rate", "timeout_rate"}
@@ -33,7 +34,7 @@ def test_metadrive(tmp_path):
     sampled = {"gin_params": ["suite_metadrive.load.horizon = 20"], "is_sampled": True}
     returns = score_run(Trial(tmp_path, 3, **sampled))["returns"]
     line, _ = play_run(Trial(tmp_path, 1, seed=2, **sampled), tmp_path / "drive.mp4")
-    assert line == f"seed 2: return {returns[2]:z.2f}, length 20, timeout"
+    assert line == f"seed 2: return {format_number(returns[2])}, length 20, timeout"
     assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "drive.mp4")[0] == 21
 
     with pytest.raises(UserError, match="only 1,000 test scenarios"):

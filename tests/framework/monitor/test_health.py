@@ -215,11 +215,16 @@ def test_a_users_check_is_reported_once_everywhere_and_as_text(tmp_path, capsys)
     assert event.tensor_proto.string_val[0].decode().splitlines() == [f"    {s}" for s in text.splitlines()]
 
 
-def test_a_check_that_returns_no_finding_is_named_and_loses_no_training(tmp_path):
-    check = "import tests.probes", "HealthChecks.extra_checks = [@careless_check]"
-    with pytest.raises(UserError, match="a health check returned True"):
-        train(tmp_path, "ppo_cartpole", *BRIEFLY, *check)
-    assert len(metrics(tmp_path)) == 2 and (tmp_path / "checkpoints/recent-000002.pt").exists()
+@pytest.mark.parametrize(("key", "cause"), [("iteration", "returned True"), ("typo", "KeyError: 'typo'")])
+def test_a_check_that_fails_is_dropped_and_the_run_goes_on(tmp_path, capsys, key, cause):
+    check = (
+        "HealthChecks.extra_checks = [@careless_check, @lazy_agent_check]",
+        f"careless_check.key = '{key}'",
+    )
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, "import tests.probes", *check)
+    errors = capsys.readouterr().err
+    assert errors.count("goes on without it") == 1 and cause in errors
+    assert len(metrics(tmp_path)) == 2 and list(findings(tmp_path)) == ["lazy"]
 
 
 def test_a_misspelt_code_is_refused():

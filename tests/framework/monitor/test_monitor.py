@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from framework.monitor.numbers import format_number
 from framework.monitor.progress import Status, format_duration
 from tests.support import BRIEFLY, events, metrics, probe, train
 
@@ -49,6 +50,17 @@ def test_each_summary_flag_adds_its_own_tags(tmp_path, flag):
 def test_averages_appear_once_an_episode_has_ended(tmp_path):
     train(tmp_path, "ppo_cartpole", *probe("Counter", length=12), *BRIEFLY)
     assert [line.get("average_return") for line in metrics(tmp_path)] == [None, 12]
+
+
+def test_small_numbers_keep_their_digits():
+    assert [format_number(each) for each in (1234.5, 0.5, -0.0105, -0.01, -1e-15)] == [
+        "1,234.50",
+        "0.50",
+        "-0.0105",
+        "-0.0100",
+        "0.00",
+    ]
+    assert format_number(0.25, decimals=1) == "0.250"
 
 
 def test_a_status_line():

@@ -64,6 +64,13 @@ def test_the_policy_holds_the_frame_stack_until_reset(tmp_path):
     assert policy.value([3]) == value_of(3, 3, 3)
 
 
+@pytest.mark.parametrize("folder", ["", "first/checkpoints", "first/policy.pt"])
+def test_a_folder_near_a_run_points_to_it(tmp_path, folder):
+    train(tmp_path / "first", "ppo_cartpole", *BRIEFLY)
+    with pytest.raises(UserError, match=f"Give a run folder, such as {tmp_path / 'first'}.$"):
+        load_policy(tmp_path / folder)
+
+
 def test_a_missing_damaged_or_newer_policy_is_named(tmp_path):
     with pytest.raises(UserError, match="there is no"):
         load_policy(tmp_path)
