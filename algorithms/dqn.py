@@ -164,6 +164,10 @@ class DQNAlgorithm(Algorithm):
                 self.target.follow(before, after)
                 advance()
 
+    def start_from(self, policy: Mapping[str, Any]) -> None:
+        super().start_from(policy)
+        self.target.network.load_state_dict(self.network.state_dict())
+
     def training_state(self) -> dict[str, Any]:
         return {"env_steps": self._env_steps} | {
             name: part.state_dict() for name, part in self._parts.items()

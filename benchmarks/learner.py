@@ -66,7 +66,9 @@ def make_rollout(algorithm: Algorithm) -> Rollout:
     extras = {key: torch.stack([each.extras[key] for each in decisions]).cpu() for key in decisions[0].extras}
     action = torch.stack([each.action for each in decisions]).cpu()
     reward, never = torch.randn(STEPS, SEQUENCES), torch.zeros(STEPS, SEQUENCES).bool()
-    return Rollout(frames, index, index.roll(-1, 0), action, reward, never, never, extras)
+    return Rollout(
+        frames, index, index.roll(-1, 0), action, reward, never, never, extras, np.zeros(SEQUENCES, bool)
+    )
 
 
 @functools.cache

@@ -33,6 +33,13 @@ class NonFiniteStepError(NonFiniteError):
     """From an environment, before anything has learnt from it."""
 
 
+def write_error(path: object, error: OSError) -> RunError:
+    return RunError(
+        f"cannot write {path}: {error.strerror}. Earlier checkpoints are unharmed: make room, and the same "
+        "command goes on from the latest."
+    )
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that names the valid name nearest to `name`, or a few valid ones when none is near."""
     by_lower = {candidate.lower(): candidate for candidate in sorted(valid)}

@@ -20,13 +20,13 @@ def main() -> None:
 
     # Imported late, so that --help and the line above do not wait for torch.
     from framework.training.experiment import load_experiment
-    from framework.training.run_folder import refuse_other_work
+    from framework.training.run_folder import prepare_start
     from framework.training.trainer import train
 
     experiment = load_experiment(conf, args.gin_param)
     root_dir = args.root_dir or experiment.default_root_dir
     if args.dry_run:
-        refuse_other_work(root_dir, experiment)
+        prepare_start(root_dir, experiment)
         print(experiment.describe(root_dir))
     else:
         train(experiment, root_dir)

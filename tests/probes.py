@@ -1,8 +1,10 @@
 """Environments with known answers, and parts of a user's own. Name one as 'tests.probes:Counter-v0'."""
 
+import contextlib
 import mmap
 import os
 import random
+import secrets
 import time
 
 import gin
@@ -369,6 +371,33 @@ class Throttle(Probe):
 
     def outcome(self, action):
         return action.item(), True, False
+
+
+@register
+class Flaky(gymnasium.Wrapper):
+    """CartPole, until the step at which a process finds the file `fuse` and takes it away.
+
+    With `is_forgetful`, no seed repeats an episode.
+    """
+
+    metadata = {"render_modes": []}  # noqa: RUF012
+
+    def __init__(self, fuse="", fault="exit", at=40, is_forgetful=False):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.fuse, self.fault, self.at, self.is_forgetful, self.steps = fuse, fault, at, is_forgetful, 0
+
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=secrets.randbits(31) if self.is_forgetful else seed)
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == self.at:
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(self.fuse, f"{self.fuse}.blown")  # noqa: PTH104
+                {"exit": lambda: os._exit(3), "sleep": lambda: time.sleep(1000), "raise": lambda: 1 / 0}[
+                    self.fault
+                ]()
+        return self.env.step(action)
 
 
 @register

@@ -80,3 +80,11 @@ def findings(root_dir):
 
 def events(folder):
     return EventAccumulator(str(folder), size_guidance={"images": 0}).Reload()
+
+
+def outcome(root_dir):
+    """What equal runs have in common: the policy's bytes, and all metrics but the machine's."""
+    weights = torch.load(root_dir / "policy.pt", weights_only=True)["state_dict"]
+    varying = ("time/", "memory/", "wall_seconds")
+    lines = [{k: v for k, v in line.items() if not k.startswith(varying)} for line in metrics(root_dir)]
+    return {name: each.numpy().tobytes() for name, each in weights.items()}, lines

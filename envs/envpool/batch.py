@@ -27,14 +27,18 @@ class PoolBatch:
         self._is_driving = isinstance(env, DrivingEnv)
         self._pool: Any = None
 
-    def reset(self, seeds: Sequence[int]) -> None:
-        self._seeds = list(seeds)
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        self._seeds = [seed for seed in seeds if seed is not None]
+        assert len(self._seeds) == len(seeds), "a pool starts all at once"
         self._pool = self._make_pool(num_envs=len(seeds), num_threads=self._num_threads, env_seed=self._seeds)
         self._returns, self._lengths, self._speed_sums = np.zeros((3, len(seeds)))
         self._write(self.buffers.started, slice(None), self._pool.reset()[0])
         self._check(self.buffers.started, None, True)
 
-    def step(self, actions: np.ndarray, next_seeds: Sequence[int | None]) -> list[Episode]:
+    def step(
+        self, actions: np.ndarray, next_seeds: Sequence[int | None], is_active: np.ndarray | None = None
+    ) -> list[Episode]:
+        assert is_active is None, "a pool steps all at once"
         buffers = self.buffers
         observation, reward, terminated, truncated, info = self._pool.step(actions)
         if self._is_driving:

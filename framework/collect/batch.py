@@ -1,5 +1,6 @@
 """The batch of environments that the collector and evaluation step, and its in-process form."""
 
+import contextlib
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from framework.collect.episode import Episode
-from framework.collect.faults import empty_mask_error, require_finite
+from framework.collect.faults import Setback, empty_mask_error, join_setbacks, require_finite
 from framework.collect.seeding import split_of
 from framework.errors import RunError, UserError
 from framework.masks import MASK_KEY, is_empty
@@ -38,13 +39,17 @@ class StepBuffers:
 
 
 class EnvBatch(Protocol):
+    """Its methods raise `Setback` when some environments fail."""
+
     buffers: StepBuffers
 
-    def reset(self, seeds: Sequence[int]) -> None:
-        """Start an episode in each environment."""
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        """Start an episode in each environment that is given a seed."""
 
-    def step(self, actions: np.ndarray, next_seeds: Sequence[int | None]) -> list[Episode]:
-        """Step each environment, and return the episodes that ended.
+    def step(
+        self, actions: np.ndarray, next_seeds: Sequence[int | None], is_active: np.ndarray | None = None
+    ) -> list[Episode]:
+        """Step each environment, or each active one, and return the episodes that ended.
 
         Such an environment starts its next episode within this call, so every step is a real transition.
         With None for its next seed it goes idle instead, and ignores further actions.
@@ -58,30 +63,39 @@ class LocalBatch:
 
     def __init__(self, make_env: Callable[[], gymnasium.Env], rows: range, buffers: StepBuffers) -> None:
         self.buffers = buffers
-        self._rows = rows
+        self._make_env, self._rows = make_env, rows
         self._envs = [make_env() for _ in rows]
         self._observation_space = self._envs[0].observation_space
         self._action_space = self._envs[0].action_space
         self._episodes: dict[int, Episode] = {}  # by row; an idle environment has none
+        self._broken: set[int] = set()  # after an exception, an environment's state is not to be trusted
 
-    def reset(self, seeds: Sequence[int]) -> None:
-        starts = zip(self._envs, self._rows, seeds, strict=True)
-        self._episodes = {row: self._start(env, row, seed) for env, row, seed in starts}
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        starts = {row: seed for row, seed in zip(self._rows, seeds, strict=True) if seed is not None}
+        if setbacks := self._start_all(starts):
+            raise join_setbacks(setbacks)
 
-    def step(self, actions: np.ndarray, next_seeds: Sequence[int | None]) -> list[Episode]:
-        first, running = self._rows.start, self._episodes
-        ended = [
-            episode
-            for row, episode in running.items()
-            if self._advance(self._envs[row - first], episode, actions[row - first])
-        ]
-        rows = slice(first, self._rows.stop)
-        require_finite(self.buffers.stepped, self.buffers.reward, rows, running.__getitem__)
-        for row in (episode.env_index for episode in ended):
-            if (seed := next_seeds[row - first]) is None:
-                del running[row]
-            else:
-                running[row] = self._start(self._envs[row - first], row, seed)
+    def step(
+        self, actions: np.ndarray, next_seeds: Sequence[int | None], is_active: np.ndarray | None = None
+    ) -> list[Episode]:
+        first, running, ended, setbacks = self._rows.start, self._episodes, [], []
+        for place, env in enumerate(self._envs):
+            if (episode := running.get(first + place)) and (is_active is None or is_active[place]):
+                try:
+                    if self._advance(env, episode, actions[place]):
+                        ended.append(episode)
+                except Setback as setback:
+                    setbacks.append(setback)
+        require_finite(
+            self.buffers.stepped, self.buffers.reward, slice(first, self._rows.stop), running.__getitem__
+        )
+        if ended:
+            rows = [running.pop(episode.env_index).env_index for episode in ended]
+            setbacks += self._start_all(
+                {row: seed for row in rows if (seed := next_seeds[row - first]) is not None}
+            )
+        if setbacks:
+            raise join_setbacks(setbacks, [each for each in ended if each.env_index not in self._broken])
         return ended
 
     def render(self) -> list[np.ndarray | None]:
@@ -92,13 +106,29 @@ class LocalBatch:
             pictures = pictures if isinstance(pictures, list) and pictures else [pictures]
             return [None if each is None else _as_pixels(each) for each in pictures]
         except Exception:
-            raise _failure("the environment failed to render") from None
+            raise RunError(_with_traceback("the environment failed to render")) from None
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _start(self, env: gymnasium.Env, row: int, seed: int) -> Episode:
+    def _start_all(self, seeds: dict[int, int]) -> list[Setback]:
+        setbacks = []
+        for row, seed in seeds.items():
+            try:
+                self._episodes[row] = self._start(row, seed)
+            except Setback as setback:
+                setbacks.append(setback)
+        return setbacks
+
+    def _start(self, row: int, seed: int) -> Episode:
+        place = row - self._rows.start
+        if row in self._broken:
+            with contextlib.suppress(Exception):
+                self._envs[place].close()
+            self._envs[place] = self._make_env()
+            self._broken.remove(row)
+        env = self._envs[place]
         options = {"split": split_of(seed)} if env.metadata.get("has_splits") else None
         try:
             observation, _ = env.reset(seed=seed, options=options)
@@ -106,7 +136,7 @@ class LocalBatch:
         except UserError:
             raise
         except (Exception, SystemExit):
-            raise _failure(f"environment {row} failed to reset with seed {seed}") from None
+            raise self._setback(row, f"failed to reset with seed {seed}") from None
         episode = Episode(row, seed)
         require_finite(self.buffers.started, None, slice(row, row + 1), lambda _: episode)
         self._check_mask(self.buffers.started, env, episode)
@@ -124,11 +154,14 @@ class LocalBatch:
             if terminated or truncated:
                 episode.metrics = _episode_metrics(info)
         except (Exception, SystemExit):
-            where = f"step {episode.length} of {episode.name}"
-            raise _failure(f"environment {row} failed at {where}") from None
+            raise self._setback(row, f"failed at step {episode.length} of {episode.name}") from None
         if not terminated:  # after a truncation, the best legal action still gives the value
             self._check_mask(buffers.stepped, env, episode)
         return bool(terminated or truncated)
+
+    def _setback(self, row: int, what: str) -> Setback:
+        self._broken.add(row)
+        return Setback(_with_traceback(f"environment {row} {what}"), raised=[row])
 
     def _check_mask(self, arrays: Arrays, env: gymnasium.Env, episode: Episode) -> None:
         if MASK_KEY in arrays and is_empty(arrays[MASK_KEY][episode.env_index], self._action_space):
@@ -154,5 +187,5 @@ def _episode_metrics(info: dict[str, Any]) -> dict[str, bool | float]:
     return metrics
 
 
-def _failure(what: str) -> RunError:
-    return RunError(f"{what}:\n{traceback.format_exc().rstrip()}")
+def _with_traceback(what: str) -> str:
+    return f"{what}:\n{traceback.format_exc().rstrip()}"

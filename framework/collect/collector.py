@@ -1,7 +1,8 @@
-"""Gathers rollouts from a batch of environments."""
+"""Gathers rollouts from a batch of environments, and carries on when some of them fail."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from framework.collect.batch import EnvBatch
 from framework.collect.episode import Episode
-from framework.collect.seeding import training_seed
+from framework.collect.failures import Failures
+from framework.collect.faults import Setback
+from framework.collect.journal import Journal
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore, Tensors
 
@@ -22,56 +25,151 @@ class Decision:
     extras: Tensors = field(default_factory=dict)  # whatever the algorithm wants back in the rollout
 
 
+@dataclass(frozen=True)
+class InFlight:
+    """The episodes under way between two rollouts. It is quick to take, and later steps leave it alone."""
+
+    journal: Journal
+    frames: ObservationStore  # the last rollout's, which nothing changes any more
+    stack: np.ndarray
+
+    def state_dict(self) -> dict[str, Any]:
+        frames = ObservationStore()
+        stack = torch.from_numpy(frames.extend(self.frames, self.stack))
+        return {"journal": self.journal.state_dict(), "frames": frames.state_dict(), "stack": stack}
+
+
+Explore = Callable[[Tensors], Decision]
+
+
 class Collector:
-    def __init__(self, envs: EnvBatch, stack_size: int, run_seed: int, episodes_started: list[int]) -> None:
-        """Start an episode in each environment. `episodes_started` counts them, and is updated in place."""
-        self._envs, self._run_seed, self._episodes_started = envs, run_seed, episodes_started
-        self._next_seeds = [training_seed(run_seed, *each) for each in enumerate(episodes_started)]
-        envs.reset(self._next_seeds)
-        for index in range(len(episodes_started)):
-            self._count_start(index)
+    def __init__(
+        self,
+        envs: EnvBatch,
+        stack_size: int,
+        run_seed: int,
+        episodes_started: Sequence[int],
+        in_flight: Mapping[str, Any] | None = None,
+        failures: Failures | None = None,
+    ) -> None:
+        """Rebuild the episodes `in_flight`, or start new ones."""
+        size = len(episodes_started)
+        self._envs, self._failures = envs, failures or Failures()
+        self._journal, self._num_steps = Journal(run_seed, episodes_started), 0
         # The frames that the next step looks at: `stack_size` for each environment, oldest first.
-        self._carried = ObservationStore()
-        self._stack = self._carried.append(envs.buffers.started)[:, None].repeat(stack_size, axis=1)
-        self._has_collected = False
+        self._frames, self._stack = ObservationStore(), np.zeros((size, stack_size), np.int64)
+        self._is_cut = np.zeros(size, bool)  # since its last step, an episode was given up for a new one
+        if in_flight:
+            self._journal.load_state_dict(in_flight["journal"])
+            self._frames.load_state_dict(in_flight["frames"])
+            self._stack = in_flight["stack"].numpy().copy()
+        self._restore(set(range(size)), hopeless=set() if in_flight else set(range(size)))
 
     def collect(
-        self, explore: Callable[[Tensors], Decision], length: int, on_step: Callable[[], None] = lambda: None
+        self, explore: Explore, length: int, on_step: Callable[[], None] = lambda: None
     ) -> tuple[Rollout, list[Episode]]:
         """Take `length` steps in each environment. `explore` receives raw frames."""
         buffers, frames = self._envs.buffers, ObservationStore()
-        stack = frames.extend(self._carried, self._stack)
-        steps, decisions, episodes = [], [], []
+        self._frames, self._stack = frames, frames.extend(self._frames, self._stack)
+        steps: list[dict[str, np.ndarray]] = []
+        decisions, episodes, follows_cut = [], [], np.zeros_like(self._is_cut)
         for _ in range(length):
-            decision = explore(frames.read(stack))
-            ended = self._envs.step(decision.action.cpu().numpy(), self._next_seeds)
+            decision, ended = self._step(explore)
+            if np.count_nonzero(self._is_cut):
+                if steps:
+                    steps[-1]["truncated"] |= self._is_cut & ~steps[-1]["terminated"]
+                else:
+                    follows_cut |= self._is_cut
+                self._is_cut[:] = False
+            stack = self._stack
             next_stack = np.column_stack([stack[:, 1:], frames.append(buffers.stepped, stack[:, -1])])
             outcome = {name: getattr(buffers, name).copy() for name in ("reward", "terminated", "truncated")}
             steps.append({"frame_index": stack, "next_frame_index": next_stack, **outcome})
             decisions.append(decision)
 
-            stack = next_stack.copy()
+            self._stack = next_stack.copy()
             if rows := [episode.env_index for episode in ended]:
-                first_frames = frames.append({key: first[rows] for key, first in buffers.started.items()})
-                stack[rows] = first_frames[:, None]
+                self._take_first_frames(rows)
                 for row in rows:
-                    self._count_start(row)
+                    self._journal.start(row)
             episodes += ended
             on_step()
 
-        self._carried = ObservationStore()
-        self._stack = self._carried.extend(frames, stack)
+        self._journal.forget_finished()
         columns = {name: torch.from_numpy(np.stack([step[name] for step in steps])) for name in steps[0]}
         action = torch.stack([each.action for each in decisions]).cpu()
         extras = {key: torch.stack([each.extras[key] for each in decisions]).cpu() for key in decision.extras}
-        rollout = Rollout(
-            frames, **columns, action=action, extras=extras, follows_previous=self._has_collected
-        )
-        self._has_collected = True
-        return rollout, episodes
+        return Rollout(frames, **columns, action=action, extras=extras, follows_cut=follows_cut), episodes
 
-    def _count_start(self, env_index: int) -> None:
-        self._episodes_started[env_index] += 1
-        self._next_seeds[env_index] = training_seed(
-            self._run_seed, env_index, self._episodes_started[env_index]
-        )
+    @property
+    def episodes_started(self) -> list[int]:
+        return list(self._journal.episodes_started)
+
+    def in_flight(self) -> InFlight:
+        return InFlight(self._journal.copy(), self._frames, self._stack)
+
+    def _step(self, explore: Explore) -> tuple[Decision, list[Episode]]:
+        """One real step in each environment, whatever it takes."""
+        decision = explore(self._frames.read(self._stack))
+        ended: list[Episode] = []
+        to_redo: set[int] = set()
+        while True:
+            actions = decision.action.cpu().numpy()
+            try:
+                is_active = np.isin(np.arange(len(actions)), list(to_redo)) if to_redo else None
+                ended += self._envs.step(actions, self._journal.next_seeds, is_active)
+                break
+            except Setback as setback:
+                self._failures.note(setback, self._num_steps)
+                # An exception, or a second loss at one step, would only come again.
+                hopeless = {*setback.raised, *(to_redo & set(setback.lost))}
+                decided_on = self._stack[:, -1].copy()
+                to_redo = self._restore({*setback.raised, *setback.lost}, hopeless)
+                ended = [episode for episode in ended + setback.ended if episode.env_index not in to_redo]
+                if restarted := np.flatnonzero(self._stack[:, -1] != decided_on).tolist():
+                    decision = _with_rows(decision, explore(self._frames.read(self._stack)), restarted)
+        self._journal.add(actions)
+        self._num_steps += 1
+        return decision, sorted(ended, key=lambda episode: episode.env_index) if to_redo else ended
+
+    def _restore(self, rows: set[int], hopeless: set[int]) -> set[int]:
+        """Rebuild these environments' episodes, or else start new ones. Returns all that it had to touch."""
+        while True:
+            try:
+                hopeless = rows - self._rebuild(rows - hopeless)
+                if hopeless:
+                    self._restart(sorted(hopeless))
+                return rows
+            except Setback as setback:
+                self._failures.note(setback, self._num_steps)
+                hopeless = hopeless | set(setback.raised) | (rows & set(setback.lost))
+                rows = rows | {*setback.raised, *setback.lost}
+
+    def _rebuild(self, rows: set[int]) -> set[int]:
+        if not rows:
+            return set()
+        last_observations = {key: each.numpy() for key, each in self._frames.read(self._stack[:, -1]).items()}
+        return self._journal.rebuild(self._envs, rows, last_observations)
+
+    def _restart(self, rows: list[int]) -> None:
+        seeds = {row: self._journal.start(row) for row in rows}
+        self._envs.reset([seeds.get(row) for row in range(len(self._stack))])
+        if len(self._frames):
+            self._failures.warn(
+                f"{len(rows)} of {len(self._stack)} episodes in flight could not be rebuilt, and count as "
+                "truncated. From here the run differs from an unbroken one."
+            )
+        self._take_first_frames(rows)
+        self._is_cut[rows] = True
+
+    def _take_first_frames(self, rows: list[int]) -> None:
+        first_frames = {key: first[rows] for key, first in self._envs.buffers.started.items()}
+        self._stack[rows] = self._frames.append(first_frames)[:, None]
+
+
+def _with_rows(decision: Decision, other: Decision, rows: list[int]) -> Decision:
+    def mix(ours: Tensor, theirs: Tensor) -> Tensor:
+        return torch.stack([theirs[row] if row in rows else ours[row] for row in range(len(ours))])
+
+    extras = {key: mix(each, other.extras[key]) for key, each in decision.extras.items()}
+    return Decision(mix(decision.action, other.action), extras)

@@ -14,7 +14,7 @@ from framework.collect.batch import EnvBatch, LocalBatch, StepBuffers
 from framework.collect.making import make_env, make_evaluation_env
 from framework.collect.seeding import Split
 from framework.collect.workers import WorkerBatch
-from framework.config.annotations import Operational, Range
+from framework.config.annotations import NonNegativeInt, Operational, Range
 from framework.errors import UserError
 from framework.spaces import Spaces
 
@@ -32,6 +32,12 @@ class Environments:
     size: int
     num_workers: int
     timeout_seconds: float
+    max_failures: int
+
+    @property
+    def can_rebuild(self) -> bool:
+        """Whether a training episode follows from its seed. A pool takes only its first seeds."""
+        return "prepare_pool" not in self.metadata
 
     @property
     def has_workers(self) -> bool:
@@ -116,6 +122,7 @@ def create_environment(
     num_parallel_environments: Annotated[int, Range(1, MAX_ENVIRONMENTS)] = 1,
     num_workers: Operational[Annotated[int, Range(0, MAX_WORKERS)] | None] = None,
     timeout_seconds: Operational[Annotated[float, Range(0, 1_000_000, exclusive=True)]] = 120.0,
+    max_failures: Operational[NonNegativeInt] = 5,
 ) -> Environments:
     """Describe the environments, after building one to learn its spaces.
 
@@ -124,7 +131,8 @@ def create_environment(
         num_workers: processes that share the environments; 0 steps them in the trainer. The default is 0,
             one for each core where the suite calls its simulator slow, or one for each environment where
             the simulator needs a process to itself. In EnvPool they are threads.
-        timeout_seconds: how long workers may stay silent before the run stops.
+        timeout_seconds: how long workers may stay silent before they are replaced.
+        max_failures: lost workers and exceptions that training survives in 10,000 steps of each environment.
     """
     try:
         with contextlib.closing(env_load_fn(env_name)) as env:
@@ -138,4 +146,6 @@ def create_environment(
     if num_workers is None:
         num_cores = len(os.sched_getaffinity(0))
         num_workers = size if exclusive else num_cores if metadata.get("is_slow") and size > 1 else 0
-    return Environments(env_name, spaces, metadata, size, min(num_workers, size), timeout_seconds)
+    return Environments(
+        env_name, spaces, metadata, size, min(num_workers, size), timeout_seconds, max_failures
+    )

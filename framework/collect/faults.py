@@ -1,6 +1,6 @@
-"""Steps that nothing could learn from: numbers that are not finite, and masks that allow no action."""
+"""What goes wrong in a step: an environment fails, a number is not finite, or a mask allows no action."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,33 @@ from framework.masks import MASK_KEY
 from framework.spaces import PLAIN_KEY, Arrays
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Setback(RunError):
+    """Some environments of a batch failed, and need a reset. The others did what was asked."""
+
+    def __init__(
+        self,
+        message: str,
+        raised: Sequence[int] = (),
+        lost: Sequence[int] = (),
+        ended: Sequence[Episode] = (),
+    ) -> None:
+        super().__init__(message)
+        self.raised = list(raised)  # the rows whose own code raised an exception
+        self.lost = list(lost)  # those whose worker died or hung
+        self.ended = list(ended)  # the episodes that ended among the others
+
+
+def join_setbacks(setbacks: Sequence[Setback], ended: Sequence[Episode] = ()) -> Setback:
+    """With the first one's message, as the rest are usually alike."""
+    more = f"\n{len(setbacks) - 1} more failed at the same time." if len(setbacks) > 1 else ""
+    return Setback(
+        f"{setbacks[0]}{more}",
+        [row for each in setbacks for row in each.raised],
+        [row for each in setbacks for row in each.lost],
+        [*ended, *(episode for each in setbacks for episode in each.ended)],
+    )
 
 
 def require_finite(

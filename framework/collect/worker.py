@@ -15,6 +15,7 @@ import gymnasium
 import numpy as np
 
 from framework.collect.batch import LocalBatch
+from framework.collect.faults import Setback
 from framework.collect.shared import SharedBuffers
 from framework.errors import RunError, UserError
 
@@ -36,9 +37,13 @@ def serve(
             connection.send(result)
             method, arguments = connection.recv()
             if method == "reset":  # for environments that draw from the global generators
-                random.seed(arguments[0][0])
-                np.random.seed(arguments[0][0])
-            result = getattr(batch, method)(*arguments)
+                first_seed = next(seed for seed in arguments[0] if seed is not None)
+                random.seed(first_seed)
+                np.random.seed(first_seed)
+            try:
+                result = getattr(batch, method)(*arguments)
+            except Setback as setback:
+                result = setback
             if method == "close":
                 return
     except (UserError, RunError) as error:

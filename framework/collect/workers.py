@@ -16,10 +16,10 @@ import gymnasium
 import numpy as np
 
 from framework.collect.episode import Episode
+from framework.collect.faults import Setback, join_setbacks
 from framework.collect.shared import SharedBuffers
 from framework.collect.worker import serve
 from framework.config.syntax import Import, parse
-from framework.errors import RunError
 
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 _WORKER_ENVIRON = dict.fromkeys(_THREAD_COUNTS, "1") | {"CUDA_VISIBLE_DEVICES": ""}
@@ -43,7 +43,10 @@ class _Worker:
 
 
 class WorkerBatch:
-    """Shares `size` environments out among processes, which see gin as it is now."""
+    """Shares `size` environments out among processes, which see gin as it is now.
+
+    A worker that dies or hangs is lost, and the next reset of its environments replaces it.
+    """
 
     def __init__(
         self,
@@ -54,72 +57,100 @@ class WorkerBatch:
         preload_modules: Sequence[str],
         timeout_seconds: float,
     ) -> None:
-        shared = SharedBuffers(observation_space, size)
-        self.buffers = shared.view()
+        self._make_env, self._shared = make_env, SharedBuffers(observation_space, size)
+        self.buffers = self._shared.view()
         self._timeout_seconds = timeout_seconds
-        self._workers: list[_Worker] = []
+        self._shares = [
+            range(i * size // num_workers, (i + 1) * size // num_workers) for i in range(num_workers)
+        ]
+        self._workers: dict[range, _Worker] = {}
 
         # No conf has to import the framework's own configurables, but a worker must know them to read it.
-        gin_text = f"import framework.configurables\n{gin.config_str()}"
-        imports = [each.module for each in parse(gin_text, "gin") if isinstance(each, Import)]
-        _start_forkserver([serve.__module__, *imports, *preload_modules])
-        context = multiprocessing.get_context("forkserver")
+        self._gin_text = f"import framework.configurables\n{gin.config_str()}"
+        imports = [each.module for each in parse(self._gin_text, "gin") if isinstance(each, Import)]
+        self._preload_modules = [serve.__module__, *imports, *preload_modules]
         try:
-            for index in range(num_workers):
-                rows = range(index * size // num_workers, (index + 1) * size // num_workers)
-                ours, theirs = context.Pipe()
-                process = context.Process(target=serve, args=(theirs, gin_text, make_env, rows, shared))
-                process.start()
-                theirs.close()
-                self._workers.append(_Worker(process, ours, rows))
-            self._replies(max(timeout_seconds, _MIN_START_SECONDS))
+            self._start(self._shares)
         except BaseException:
             self.close()
             raise
 
-    def reset(self, seeds: Sequence[int]) -> None:
-        self._call("reset", seeds)
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        shares = [rows for rows in self._shares if any(seeds[row] is not None for row in rows)]
+        if lost := [rows for rows in shares if rows not in self._workers]:
+            self._start(lost)
+        self._call(shares, "reset", seeds)
 
-    def step(self, actions: np.ndarray, next_seeds: Sequence[int | None]) -> list[Episode]:
-        return [episode for ended in self._call("step", actions, next_seeds) for episode in ended]
+    def step(
+        self, actions: np.ndarray, next_seeds: Sequence[int | None], is_active: np.ndarray | None = None
+    ) -> list[Episode]:
+        if is_active is None:
+            replies = self._call(self._shares, "step", actions, next_seeds)
+        else:
+            shares = [rows for rows in self._shares if is_active[rows.start : rows.stop].any()]
+            replies = self._call(shares, "step", actions, next_seeds, is_active)
+        return [episode for ended in replies for episode in ended]
 
     def render(self) -> list[np.ndarray | None]:
-        return self._call("render")[0]
+        return self._call(self._shares[:1], "render")[0]
 
     def close(self) -> None:
+        workers, self._workers = list(self._workers.values()), {}
         try:
-            for worker in self._workers:
+            for worker in workers:
                 _send(worker, "close", ())
             deadline = time.monotonic() + _CLOSE_SECONDS
-            for worker in self._workers:
+            for worker in workers:
                 worker.process.join(max(0.0, deadline - time.monotonic()))
         finally:
-            for worker in self._workers:
-                worker.process.kill()
-            for worker in self._workers:
-                worker.process.join()
-                worker.connection.close()
-            self._workers = []
+            _kill(workers)
 
-    def _call(self, method: str, *per_env: Any) -> list[Any]:
-        for worker in self._workers:
-            _send(worker, method, [values[worker.rows.start : worker.rows.stop] for values in per_env])
-        return self._replies(self._timeout_seconds)
+    def _start(self, shares: list[range]) -> None:
+        _start_forkserver(self._preload_modules)
+        context = multiprocessing.get_context("forkserver")
+        for rows in shares:
+            ours, theirs = context.Pipe()
+            arguments = theirs, self._gin_text, self._make_env, rows, self._shared
+            process = context.Process(target=serve, args=arguments)
+            process.start()
+            theirs.close()
+            self._workers[rows] = _Worker(process, ours, rows)
+        self._replies(shares, max(self._timeout_seconds, _MIN_START_SECONDS))
 
-    def _replies(self, timeout_seconds: float) -> list[Any]:
+    def _call(self, shares: list[range], method: str, *per_env: Any) -> list[Any]:
+        for rows in shares:
+            _send(self._workers[rows], method, [values[rows.start : rows.stop] for values in per_env])
+        return self._replies(shares, self._timeout_seconds)
+
+    def _replies(self, shares: list[range], timeout_seconds: float) -> list[Any]:
         """Each worker's reply, in their order. The deadline restarts at every reply, as they share cores."""
-        waiting: dict[Any, _Worker] = {worker.connection: worker for worker in self._workers}
-        replies = {}
-        while waiting:
-            ready = wait(list(waiting), timeout_seconds)
-            if not ready:
-                raise RunError(
-                    f"{next(iter(waiting.values()))} gave no answer for {timeout_seconds:g} seconds. If the "
-                    "simulator is only slow, raise create_environment.timeout_seconds."
-                )
-            for connection in ready:
-                replies[connection] = _receive(waiting.pop(connection))
-        return [replies[worker.connection] for worker in self._workers]
+        waiting: dict[Any, _Worker] = {self._workers[rows].connection: self._workers[rows] for rows in shares}
+        by_rows = {}
+        while waiting and (ready := wait(list(waiting), timeout_seconds)):
+            for worker in map(waiting.pop, ready):
+                by_rows[worker.rows] = _receive(worker)
+        for worker in waiting.values():
+            by_rows[worker.rows] = Setback(
+                f"{worker} gave no answer for {timeout_seconds:g} seconds. If the simulator is only slow, "
+                "raise create_environment.timeout_seconds.",
+                lost=worker.rows,
+            )
+        replies = [by_rows[rows] for rows in shares]
+        if setbacks := {
+            rows: reply for rows, reply in zip(shares, replies, strict=True) if isinstance(reply, Setback)
+        }:
+            _kill([self._workers.pop(rows) for rows, setback in setbacks.items() if setback.lost])
+            ended = [episode for reply in replies if isinstance(reply, list) for episode in reply]
+            raise join_setbacks(list(setbacks.values()), ended)
+        return replies
+
+
+def _kill(workers: list[_Worker]) -> None:
+    for worker in workers:
+        worker.process.kill()
+    for worker in workers:
+        worker.process.join()
+        worker.connection.close()
 
 
 def _start_forkserver(modules: list[str]) -> None:
@@ -148,7 +179,7 @@ def _receive(worker: _Worker) -> Any:
         code = worker.process.exitcode or 0
         how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
         hint = " The system does that when memory runs out." if code == -9 else ""
-        raise RunError(f"{worker} {how}.{hint}") from None
-    if isinstance(reply, Exception):
+        return Setback(f"{worker} {how}.{hint}", lost=worker.rows)
+    if isinstance(reply, Exception) and not isinstance(reply, Setback):
         raise reply
     return reply

@@ -51,6 +51,13 @@ class TransformerChain(nn.Module):
             value = stage.restore_value(value)
         return value
 
+    def training_state(self) -> list[Tensors]:
+        return [stage.training_state() for stage in self._stages]
+
+    def load_training_state(self, states: list[Tensors]) -> None:
+        for stage, state in zip(self._stages, states, strict=True):
+            stage.load_training_state(state)
+
     def observe_rewards(self, rollout: Rollout) -> None:
         reward, ended = rollout.reward.to(self.device), rollout.ended.to(self.device)
         for stage in self._stages:

@@ -146,7 +146,7 @@ class Replay:
         index_here = np.full(len(rollout.frames), -1)
         if self._num_added:
             newest, ended = self._slots(self._num_added - self._width, self._width), self._columns["ended"]
-            ended[newest] |= not rollout.follows_previous  # a cut, which counts as a truncation
+            ended[newest] |= rollout.follows_cut  # which counts as a truncation
             goes_on = ~ended[newest]
             carried = rollout.frame_index[0].numpy()[goes_on]
             index_here[carried] = self._columns["next_frame_index"][newest[goes_on]]

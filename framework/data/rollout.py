@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 from framework.data.store import ObservationStore, Tensors
@@ -19,7 +20,7 @@ class Rollout:
     terminated: Tensor  # nothing follows, so the next value is zero
     truncated: Tensor  # cut short, as by a time limit, so the next value still counts
     extras: Tensors  # from the algorithm's decisions
-    follows_previous: bool = False  # the episodes in flight are those of the rollout before
+    follows_cut: np.ndarray  # [environment]: its episode of the rollout before was given up for a new one
 
     @property
     def ended(self) -> Tensor:

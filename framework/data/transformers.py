@@ -40,6 +40,12 @@ class DataTransformer(nn.Module):
     def observe_rewards(self, reward: Tensor, ended: Tensor) -> None:
         """Update statistics from [time, environment] rewards. Called before each update."""
 
+    def training_state(self) -> Tensors:
+        """What a resumed run needs and a policy does not."""
+        return {}
+
+    def load_training_state(self, state: Tensors) -> None: ...
+
 
 @gin.configurable(denylist=["spaces"])
 class FrameStacker(DataTransformer):
@@ -179,6 +185,12 @@ class RewardNormalizer(DataTransformer):
             running = returns[-1] * ~step_ended
         self._returns = running
         self.moments.update(torch.cat(returns))
+
+    def training_state(self) -> Tensors:
+        return {"returns": self._returns}
+
+    def load_training_state(self, state: Tensors) -> None:
+        self._returns = state["returns"]
 
     def _scale(self, like: Tensor) -> Tensor:
         # Returns that have never varied tell nothing of the scale.

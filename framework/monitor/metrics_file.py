@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from framework.errors import RunError, UserError
+from framework.errors import UserError, write_error
 
 METRICS_FILE = "metrics.jsonl"
 HEALTH_FILE = "health.jsonl"
@@ -49,4 +49,4 @@ def append_line(path: Path, content: Mapping[str, Any]) -> None:
         with path.open("a") as file:
             file.write(json.dumps(content) + "\n")
     except OSError as error:
-        raise RunError(f"cannot write {path}: {error.strerror}.") from None
+        raise write_error(path, error) from None

@@ -42,7 +42,7 @@ class Monitor:
         self._memory = MemoryGauge()
         self._status = Status(state.iteration, experiment.last_iteration, state.env_steps)
         self._progress = Progress(root_dir, self._status, self._memory)
-        self.say = self._progress.say
+        self.say, self.warn, self.vitals = self._progress.say, self._progress.warn, self._health.vitals
         for line in experiment.outline(root_dir):
             self.say(line)
         self._progress.start()

@@ -1,5 +1,6 @@
 """Progress: a live display on a terminal, and plain lines elsewhere and in the log file."""
 
+import contextlib
 import threading
 import time
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ class Progress:
 
     def __init__(self, root_dir: Path, status: Status, memory: MemoryGauge) -> None:
         self._status, self._memory = status, memory
-        self._log = (root_dir / LOG_FILE).open("a", buffering=1, encoding="utf-8", errors="replace")
+        self._log = root_dir / LOG_FILE
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stderr=False)
         self._stopped, self._screen_lock = threading.Event(), threading.Lock()
@@ -62,7 +63,9 @@ class Progress:
         self._thread.start()
 
     def say(self, line: str, on_screen: bool = True) -> None:
-        self._log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
+        # The metrics and the checkpoints report a full disk, and this thread must outlive it.
+        with contextlib.suppress(OSError), self._log.open("a", encoding="utf-8", errors="replace") as log:
+            log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
         if on_screen:
             self._console.print(line, soft_wrap=True)
 
@@ -82,7 +85,6 @@ class Progress:
         self._stopped.set()
         self._thread.join()
         self._live.stop()
-        self._log.close()
 
     def _keep_showing(self) -> None:
         status, next_line = self._status, 0.0

@@ -86,6 +86,10 @@ class Algorithm(nn.Module, abc.ABC):
         """The trainer saves before such an update, as an interruption would not wait for it."""
         return False
 
+    def start_from(self, policy: Mapping[str, Any]) -> None:
+        """Begin a new run from another's `state_dict()`."""
+        self.load_state_dict(policy)
+
     def require_finite(self) -> None:
         """An update can spoil the policy with a finite gradient, and that must never displace a good one."""
         spoilt = {name: ~weight.isfinite() for name, weight in self.named_parameters()}

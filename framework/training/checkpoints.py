@@ -1,18 +1,19 @@
 """Checkpoints: all that a run needs to go on, taken between iterations."""
 
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-import torch
-
+from framework.errors import UserError
 from framework.training.algorithm import Algorithm
-from framework.training.files import load_tensors, load_weights, save_tensors
+from framework.training.files import DamagedFileError, load_tensors, load_weights, save_tensors
 
 CHECKPOINT_FOLDER = "checkpoints"
 
 _NAME = re.compile(r"(milestone|recent)-(\d+)\.pt")
-_NUM_RECENT_KEPT = 2
+NUM_RECENT_KEPT = 2
 
 
 @dataclass
@@ -27,26 +28,23 @@ class RunState:
     recent_episodes: list[dict] = field(default_factory=list)  # those that the averages cover
 
 
-def save_checkpoint(root_dir: Path, algorithm: Algorithm, state: RunState, is_milestone: bool) -> None:
-    """Milestones are kept for good, and of the others only the latest few."""
+def save_checkpoint(
+    root_dir: Path, algorithm: Algorithm, state: RunState, rest: Mapping[str, Any], is_milestone: bool
+) -> None:
+    """Milestones are kept for good, and of the others only the latest few. `rest` holds further keys."""
     algorithm.require_finite()
-    folder = root_dir / CHECKPOINT_FOLDER
-    folder.mkdir(exist_ok=True)
     content = {
         "run_state": asdict(state),
         "state_dict": algorithm.state_dict(),
         "training_state": algorithm.training_state(),
-        "cpu_rng": torch.get_rng_state(),
-        "cuda_rng": torch.cuda.get_rng_state() if algorithm.device.type == "cuda" else None,
+        "transformer_state": algorithm.transformer.training_state(),
+        **rest,
     }
-    save_tensors(folder / f"{'milestone' if is_milestone else 'recent'}-{state.iteration:06d}.pt", content)
+    name = f"{'milestone' if is_milestone else 'recent'}-{state.iteration:06d}.pt"
+    save_tensors(root_dir / CHECKPOINT_FOLDER / name, content)
     recent = [path for path in _checkpoints(root_dir) if path.name.startswith("recent")]
-    for path in recent[:-_NUM_RECENT_KEPT]:
+    for path in recent[:-NUM_RECENT_KEPT]:
         path.unlink()
-
-
-def latest_checkpoint(root_dir: Path) -> Path | None:
-    return next(reversed(_checkpoints(root_dir)), None)
 
 
 def latest_iteration(root_dir: Path) -> int:
@@ -54,14 +52,30 @@ def latest_iteration(root_dir: Path) -> int:
     return max(_checkpoints(root_dir).values(), default=0)
 
 
-def load_checkpoint(path: Path, algorithm: Algorithm) -> RunState:
-    saved = load_tensors(path, "Move it away, and the run goes on from the checkpoint before it.")
-    load_weights(algorithm, saved["state_dict"], path)
-    algorithm.load_training_state(saved["training_state"])
-    torch.set_rng_state(saved["cpu_rng"])
-    if saved["cuda_rng"] is not None and algorithm.device.type == "cuda":
-        torch.cuda.set_rng_state(saved["cuda_rng"])
-    return RunState(**saved["run_state"])
+def load_latest_checkpoint(
+    root_dir: Path, algorithm: Algorithm, warn: Callable[[str], None]
+) -> tuple[RunState, dict[str, Any]] | None:
+    """Load the latest that is whole into the algorithm, and return the rest of it."""
+    damaged: list[Path] = []
+    for path in reversed(_checkpoints(root_dir)):
+        try:
+            saved = load_tensors(path, "")
+        except DamagedFileError:
+            damaged.append(path)
+            continue
+        load_weights(algorithm, saved.pop("state_dict"), path)
+        algorithm.load_training_state(saved.pop("training_state"))
+        algorithm.transformer.load_training_state(saved.pop("transformer_state"))
+        for each in damaged:  # or it would count as the latest, and displace whole ones
+            each.replace(each.with_suffix(".damaged"))
+            warn(f"{each} is damaged, and now ends in .damaged. The run goes back to {path.name}.")
+        return RunState(**saved.pop("run_state")), saved
+    if damaged:
+        raise UserError(
+            f"{damaged[0]} is damaged, and no earlier checkpoint is whole. Start anew in another --root_dir; "
+            f"TrainerConfig.initial_policy = {str(root_dir)!r} takes this run's weights along."
+        )
+    return None
 
 
 def _checkpoints(root_dir: Path) -> dict[Path, int]:

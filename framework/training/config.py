@@ -21,6 +21,7 @@ class TrainerConfig:
     algorithm_ctor: Callable[..., nn.Module] = gin.REQUIRED
     data_transformer_ctor: TransformerCtor | Sequence[TransformerCtor] | None = None
     random_seed: Annotated[int, Range(0, 2**32 - 1)] = 0
+    initial_policy: str | None = None
 
     unroll_length: PositiveInt = 64
     mini_batch_length: PositiveInt | None = None

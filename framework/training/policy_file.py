@@ -12,7 +12,7 @@ from framework.data.chain import create_data_transformer
 from framework.errors import UserError
 from framework.monitor.metrics_file import METRICS_FILE
 from framework.spaces import Spaces, from_plain, to_plain
-from framework.training.algorithm import Setup, build_algorithm
+from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.config import TrainerConfig
 from framework.training.files import load_tensors, load_weights, save_tensors
 from framework.training.policy import Policy
@@ -67,6 +67,22 @@ def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
         algorithm = build_algorithm(Setup(config, spaces, transformer, cpu))
     load_weights(algorithm, saved["state_dict"], path)
     return Policy(algorithm, spaces, saved.get("env_steps", 0))
+
+
+def start_from_policy(algorithm: Algorithm, source: str) -> None:
+    """Take the weights and statistics of a policy file, or of a run folder's last policy."""
+    path, setting = Path(source).expanduser(), "TrainerConfig.initial_policy"
+    path = path / POLICY_FILES["last"] if path.is_dir() else path
+    if not path.is_file():
+        raise UserError(f"there is no {path}. Set {setting} to a run folder or a policy file.", setting)
+    try:
+        algorithm.start_from(load_tensors(path, f"Give {setting} another.")["state_dict"])
+    except RuntimeError as error:
+        raise UserError(
+            f"{path} does not fit this run. {setting} needs the same algorithm, spaces, networks and "
+            f"transformers. {error}",
+            setting,
+        ) from None
 
 
 def _why_missing(root_dir: Path, which: str) -> str:

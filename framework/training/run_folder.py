@@ -1,6 +1,7 @@
 """Opens a run folder for one trainer, and records in it what the run is."""
 
 import contextlib
+import errno
 import json
 import platform
 from collections.abc import Iterator
@@ -11,13 +12,13 @@ from typing import Any
 import filelock
 
 from framework.config.snapshot import learning_settings
-from framework.errors import UserError
+from framework.errors import UserError, write_error
 from framework.monitor.metrics_file import HEALTH_FILE, METRICS_FILE
 from framework.monitor.progress import LOG_FILE
 from framework.training.checkpoints import CHECKPOINT_FOLDER, latest_iteration
 from framework.training.experiment import Experiment
-from framework.training.files import FORMAT_VERSION, check_version, write_atomically
-from framework.training.policy_file import POLICY_FILES
+from framework.training.files import FORMAT_VERSION, check_version, remove_partial_files, write_atomically
+from framework.training.policy_file import POLICY_FILES, start_from_policy
 
 CONFIG_FILE = "config.gin"
 RUN_FILE = "run.json"
@@ -41,12 +42,18 @@ def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
             f"cannot use {root_dir} as a run folder: {error.strerror}. Give another --root_dir."
         ) from None
     try:
-        refuse_other_work(root_dir, experiment)
+        prepare_start(root_dir, experiment)
+        for folder in (root_dir, root_dir / CHECKPOINT_FOLDER):
+            remove_partial_files(folder)
         # A conf that ends before the latest checkpoint must not replace the longer run's record.
         if latest_iteration(root_dir) <= experiment.last_iteration:
             write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment), indent=2).encode())
             write_atomically(root_dir / CONFIG_FILE, experiment.conf.text().encode())
         yield
+    except OSError as error:  # as from TensorBoard's writer
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise write_error(root_dir, error) from None
     finally:
         lock.release()
 
@@ -66,7 +73,14 @@ def _record(experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
+def prepare_start(root_dir: Path, experiment: Experiment) -> None:
+    """Check the folder, and give a new run its initial policy. It writes nothing."""
+    _refuse_other_work(root_dir, experiment)
+    if experiment.config.initial_policy and not latest_iteration(root_dir):
+        start_from_policy(experiment.algorithm, experiment.config.initial_policy)
+
+
+def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     """Raise if training in the folder would overwrite anything but this same run."""
     settings, remedy = learning_settings(experiment.conf), "Give another --root_dir."
     path = root_dir / RUN_FILE
@@ -105,5 +119,6 @@ def refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
             if saved.get(key) != settings.get(key)
         )
         raise UserError(
-            f"{root_dir} holds a run with other settings. Restore them, or give another --root_dir.{changes}"
+            f"{root_dir} holds a run with other settings. Restore them, or give another --root_dir; there "
+            f"TrainerConfig.initial_policy = {str(root_dir)!r} starts from this run's weights.{changes}"
         )

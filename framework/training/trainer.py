@@ -4,22 +4,27 @@ import contextlib
 import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from framework.cli import warn
+from framework.collect.batch import EnvBatch
 from framework.collect.collector import Collector, Decision
 from framework.collect.episode import Episode
+from framework.collect.failures import Failures
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
 from framework.errors import NonFiniteError, NonFiniteStepError
 from framework.monitor.health import Finding
 from framework.monitor.monitor import Monitor
+from framework.monitor.report import Report
 from framework.training.allocator import reuse_freed_memory
-from framework.training.checkpoints import RunState, latest_checkpoint, load_checkpoint, save_checkpoint
+from framework.training.checkpoints import RunState, load_latest_checkpoint, save_checkpoint
 from framework.training.experiment import Experiment
 from framework.training.policy import Policy
 from framework.training.policy_file import write_policy
+from framework.training.random_streams import random_state, set_random_state
 from framework.training.run_folder import open_run_folder
 from framework.training.signals import GRACE_SECONDS, StopSignals
 from framework.training.validation import Validation
@@ -37,11 +42,11 @@ def train(experiment: Experiment, root_dir: Path) -> None:
     with experiment.conf.applied(), open_run_folder(root_dir, experiment), contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(experiment.num_threads)
-        state = RunState([0] * experiment.environments.size)
-        if checkpoint := latest_checkpoint(root_dir):
-            state = load_checkpoint(checkpoint, experiment.algorithm)
+        algorithm = experiment.algorithm
+        checkpoint = load_latest_checkpoint(root_dir, algorithm, warn)
+        state, saved = checkpoint or (RunState([0] * experiment.environments.size), {})
         monitor = stack.enter_context(contextlib.closing(Monitor(root_dir, experiment, state)))
-        _Run(experiment, root_dir, state, monitor, stack.enter_context(StopSignals())).finish()
+        _Run(experiment, root_dir, state, monitor, stack.enter_context(StopSignals())).finish(saved)
 
 
 class _Run:
@@ -55,15 +60,16 @@ class _Run:
         self._is_between_iterations = True
         self._validation = Validation(experiment, root_dir)
 
-    def finish(self) -> None:
+    def finish(self, saved: dict[str, Any]) -> None:
+        """`saved` is what the checkpoint holds beside the algorithm and the run's state."""
         state, say = self._state, self._monitor.say
         if state.iteration:
             self._write_policy()  # in case the run was killed between its checkpoint and its policy file
             say(f"Going on from the checkpoint of iteration {state.iteration:,}.")
         if state.iteration < self._experiment.last_iteration:
             with self._experiment.environments.for_training() as envs:
-                stack_size = self._algorithm.transformer.stack_size
-                self._loop(Collector(envs, stack_size, self._config.random_seed, state.episodes_started))
+                self._start_collecting(envs, saved)
+                self._loop()
         limit = (
             "iterations" if self._config.num_iterations == self._experiment.last_iteration else "env_steps"
         )
@@ -71,11 +77,29 @@ class _Run:
         self._monitor.recall_findings()
         say(f"The policy is in {self._root_dir}")
 
-    def _loop(self, collector: Collector) -> None:
+    def _start_collecting(self, envs: EnvBatch, saved: dict[str, Any]) -> None:
+        self._collector = Collector(
+            envs,
+            self._algorithm.transformer.stack_size,
+            self._config.random_seed,
+            self._state.episodes_started,
+            saved.get("in_flight"),
+            Failures(self._experiment.environments.max_failures, self._monitor.warn),
+        )
+        if saved:
+            if not saved["in_flight"]:
+                self._monitor.warn(
+                    "a pool cannot rebuild its episodes in flight. They count as truncated, and from here "
+                    "the run differs from an unbroken one."
+                )
+            self._monitor.vitals.load_state_dict(saved["vitals"])
+            set_random_state(saved, self._algorithm.device)  # last, as environments may have drawn from them
+
+    def _loop(self) -> None:
         iteration = self._state.iteration
         try:
             while (iteration := iteration + 1) <= self._experiment.last_iteration:
-                self._iterate(collector)
+                self._iterate()
         except BaseException as error:
             is_sound = self._is_between_iterations
             if isinstance(error, NonFiniteError):
@@ -90,26 +114,37 @@ class _Run:
                 )
             raise
 
-    def _iterate(self, collector: Collector) -> None:
+    def _iterate(self) -> None:
         algorithm, state, length = self._algorithm, self._state, self._config.unroll_length
         report = self._monitor.begin_iteration(state.iteration + 1)
         with report.phase("collect", length) as advance:
-            rollout, episodes = collector.collect(self._explore, length, advance)
+            rollout, episodes = self._collector.collect(self._explore, length, advance)
 
         with self._signals.held():
             self._is_between_iterations, update_start = False, time.monotonic()
+            self._in_flight = self._collector.in_flight()
+            state.episodes_started = self._collector.episodes_started
             algorithm.transformer.observe_rewards(rollout)
             algorithm.update(rollout, state.env_steps, report)
             algorithm.transformer.observe_observations(rollout)
             self._count(rollout, episodes)
             was_slow = time.monotonic() - update_start > GRACE_SECONDS
             try:
-                self._validation.run_if_due(state.iteration, report)
-            finally:  # the update stands, even if its evaluation fails or is interrupted
-                state.wall_seconds = time.monotonic() - self._clock_origin
-                self._is_between_iterations = True
-                self._monitor.end_iteration(state, rollout, episodes, report)
-            self._save_if_due(is_long_next=was_slow or algorithm.next_update_is_long)
+                if self._validation.is_due(state.iteration):
+                    self._validation.run(state.iteration, report)
+            except Exception:  # the update stands. An interrupted evaluation is redone with it instead.
+                self._end_iteration(rollout, episodes, report)
+                raise
+            self._end_iteration(rollout, episodes, report)
+            is_evaluation_next = self._validation.is_due(state.iteration + 1)
+            self._save_if_due(is_long_next=was_slow or algorithm.next_update_is_long or is_evaluation_next)
+
+    def _end_iteration(self, rollout: Rollout, episodes: list[Episode], report: Report) -> None:
+        self._state.wall_seconds = time.monotonic() - self._clock_origin
+        self._monitor.end_iteration(self._state, rollout, episodes, report)
+        # Taken now, as a stop may come when the next collection has drawn from them.
+        self._random_state = random_state(self._algorithm.device)
+        self._is_between_iterations = True
 
     @torch.no_grad()
     def _explore(self, frames: Tensors) -> Decision:
@@ -132,9 +167,14 @@ class _Run:
             self._save(is_milestone)
 
     def _save(self, is_milestone: bool) -> None:
-        save_checkpoint(self._root_dir, self._algorithm, self._state, is_milestone)
+        in_flight = self._in_flight.state_dict() if self._experiment.environments.can_rebuild else None
+        rest = {"in_flight": in_flight, "vitals": self._monitor.vitals.state_dict(), **self._random_state}
+        start = time.perf_counter()
+        save_checkpoint(self._root_dir, self._algorithm, self._state, rest, is_milestone)
         self._saved_iteration, self._saved_at = self._state.iteration, time.monotonic()
         self._write_policy()
+        seconds = time.perf_counter() - start
+        self._monitor.say(f"Saved iteration {self._saved_iteration:,} in {seconds:.2f} s.", on_screen=False)
 
     def _write_policy(self) -> None:
         policy = Policy(self._algorithm, self._experiment.environments.spaces, self._state.env_steps)

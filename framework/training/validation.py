@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from framework.collect.failures import Failures
+from framework.collect.faults import Setback
 from framework.collect.seeding import evaluation_seeds
 from framework.errors import RunError
 from framework.experiments.actors import PolicyActor
@@ -29,17 +31,26 @@ class Validation:
         self._best_return = best_validation_return(root_dir) if self._config.evaluate else None
         self._is_filmed = self._config.summarize_eval_video
 
-    def run_if_due(self, iteration: int, report: Report) -> None:
-        experiment, config = self._experiment, self._config
-        is_due = iteration % config.eval_interval == 0 or iteration == experiment.last_iteration
-        if not (config.evaluate and is_due):
-            return
+    def is_due(self, iteration: int) -> bool:
+        is_last = iteration == self._experiment.last_iteration
+        return self._config.evaluate and (iteration % self._config.eval_interval == 0 or is_last)
+
+    def run(self, iteration: int, report: Report) -> None:
+        experiment = self._experiment
         experiment.algorithm.require_finite()
         environments, env_steps = experiment.environments, iteration * experiment.steps_per_iteration
         policy = Policy(experiment.algorithm, environments.spaces, env_steps)
         make_actor = functools.partial(PolicyActor, policy, False)
         with report.phase("evaluate", len(self._seeds)) as advance:
-            report.evaluation = average_episodes(run_episodes(make_actor, environments, self._seeds, advance))
+            failures = Failures(environments.max_failures, report.warnings.append)
+            while not report.evaluation:
+                try:
+                    episodes = run_episodes(make_actor, environments, self._seeds, advance)
+                    report.evaluation = average_episodes(episodes)
+                except Setback as setback:
+                    if setback.raised:  # the same seed would raise again
+                        raise
+                    failures.note(setback, step=0)
 
         score = report.evaluation["average_return"]
         if self._best_return is None or score >= self._best_return:  # of two equals, the one trained longer

@@ -24,7 +24,7 @@ class Health:
         self.codes = [line["code"] for line in kept]
 
         algorithm, environments = experiment.algorithm, experiment.environments
-        self._vitals = Vitals(algorithm, environments.spaces, experiment.steps_per_iteration)
+        self.vitals = Vitals(algorithm, environments.spaces, experiment.steps_per_iteration)
         self._checks = self._settings.built_in(algorithm, environments)
         self._extra_checks = list(self._settings.extra_checks)
         for line in read_metrics(root_dir) if self._settings.enabled else ():
@@ -38,7 +38,7 @@ class Health:
         """The iteration's vitals, and what the checks find in them."""
         if not self._settings.enabled:
             return {}, []
-        vitals = self._vitals.read(rollout, episodes, metrics)
+        vitals = self.vitals.read(rollout, episodes, metrics)
         metrics = {**metrics, **vitals}
         found = [check(metrics) for check in self._checks]
         for extra_check in list(self._extra_checks):

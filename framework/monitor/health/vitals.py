@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -53,6 +53,12 @@ class Vitals:
             vitals |= self._examine(sample, torch.cat(self._rewards), metrics.get("health/entropy"))
             self._samples, self._rewards = [], []
         return {f"health/{name}": float(value) for name, value in vitals.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"samples": [tuple(each) for each in self._samples], "rewards": self._rewards}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._samples, self._rewards = [_Sample(*each) for each in state["samples"]], state["rewards"]
 
     @torch.no_grad()
     def _examine(self, sample: _Sample, rewards: torch.Tensor, entropy: float | None) -> dict[str, float]:

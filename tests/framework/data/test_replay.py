@@ -93,11 +93,11 @@ class Source:
         self.envs = [Witnessed(make_env(), stack_size) for _ in range(num_envs)]
         buffers = StepBuffers.allocate(self.envs[0].observation_space, num_envs)
         self.batch = LocalBatch(iter(self.envs).__next__, range(num_envs), buffers)
-        self.stack_size, self.episodes_started = stack_size, [0] * num_envs
-        self.restart()
+        self.stack_size = stack_size
+        self.collector = Collector(self.batch, stack_size, 0, [0] * num_envs)
 
     def restart(self):
-        self.collector = Collector(self.batch, self.stack_size, 0, self.episodes_started)
+        self.collector = Collector(self.batch, self.stack_size, 0, self.collector.episodes_started)
 
     def rollout(self, length):
         return self.collector.collect(lambda _: Decision(torch.randint(3, (len(self.envs),))), length)[0]

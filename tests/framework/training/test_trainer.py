@@ -148,18 +148,6 @@ def test_a_long_update_is_abandoned_and_not_saved_half_done(tmp_path, monkeypatc
     assert checkpoints(tmp_path) == ["milestone-000002.pt"]
 
 
-def test_a_failing_environment_leaves_a_checkpoint(tmp_path):
-    with pytest.raises(RunError, match="the wheel came off"):
-        train(
-            tmp_path,
-            "ppo_cartpole",
-            *iterations(1000),
-            *probe("Faulty", fault="raise"),
-            "TrainerConfig.unroll_length = 3",
-        )
-    assert checkpoints(tmp_path) == ["recent-000002.pt"]
-
-
 def test_a_failing_evaluation_loses_no_training(tmp_path):
     with pytest.raises(RunError, match="not a training episode"):
         train(
@@ -200,7 +188,13 @@ def test_a_state_that_would_not_load_is_not_saved(tmp_path, monkeypatch):
 
 def test_an_episode_metric_that_is_text_is_named(tmp_path):
     with pytest.raises(RunError, match=r"only bools and numbers, not \{'outcome': 'crash'"):
-        train(tmp_path, "ppo_cartpole", *BRIEFLY, *probe("Reporting", metrics={"outcome": "crash"}))
+        train(
+            tmp_path,
+            "ppo_cartpole",
+            *BRIEFLY,
+            *probe("Reporting", metrics={"outcome": "crash"}),
+            "create_environment.max_failures = 0",
+        )
 
 
 def test_a_failed_write_harms_no_earlier_file(tmp_path, monkeypatch):
@@ -235,8 +229,8 @@ def test_two_trainers_cannot_share_a_folder(tmp_path):
         train(tmp_path, "ppo_cartpole", *BRIEFLY)
 
 
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    train(tmp_path, "ppo_cartpole", *BRIEFLY)
+def test_a_damaged_checkpoint_with_none_before_it_is_named(tmp_path):
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, "TrainerConfig.num_checkpoints = 1")
     os.truncate(tmp_path / "checkpoints/milestone-000002.pt", 1000)
     with pytest.raises(UserError, match=r"milestone-000002.pt is damaged"):
         train(tmp_path, "ppo_cartpole", *iterations(3))

@@ -1,0 +1,77 @@
+"""The episodes in flight, each as its seed and its actions, which is all that it takes to rebuild it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from framework.collect.batch import EnvBatch
+from framework.collect.faults import Setback
+from framework.collect.seeding import training_seed
+from framework.spaces import Arrays
+
+MAX_REBUILT_STEPS = 20_000  # an endless episode must not take endless memory, nor hours to rebuild
+
+
+class Journal:
+    def __init__(self, run_seed: int, episodes_started: Sequence[int]) -> None:
+        self._run_seed, self.episodes_started = run_seed, list(episodes_started)
+        self.next_seeds = [training_seed(run_seed, *each) for each in enumerate(episodes_started)]
+        self._actions: list[np.ndarray] = []  # of all environments, at each of the latest steps
+        self._starts = np.zeros(len(episodes_started), np.int64)  # each episode's place in those
+
+    def start(self, row: int) -> int:
+        """Note that this environment starts an episode, and return its seed."""
+        seed, self._starts[row] = self.next_seeds[row], len(self._actions)
+        self.episodes_started[row] += 1
+        self.next_seeds[row] = training_seed(self._run_seed, row, self.episodes_started[row])
+        return seed
+
+    def add(self, actions: np.ndarray) -> None:
+        self._actions.append(actions)
+
+    def forget_finished(self) -> None:
+        """Drop the steps that no episode in flight needs. One that grows too long gets a negative start."""
+        first = max(0, int(self._starts.min()), len(self._actions) - MAX_REBUILT_STEPS)
+        self._actions, self._starts = self._actions[first:], self._starts - first
+
+    def copy(self) -> "Journal":
+        """Of what `state_dict` saves."""
+        copy = Journal(self._run_seed, [])
+        copy._actions, copy._starts = list(self._actions), self._starts.copy()
+        return copy
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "actions": torch.from_numpy(np.array(self._actions)),
+            "starts": torch.from_numpy(self._starts),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._actions, self._starts = list(state["actions"].numpy()), state["starts"].numpy().copy()
+
+    def rebuild(self, envs: EnvBatch, rows: Collection[int], last_observations: Arrays) -> set[int]:
+        """Repeat the episodes of these environments. Returns those that reach their last observation."""
+        size, counts = len(self._starts), self.episodes_started
+        is_live = np.isin(np.arange(size), list(rows)) & (self._starts >= 0)
+        if not is_live.any():
+            return set()
+        envs.reset(
+            [training_seed(self._run_seed, i, counts[i] - 1) if is_live[i] else None for i in range(size)]
+        )
+        for step in range(self._starts[is_live].min(), len(self._actions)):
+            try:
+                ended = envs.step(self._actions[step], [None] * size, is_live & (self._starts <= step))
+            except Setback as setback:
+                if setback.lost:
+                    raise
+                # An episode that has gone another way may well refuse the old one's action.
+                ended, is_live[setback.raised] = setback.ended, False
+            is_live[[episode.env_index for episode in ended]] = False
+
+        def has_arrived(row: int) -> bool:
+            now = envs.buffers.started if self._starts[row] == len(self._actions) else envs.buffers.stepped
+            return all(np.array_equal(now[key][row], last[row]) for key, last in last_observations.items())
+
+        return set(filter(has_arrived, np.flatnonzero(is_live).tolist()))
