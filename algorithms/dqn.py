@@ -25,9 +25,9 @@ from framework.monitor.health.finding import Remedies
 from framework.monitor.report import Report
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.q_network import QNetwork
-from framework.training.algorithm import Algorithm, Setup
+from framework.training.algorithm import Algorithm, Appetite, Setup
 from framework.training.config import TrainerConfig
-from framework.training.learner import Learner, choose_micro_batch_size
+from framework.training.learner import Learner, activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
 from framework.training.schedules import Schedule
 
@@ -108,8 +108,9 @@ class DQNAlgorithm(Algorithm):
             )
         self._first_action, self._batch_size = int(actions.start), _batch_size(self.config)
         network = QNetwork(inputs, int(actions.n), encoding_network_ctor)
+        row_bytes = activation_bytes_per_row(network, inputs)
         self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
-            network.eval(), inputs, self.device
+            row_bytes, self.device
         )
         self.network = network.to(self.device)
         self.target = TargetNetwork(network)  # no module, so the policy file is without it
@@ -120,6 +121,13 @@ class DQNAlgorithm(Algorithm):
             network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
         self._initial_steps, self._env_steps = initial_collect_env_steps, 0
+        self.appetite = Appetite(
+            activation_bytes=row_bytes * min(self.micro_batch_size, self._batch_size),
+            weight_copies=4,
+            buffer_steps=self.replay.capacity,
+            buffer_name="replay",
+            buffer_setting="Replay.capacity_transitions",
+        )
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
         steadier = f"raise TargetNetwork.interval_env_steps or DQNLoss.n_steps, or {slower}"
         self.remedies = Remedies(f"keep {self._exploration.setting} high for longer", slower, steadier)
@@ -199,19 +207,20 @@ class DQNAlgorithm(Algorithm):
         terms = self._learner.step(
             sample.first.with_columns(target=self.targets(sample)).to(self.device), loss
         )
-        self.replay.update_priorities(sample.slots, torch.cat(errors))
+        # A try that ran out of memory has left its errors in front.
+        self.replay.update_priorities(sample.slots, torch.cat(errors)[-len(sample.slots) :])
         return terms
 
-    @torch.no_grad()
     def targets(self, sample: Sample) -> Tensor:
-        next_values = []
-        for part in sample.last.split(self.micro_batch_size):
-            observation = self.stored_input(part)
-            next_q = self.target.network(observation)
-            choice = (self.network(observation) if self._loss.double_q else next_q).argmax(1, keepdim=True)
-            next_values.append(next_q.gather(1, choice).squeeze(1))
-        reward, next_value = self.transformer.transform_reward(sample.reward), torch.cat(next_values).cpu()
+        reward = self.transformer.transform_reward(sample.reward)
+        next_value = self._learner.predict(sample.last, self._target_value)
         return n_step_returns(reward, sample.num_steps, next_value, sample.terminated, self._loss.gamma)
+
+    def _target_value(self, batch: Batch) -> Tensor:
+        observation = self.stored_input(batch)
+        q = self.target.network(observation)
+        choice = (self.network(observation) if self._loss.double_q else q).argmax(1, keepdim=True)
+        return q.gather(1, choice).squeeze(1)
 
     def _summarize(self, rollout: Rollout, env_steps: int, report: Report) -> None:
         for name, value in self._exploration.summaries(env_steps).items():

@@ -1,11 +1,11 @@
 """Phasic policy gradient (Cobbe et al., 2021): PPO, and now and then a phase that distils values."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import gin
-import torch
 from torch import Tensor
 
 from algorithms.losses import ErrorLoss, element_wise_squared_loss
@@ -88,6 +88,14 @@ class PPGAlgorithm(PPOAlgorithm):
             self.network, aux_optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
         self._aux_buffer = ReplayBuffer(self.device)
+        if self._options.enabled:
+            self.appetite = replace(
+                self.appetite,
+                weight_copies=5,
+                buffer_steps=self._options.interval * self.config.unroll_length * setup.num_environments,
+                buffer_name="auxiliary buffer",
+                buffer_setting="PPGAuxOptions.interval",
+            )
         steadier = f"raise PPGAuxPhaseLoss.policy_kl_loss_weight, or {self._aux_learner.learn_slower}"
         self.remedies = replace(self.remedies, steady_aux_phase=steadier)
 
@@ -125,12 +133,14 @@ class PPGAlgorithm(PPOAlgorithm):
 
     def _aux_phase(self, batch: Batch, env_steps: int, report: Report) -> None:
         # The KL holds the policy to what it is now, not to the older ones that collected these steps.
-        parts, old_policy = list(batch.split(self.micro_batch_size)), []
-        with report.phase("aux_reference", len(parts)) as advance, torch.no_grad():
-            for part in parts:
-                old_policy.append(self._predict(part).policy.to(batch["target"].device))
+        with report.phase("aux_reference", math.ceil(len(batch) / self.micro_batch_size)) as advance:
+
+            def current_policy(part: Batch) -> Tensor:
                 advance()
-        batch = batch.with_columns(old_policy=torch.cat(old_policy))
+                return self._predict(part).policy
+
+            old_policy = self._learner.predict(batch, current_policy)
+        batch = batch.with_columns(old_policy=old_policy.to(batch["target"].device))
 
         options = self._options
         minibatches = batch.minibatches(

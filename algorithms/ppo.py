@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import gin
-import torch
 from torch import Tensor
 
 from algorithms.losses import ErrorLoss, clipped_surrogate_loss, element_wise_squared_loss, standardize
@@ -23,8 +22,8 @@ from framework.monitor.health.finding import Remedies
 from framework.monitor.report import Report
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork, Prediction
-from framework.training.algorithm import Algorithm, Setup
-from framework.training.learner import Learner, choose_micro_batch_size
+from framework.training.algorithm import Algorithm, Appetite, Setup
+from framework.training.learner import Learner, activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
 from framework.training.schedules import Schedule, value_at
 
@@ -109,14 +108,20 @@ class PPOAlgorithm(Algorithm):
         network = DisjointPolicyValueNetwork(
             inputs, setup.spaces.action, encoding_network_ctor, self.has_aux_head
         )
+        row_bytes = activation_bytes_per_row(network, inputs)
         self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
-            network.eval(), inputs, self.device
+            row_bytes, self.device
         )
         self.network = network.to(self.device)
         self._loss = PPOLoss()
         self._learner = Learner(
             network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
+        num_rows = setup.num_environments * self.config.unroll_length
+        if self.config.mini_batch_size and not self.has_aux_head:  # an auxiliary minibatch may be larger
+            length = self.config.mini_batch_length or self.config.unroll_length
+            num_rows = min(num_rows, self.config.mini_batch_size * length)
+        self.appetite = Appetite(row_bytes * min(self.micro_batch_size, num_rows))
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
         self.remedies = Remedies("raise PPOLoss.entropy_regularization", slower, slower)
 
@@ -190,13 +195,12 @@ class PPOAlgorithm(Algorithm):
     def _predict(self, batch: Batch) -> Prediction:
         return self.network(self.stored_input(batch))
 
-    @torch.no_grad()
     def _next_values(self, rollout: Rollout) -> Tensor:
         """The value after each step. Acting has computed all but those of last observations."""
         next_value, unseen = rollout.extras["value"].roll(-1, dims=0), rollout.truncated.clone()
         unseen[-1] = True
-        parts = Batch(rollout.frames, rollout.next_frame_index[unseen], {}).split(self.micro_batch_size)
-        next_value[unseen] = torch.cat([self._predict(part).value for part in parts]).cpu()
+        last = Batch(rollout.frames, rollout.next_frame_index[unseen], {})
+        next_value[unseen] = self._learner.predict(last, lambda part: self._predict(part).value)
         return next_value
 
     def _advantages(self, rollout: Rollout, next_value: Tensor, gamma: float, td_lambda: float) -> Tensor:

@@ -1,8 +1,9 @@
 """Records what a simulator hands out, and plays it back as an environment."""
 
 import pickle
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,33 @@ class RecordedHighway(gymnasium.Wrapper):
         with self._path.open("ab") as file:
             pickle.dump(result, file)
         return result
+
+
+@gin.configurable(denylist=["env_name"])
+@builds(highway.load)
+class CycledHighway(gymnasium.Wrapper):
+    """The real simulator for its first episodes, and then their results again and again, read from disk."""
+
+    def __init__(self, env_name: str, num_real_steps: int = 300) -> None:
+        super().__init__(highway.load(env_name))
+        self._file, self._steps_left = tempfile.TemporaryFile(), num_real_steps  # noqa: SIM115
+        self._is_real = True
+
+    def reset(self, **arguments: Any) -> Any:
+        self._is_real = self._steps_left > 0
+        return self._result(lambda: self.env.reset(**arguments))
+
+    def step(self, action: Any) -> Any:
+        self._steps_left -= 1
+        return self._result(lambda: self.env.step(action))
+
+    def _result(self, simulate: Callable[[], tuple]) -> tuple:
+        if self._is_real:
+            pickle.dump(result := simulate(), self._file)
+            return result
+        if not self._file.peek(1):
+            self._file.seek(0)
+        return pickle.load(self._file)
 
 
 class Playback(gymnasium.Env):

@@ -20,6 +20,7 @@ def main() -> None:
 
     # Imported late, so that --help and the line above do not wait for torch.
     from framework.training.experiment import load_experiment
+    from framework.training.plan import make_plan
     from framework.training.run_folder import prepare_start
     from framework.training.trainer import train
 
@@ -27,7 +28,7 @@ def main() -> None:
     root_dir = args.root_dir or experiment.default_root_dir
     if args.dry_run:
         prepare_start(root_dir, experiment)
-        print(experiment.describe(root_dir))
+        print(experiment.describe(root_dir, make_plan(experiment, root_dir).lines()))
     else:
         train(experiment, root_dir)
 

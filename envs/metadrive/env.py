@@ -31,6 +31,7 @@ class DrivingEnv(gymnasium.Env):
         "image_layout": "CHW",
         "one_per_process": True,
         "preload_modules": ["envs.metadrive.simulator", "envs.metadrive.birdeye"],
+        "environment_bytes": 45e6,
         "has_splits": True,
         "has_time_limit": True,
         "metrics_group": "MetaDrive",

@@ -1,15 +1,13 @@
 """Runs a fixed list of episodes, each to its end, so that short ones are not favoured."""
 
-import contextlib
-import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 
 from framework.collect.environment import Environments
 from framework.collect.episode import Episode
 from framework.experiments.actors import MakeActor
+from framework.training.random_streams import random_streams_kept
 
 
 def run_episodes(
@@ -21,7 +19,7 @@ def run_episodes(
 ) -> list[Episode]:
     """One episode for each seed, in their order. `driver` names one of the simulator's, to drive instead."""
     finished: dict[int, Episode] = {}
-    with _random_streams_kept(), environments.for_evaluation(len(seeds), driver) as envs:
+    with random_streams_kept(), environments.for_evaluation(len(seeds), driver) as envs:
         buffers, size, space = envs.buffers, len(envs.buffers.reward), environments.spaces.action
         envs.reset(seeds[:size])
         actors = {row: make_actor(seed) for row, seed in enumerate(seeds[:size])}  # idle rows have none
@@ -43,12 +41,3 @@ def run_episodes(
                     starting.add(row)
                 on_episode()
     return [finished[seed] for seed in seeds]
-
-
-@contextlib.contextmanager
-def _random_streams_kept() -> Iterator[None]:
-    """Training may be drawing from the global generators, which evaluation reseeds."""
-    with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        yield

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -17,7 +18,7 @@ from framework.monitor.numbers import format_number
 from framework.monitor.pictures import draw_input, join
 from framework.monitor.progress import Progress, Status
 from framework.monitor.report import Report
-from framework.monitor.tensorboard import Summaries
+from framework.monitor.tensorboard import Summaries, cut_event_files, event_file_bytes
 from framework.training.checkpoints import RunState
 from framework.training.experiment import Experiment
 
@@ -25,9 +26,13 @@ _NUM_SAMPLE_OBSERVATIONS, _NUM_PICTURES_PER_RUN = 3, 10
 
 
 class Monitor:
-    def __init__(self, root_dir: Path, experiment: Experiment, state: RunState) -> None:
+    def __init__(
+        self, root_dir: Path, experiment: Experiment, state: RunState, saved: Mapping[str, Any] | None
+    ) -> None:
+        """`saved` is the `state_dict()` in the checkpoint that the run goes on from."""
         self._root_dir, self._experiment, self._config = root_dir, experiment, experiment.config
         cut_metrics(root_dir, state.iteration)
+        cut_event_files(root_dir, saved["event_file_bytes"] if saved else {})
         self._health = Health(root_dir, experiment, state.iteration)
         self._suite_group = experiment.environments.metadata.get("metrics_group", "Environment")
         self._summaries = Summaries(root_dir / "train", self._suite_group)
@@ -37,15 +42,24 @@ class Monitor:
         # Kept until the next summary, or a phase that runs between summaries would never be shown.
         self._unsummarized: dict[str, float] = {}
         self._next_picture_iteration = 0.0
+        if saved:
+            self._health.vitals.load_state_dict(saved["vitals"])
+            self._unsummarized, self._next_picture_iteration = saved["unsummarized"], saved["next_picture"]
 
         self._first_iteration, self._started = state.iteration + 1, time.monotonic()
         self._memory = MemoryGauge()
         self._status = Status(state.iteration, experiment.last_iteration, state.env_steps)
         self._progress = Progress(root_dir, self._status, self._memory)
-        self.say, self.warn, self.vitals = self._progress.say, self._progress.warn, self._health.vitals
-        for line in experiment.outline(root_dir):
-            self.say(line)
+        self.say, self.warn = self._progress.say, self._progress.warn
         self._progress.start()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "vitals": self._health.vitals.state_dict(),
+            "unsummarized": {tag: float(value) for tag, value in self._unsummarized.items()},
+            "next_picture": self._next_picture_iteration,
+            "event_file_bytes": event_file_bytes(self._root_dir),
+        }
 
     def begin_iteration(self, iteration: int) -> Report:
         if iteration == self._first_iteration:  # starting the workers says nothing of the speed

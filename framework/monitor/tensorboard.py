@@ -1,6 +1,7 @@
 """TensorBoard summaries, under ALF's tags."""
 
 import io
+import os
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,21 @@ _METRIC_TAGS = {
     "env_steps": "EnvironmentSteps",
 }
 _HISTOGRAM_BINS = 40
+_FOLDERS = ("train", "eval")
+
+
+def event_file_bytes(root_dir: Path) -> dict[str, int]:
+    paths = (path for folder in _FOLDERS for path in (root_dir / folder).glob("events.out.tfevents.*"))
+    return {str(path.relative_to(root_dir)): path.stat().st_size for path in paths}
+
+
+def cut_event_files(root_dir: Path, kept_bytes: Mapping[str, int]) -> None:
+    """Go back to a checkpoint. TensorBoard's own purge would take one step for all tags, and ours differ."""
+    for name, size in event_file_bytes(root_dir).items():
+        if name not in kept_bytes:
+            (root_dir / name).unlink()
+        elif size > kept_bytes[name]:
+            os.truncate(root_dir / name, kept_bytes[name])
 
 
 class Summaries:
@@ -27,6 +43,7 @@ class Summaries:
     def __init__(self, folder: Path, suite_group: str) -> None:
         self._writer = SummaryWriter(str(folder))
         self._suite_group = suite_group
+        self.flush()  # a file is cut back only to where a record ends
 
     def metrics(self, metrics: Mapping[str, float], iteration: int, env_steps: int) -> None:
         for name, value in metrics.items():

@@ -31,6 +31,17 @@ class Setup:
     num_environments: int = 1
 
 
+@dataclass(frozen=True)
+class Appetite:
+    """What the memory plan needs to know of an algorithm."""
+
+    activation_bytes: int = 0  # that one micro-batch keeps for its backward pass
+    weight_copies: int = 3  # in a checkpoint: the weights, and two for Adam
+    buffer_steps: int = 0  # that it keeps beyond the rollout
+    buffer_name: str = "buffer"
+    buffer_setting: str = "the buffer's size"
+
+
 class Algorithm(nn.Module, abc.ABC):
     """Its `state_dict()` is the policy: networks and transformer statistics.
 
@@ -39,6 +50,7 @@ class Algorithm(nn.Module, abc.ABC):
     """
 
     micro_batch_size: int | None = None  # saved with the run
+    appetite = Appetite()
     # An estimate of work that is put off to a later update, so that the time left can count it.
     deferred_seconds = 0.0
     # For the health checks. They also read a decision's extra 'value', and the report's 'health/entropy'

@@ -42,6 +42,7 @@ class TrainerConfig:
     summarize_action_distributions: Operational[bool] = False
     summarize_eval_video: Operational[bool] = False
 
+    ignore_memory_plan: Operational[bool] = False
     micro_batch_size: Operational[PositiveInt | None] = None
     num_threads: Operational[Annotated[int, Range(1, 1024)] | None] = None
 

@@ -1,5 +1,6 @@
 """From a conf file to the checked and built parts of a run. Nothing is started or written here."""
 
+import contextlib
 import hashlib
 import json
 import random
@@ -22,6 +23,7 @@ from framework.data.chain import create_data_transformer
 from framework.masks import MASK_KEY
 from framework.monitor.health.checks import HealthChecks
 from framework.spaces import leaf_spaces
+from framework.training import room
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.combinations import find_warnings, refuse_blind_attention
 from framework.training.config import TrainerConfig
@@ -73,9 +75,10 @@ class Experiment:
             *(f"Inactive:     {binding} ({binding.where})" for binding in self.inactive),
         ]
 
-    def describe(self, root_dir: Path) -> str:
-        """The resolved settings as a gin file, with the outline as comments."""
-        comments = "\n".join([*self.outline(root_dir), *(f"Warning:      {each}" for each in self.warnings)])
+    def describe(self, root_dir: Path, plan: Sequence[str] = ()) -> str:
+        """The resolved settings as a gin file, with the outline and the plan as comments."""
+        warnings = (f"Warning:      {each}" for each in self.warnings)
+        comments = "\n".join([*self.outline(root_dir), *plan, *warnings])
         return self.conf.text() + "".join(f"\n# {line}" for line in comments.splitlines())
 
     @property
@@ -100,7 +103,8 @@ def load_experiment(
             for seed in (random.seed, np.random.seed, torch.manual_seed):
                 seed(config.random_seed)
             transformer = create_data_transformer(config.data_transformer_ctor, spaces, device)
-            algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
+            with contextlib.nullcontext() if config.ignore_memory_plan else room.weights_that_fit():
+                algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
         refuse_blind_attention(algorithm, environments.metadata)
         if config.evaluate:
             environments.require_scenarios(

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from framework.cli import warn
 from framework.data.batch import Batch
 from framework.data.store import Tensors
-from framework.errors import NonFiniteError
+from framework.errors import NonFiniteError, RunError
 from framework.networks.inputs import blank_input
 from framework.training.optimizers import OptimizerCtor
 from framework.training.schedules import Schedule
 
+T = TypeVar("T")
 # Gives means over the rows that it is passed. The one named 'total' is minimised; the rest are for logging.
 LossFunction = Callable[[Batch], Tensors]
 
@@ -57,8 +60,12 @@ class Learner:
 
         An error names a term with `prefix`, as the metrics do.
         """
-        self.optimizer.zero_grad()
-        terms = accumulate_gradients(minibatch, loss, self._micro_batch_size)
+
+        def backpropagate(micro_batch_size: int) -> Tensors:
+            self.optimizer.zero_grad()
+            return accumulate_gradients(minibatch, loss, micro_batch_size)
+
+        terms = self._in_micro_batches(minibatch, backpropagate)
         norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         if not (math.isfinite(norm) and math.isfinite(terms["total"])):
             raise self.non_finite_error(self._first_non_finite(terms, prefix))
@@ -67,12 +74,32 @@ class Learner:
         self.optimizer.step()
         return terms | {"grad_norm": norm}
 
+    @torch.no_grad()
+    def predict(self, batch: Batch, function: Callable[[Batch], Tensor]) -> Tensor:
+        """Apply `function` a micro-batch at a time, and join its results on the CPU."""
+        return self._in_micro_batches(
+            batch, lambda size: torch.cat([function(part) for part in batch.split(size)]).cpu()
+        )
+
     def non_finite_error(self, what: str) -> NonFiniteError:
         return NonFiniteError(
             f"{what} is not finite.",
             "huge observations or rewards, or a learning rate that made the weights diverge.",
             f"{self.learn_slower}, or scale the data with @ObservationNormalizer and @RewardNormalizer.",
         )
+
+    def _in_micro_batches(self, batch: Batch, work: Callable[[int], T]) -> T:
+        """`work` takes their size. When the device runs out of memory, it starts again with half of that."""
+        while True:
+            try:
+                return work(self._micro_batch_size)
+            except torch.OutOfMemoryError:
+                if not (smaller := min(self._micro_batch_size, len(batch)) // 2):
+                    raise RunError(
+                        "the GPU has no memory for even one row. Stop its other jobs, or shrink the encoder."
+                    ) from None
+            self._micro_batch_size = smaller
+            warn(f"the GPU ran out of memory, so the run goes on with micro-batches of {smaller}.")
 
     def _first_non_finite(self, terms: Tensors, prefix: str) -> str:
         for name in sorted(terms, key=lambda name: name == "total"):  # the total only follows its parts
@@ -94,14 +121,18 @@ def accumulate_gradients(minibatch: Batch, loss: LossFunction, micro_batch_size:
     return means
 
 
-def choose_micro_batch_size(network: nn.Module, input_spaces: dict[str, Box], device: torch.device) -> int:
+def choose_micro_batch_size(row_bytes: int, device: torch.device) -> int:
     """The largest power of two whose activations fit the device's budget. It depends on no timing."""
     budget_bytes = _CPU_ACTIVATION_BYTES
     if device.type == "cuda":
         budget_bytes = int(torch.cuda.get_device_properties(device).total_memory * _CUDA_MEMORY_SHARE)
+    return 2 ** int(math.log2(max(1, budget_bytes // row_bytes)))
+
+
+def activation_bytes_per_row(network: nn.Module, input_spaces: dict[str, Box]) -> int:
     # The difference of two batch sizes leaves the weights out.
-    small, large = (_saved_bytes(network, blank_input(input_spaces, rows)) for rows in (2, 3))
-    return 2 ** int(math.log2(max(1, budget_bytes // max(1, large - small))))
+    small, large = (_saved_bytes(network.eval(), blank_input(input_spaces, rows)) for rows in (2, 3))
+    return max(1, large - small)
 
 
 def _saved_bytes(network: nn.Module, observation: Tensors) -> int:

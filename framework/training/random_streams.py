@@ -1,7 +1,8 @@
 """The global random generators: torch's, which the algorithms use, and those that users' code may."""
 
+import contextlib
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,3 +26,14 @@ def set_random_state(state: Mapping[str, Any], device: torch.device) -> None:
     random.setstate(state["python_rng"])
     name, keys, *rest = state["numpy_rng"]
     np.random.set_state((name, keys.numpy().astype(np.uint32), *rest))
+
+
+@contextlib.contextmanager
+def random_streams_kept() -> Iterator[None]:
+    """For work beside training, which may reseed the CPU's generators."""
+    cpu = torch.device("cpu")
+    state = random_state(cpu)
+    try:
+        yield
+    finally:
+        set_random_state(state, cpu)

@@ -65,6 +65,7 @@ def _record(experiment: Experiment) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "random_seed": experiment.config.random_seed,
+        "last_iteration": experiment.last_iteration,
         "versions": {"python": platform.python_version(), **dict(sorted(installed.items()))},
         "device": str(experiment.algorithm.device),
         "num_threads": experiment.num_threads,

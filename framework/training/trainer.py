@@ -22,6 +22,7 @@ from framework.monitor.report import Report
 from framework.training.allocator import reuse_freed_memory
 from framework.training.checkpoints import RunState, load_latest_checkpoint, save_checkpoint
 from framework.training.experiment import Experiment
+from framework.training.plan import make_plan
 from framework.training.policy import Policy
 from framework.training.policy_file import write_policy
 from framework.training.random_streams import random_state, set_random_state
@@ -38,6 +39,7 @@ def train(experiment: Experiment, root_dir: Path) -> None:
     """Train until the conf's end, going on from the folder's latest checkpoint if it has one."""
     for warning in experiment.warnings:
         warn(warning)
+    plan = make_plan(experiment, root_dir)
     reuse_freed_memory()
     with experiment.conf.applied(), open_run_folder(root_dir, experiment), contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -45,7 +47,10 @@ def train(experiment: Experiment, root_dir: Path) -> None:
         algorithm = experiment.algorithm
         checkpoint = load_latest_checkpoint(root_dir, algorithm, warn)
         state, saved = checkpoint or (RunState([0] * experiment.environments.size), {})
-        monitor = stack.enter_context(contextlib.closing(Monitor(root_dir, experiment, state)))
+        monitor = Monitor(root_dir, experiment, state, saved.get("monitor"))
+        stack.callback(monitor.close)
+        for line in [*experiment.outline(root_dir), *plan.lines()]:
+            monitor.say(line)
         _Run(experiment, root_dir, state, monitor, stack.enter_context(StopSignals())).finish(saved)
 
 
@@ -92,7 +97,6 @@ class _Run:
                     "a pool cannot rebuild its episodes in flight. They count as truncated, and from here "
                     "the run differs from an unbroken one."
                 )
-            self._monitor.vitals.load_state_dict(saved["vitals"])
             set_random_state(saved, self._algorithm.device)  # last, as environments may have drawn from them
 
     def _loop(self) -> None:
@@ -168,7 +172,7 @@ class _Run:
 
     def _save(self, is_milestone: bool) -> None:
         in_flight = self._in_flight.state_dict() if self._experiment.environments.can_rebuild else None
-        rest = {"in_flight": in_flight, "vitals": self._monitor.vitals.state_dict(), **self._random_state}
+        rest = {"in_flight": in_flight, "monitor": self._monitor.state_dict(), **self._random_state}
         start = time.perf_counter()
         save_checkpoint(self._root_dir, self._algorithm, self._state, rest, is_milestone)
         self._saved_iteration, self._saved_at = self._state.iteration, time.monotonic()

@@ -11,7 +11,7 @@ from framework.data.batch import Batch
 from framework.data.store import ObservationStore
 from framework.networks.encoders import ImpalaEncoder, MlpEncoder
 from framework.networks.policy_value import DisjointPolicyValueNetwork
-from framework.training.learner import Learner, choose_micro_batch_size
+from framework.training.learner import Learner, activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import SGD, AdamTF
 from framework.training.schedules import CosineSchedule, LinearSchedule
 from tests.support import CPU
@@ -54,9 +54,8 @@ def test_a_step_applies_the_mean_gradient_clipped_and_scheduled(max_grad_norm, e
 def test_pictures_get_small_micro_batches_and_vectors_large_ones():
     def choose(box, encoder):
         spaces = {"observation": box}
-        return choose_micro_batch_size(
-            DisjointPolicyValueNetwork(spaces, Discrete(2), encoder, True, True), spaces, CPU
-        )
+        network = DisjointPolicyValueNetwork(spaces, Discrete(2), encoder, True, True)
+        return choose_micro_batch_size(activation_bytes_per_row(network, spaces), CPU)
 
     assert choose(Box(0, 255, (6, 84, 84), np.uint8), ImpalaEncoder) == 64
     assert choose(Box(0, 1, (4,)), MlpEncoder) > 10_000

@@ -1,10 +1,13 @@
 """A run that is stopped and continued equals one that never stopped."""
 
+import json
 import os
+import shutil
 import signal
 import subprocess
 import time
 
+import numpy as np
 import pytest
 import torch
 
@@ -17,6 +20,7 @@ from tests.support import (
     BRIEFLY,
     ROOT,
     command,
+    events,
     load,
     metrics,
     needs_envpool,
@@ -46,6 +50,11 @@ def iterations(count):
     return f"TrainerConfig.num_iterations = {count}"
 
 
+def tensorboard_steps(root_dir):
+    logged = events(root_dir / "train")
+    return {tag: [each.step for each in logged.Scalars(tag)] for tag in logged.Tags()["scalars"]}
+
+
 def straight_and_resumed(folder, conf, *settings, stop=2, end=4):
     train(folder / "straight", conf, *settings, iterations(end))
     for count in (stop, end):
@@ -66,6 +75,29 @@ def test_a_killed_process_ends_with_the_same_weights_and_logs(tmp_path, conf):
     train(killed, conf, *settings)
     train(tmp_path / "straight", conf, *settings)
     assert outcome(killed) == outcome(tmp_path / "straight")
+    assert tensorboard_steps(killed) == tensorboard_steps(tmp_path / "straight")
+
+
+def test_tensorboard_forgets_the_iterations_that_are_redone(tmp_path):
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, iterations(4), "TrainerConfig.num_checkpoints = 2")
+    expected = tensorboard_steps(tmp_path)
+    (tmp_path / "checkpoints/milestone-000004.pt").unlink()
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, iterations(4), "TrainerConfig.num_checkpoints = 2")
+    assert tensorboard_steps(tmp_path) == expected
+    assert expected["Metrics_vs_EnvironmentSteps/EnvironmentSteps"] == [80, 160, 240, 320]
+
+
+def test_a_run_folder_of_format_1_opens_whole(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format_1", tmp_path / "runs")
+    for run_folder in folder.iterdir():
+        answers = json.loads((run_folder / "answers.json").read_text())
+        for which in ("last", "best"):
+            assert load_policy(run_folder, which).value(np.zeros(4)) == pytest.approx(answers[which], 1e-4)
+        before = metrics(run_folder)
+        train(run_folder, run_folder / "config", iterations(5))
+        assert metrics(run_folder)[:3] == before
+        assert "rebuilt" not in (run_folder / "train.log").read_text()
+        assert load_policy(run_folder).value(np.zeros(4)) == pytest.approx(answers["continued"], 1e-3)
 
 
 def test_a_signal_in_the_middle_of_a_rollout_saves_the_boundary_before_it(tmp_path, monkeypatch):

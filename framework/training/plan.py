@@ -1,0 +1,135 @@
+"""The memory and disk that a run will need, worked out before it allocates them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from torch import nn
+
+from framework.errors import UserError
+from framework.training import room
+from framework.training.checkpoints import CHECKPOINT_FOLDER, NUM_RECENT_KEPT
+from framework.training.experiment import Experiment
+from framework.training.footprint import Footprint, measure_footprint
+
+# Measured with benchmarks/plan.py.
+_LEARNING_BYTES = 80e6  # libraries that load at the first update, and TensorBoard's writer
+_SERVER_BYTES, _WORKER_BYTES = 250e6, 15e6  # a suite may declare its own
+_ENVIRONMENT_BYTES = 20e3
+_CUDA_CONTEXT_BYTES = 1e9
+_ROLLOUT_BYTES_PER_STEP, _BUFFER_BYTES_PER_STEP = 200, 50  # actions, rewards, indices and the like
+_ACTIVATION_COPIES = 2  # their gradients, and the allocator's slack
+
+_FEWER_ENVIRONMENTS = "create_environment.num_parallel_environments"
+
+
+@dataclass(frozen=True)
+class Need:
+    place: str
+    part: str
+    nbytes: float
+    setting: str | None = None  # what to lower
+
+
+@dataclass(frozen=True)
+class Plan:
+    needs: list[Need]
+    free_bytes: dict[str, int]  # by place
+
+    def total_bytes(self, place: str) -> float:
+        return sum(need.nbytes for need in self.needs if need.place == place)
+
+    def lines(self) -> list[str]:
+        lines = []
+        for place, free in self.free_bytes.items():
+            parts = ", ".join(f"{it.part} {_size(it.nbytes)}" for it in self.needs if it.place == place)
+            lines += [f"{place + ':':<13} {_size(self.total_bytes(place))} of {_size(free)} free: {parts}"]
+        return lines
+
+    def refuse_excess(self) -> None:
+        for place, free in self.free_bytes.items():
+            if (total := self.total_bytes(place)) > free:
+                adjustable = [need for need in self.needs if need.place == place and need.setting]
+                largest = max(adjustable, key=lambda need: need.nbytes)
+                raise UserError(
+                    f"{place.lower()}: the run needs {_size(total)}, and {_size(free)} are free. The largest "
+                    f"part to save on is the {largest.part}, at {_size(largest.nbytes)}: lower "
+                    f"{largest.setting}. TrainerConfig.ignore_memory_plan = True starts it anyway."
+                )
+
+
+def make_plan(experiment: Experiment, root_dir: Path) -> Plan:
+    """Raises `UserError` if the run cannot fit."""
+    with experiment.conf.applied():
+        device, step = experiment.algorithm.device, measure_footprint(experiment.environments)
+    own_bytes = psutil.Process().memory_full_info().pss
+    saved_bytes = sum(path.stat().st_size for path in (root_dir / CHECKPOINT_FOLDER).glob("*.pt"))
+    free = {"Memory": room.free_host_bytes() + own_bytes}
+    needs = [Need("Memory", "trainer", own_bytes + _LEARNING_BYTES), *_host_needs(experiment, step)]
+    needs += _network_needs(experiment, "GPU memory" if device.type == "cuda" else "Memory")
+    if device.type == "cuda":
+        free["GPU memory"] = room.free_device_bytes(device)
+        needs.append(Need("Memory", "CUDA's libraries", _CUDA_CONTEXT_BYTES))
+    if experiment.environments.has_workers:
+        free["Shared memory"] = room.free_shared_bytes()
+        shared_bytes = 2 * step.raw * experiment.environments.size
+        needs.append(Need("Shared memory", "observations", shared_bytes, _FEWER_ENVIRONMENTS))
+    free["Disk"] = room.free_disk_bytes(root_dir) + saved_bytes
+    plan = Plan([*needs, _disk_need(experiment, step)], free)
+    if not experiment.config.ignore_memory_plan:
+        plan.refuse_excess()
+    return plan
+
+
+def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Need]:
+    envs, appetite = experiment.environments, experiment.algorithm.appetite
+    environment_bytes = envs.size * (
+        envs.metadata.get("environment_bytes", _ENVIRONMENT_BYTES) + 2 * step.raw
+    )
+    if envs.has_workers:
+        worker_bytes = _SERVER_BYTES + envs.num_workers * _WORKER_BYTES + environment_bytes
+        is_exclusive = envs.metadata.get("one_per_process")
+        is_for_environments = is_exclusive or environment_bytes > envs.num_workers * _WORKER_BYTES
+        setting = _FEWER_ENVIRONMENTS if is_for_environments else "create_environment.num_workers"
+        yield Need("Memory", "workers", worker_bytes, setting)
+    else:
+        yield Need("Memory", "environments", environment_bytes, _FEWER_ENVIRONMENTS)
+    # The last one is kept until the next is whole.
+    rollout_bytes = 2 * experiment.steps_per_iteration * (step.stored + _ROLLOUT_BYTES_PER_STEP)
+    yield Need("Memory", "rollout", rollout_bytes, f"TrainerConfig.unroll_length or {_FEWER_ENVIRONMENTS}")
+    if num_steps := _buffer_steps(experiment, experiment.last_iteration):
+        step_bytes = step.stored + step.while_saving + _BUFFER_BYTES_PER_STEP
+        yield Need("Memory", appetite.buffer_name, num_steps * step_bytes, appetite.buffer_setting)
+
+
+def _network_needs(experiment: Experiment, place: str) -> Iterator[Need]:
+    algorithm = experiment.algorithm
+    weight_bytes = (algorithm.appetite.weight_copies + 1) * _weight_bytes(algorithm)  # and their gradients
+    yield Need(place, "network", weight_bytes, "the encoder's size")
+    activation_bytes = _ACTIVATION_COPIES * algorithm.appetite.activation_bytes
+    yield Need(place, "activations", activation_bytes, "TrainerConfig.micro_batch_size")
+
+
+def _disk_need(experiment: Experiment, step: Footprint) -> Need:
+    algorithm, last = experiment.algorithm, experiment.last_iteration
+    count = min(experiment.config.num_checkpoints, last)
+    others = NUM_RECENT_KEPT + 1  # the one being written
+    # A replay fills as the run goes. Ten checkpoints stand for any number.
+    mean_steps = sum(_buffer_steps(experiment, last * tenth / 10) for tenth in range(1, 11)) / 10
+    num_steps = count * mean_steps + others * _buffer_steps(experiment, last)
+    buffer_bytes = num_steps * (step.on_disk + _BUFFER_BYTES_PER_STEP)
+    weight_bytes = (count + others) * algorithm.appetite.weight_copies * _weight_bytes(algorithm)
+    return Need("Disk", "checkpoints", buffer_bytes + weight_bytes, "TrainerConfig.num_checkpoints")
+
+
+def _buffer_steps(experiment: Experiment, iteration: float) -> float:
+    return min(experiment.algorithm.appetite.buffer_steps, iteration * experiment.steps_per_iteration)
+
+
+def _weight_bytes(module: nn.Module) -> int:
+    return sum(parameter.nbytes for parameter in module.parameters())
+
+
+def _size(nbytes: float) -> str:
+    return f"{nbytes / 1e9:,.2f} GB" if nbytes >= 1e9 else f"{max(1, nbytes / 1e6):.0f} MB"
