@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from algorithms.exploration import EpsilonGreedy, Exploration
 from algorithms.losses import ErrorLoss, element_wise_huber_loss
 from algorithms.returns import n_step_returns
+from framework import ranks
 from framework.collect.collector import Decision
 from framework.config.annotations import Fraction, NonNegativeInt, Positive, PositiveInt, Range, builds
 from framework.data.batch import Batch
@@ -131,7 +132,7 @@ class DQNAlgorithm(Algorithm):
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
         steadier = f"raise TargetNetwork.interval_env_steps or DQNLoss.n_steps, or {slower}"
         self.remedies = Remedies(f"keep {self._exploration.setting} high for longer", slower, steadier)
-        width = setup.num_environments
+        width = setup.num_environments * ranks.count()
         if self._initial_steps > self.config.last_iteration(width) * self.config.unroll_length * width:
             self.warnings.append(
                 f"the run ends before DQNAlgorithm.initial_collect_env_steps ({self._initial_steps:,}), "
@@ -156,7 +157,7 @@ class DQNAlgorithm(Algorithm):
         return self.network(observation).amax(1)
 
     def update(self, rollout: Rollout, env_steps: int, report: Report) -> None:
-        num_steps, num_updates = rollout.reward.numel(), self.config.num_updates_per_train_iter
+        num_steps, num_updates = rollout.num_env_steps, self.config.num_updates_per_train_iter
         self.replay.add(rollout)
         self._env_steps = env_steps + num_steps
         self._summarize(rollout, env_steps, report)
@@ -225,7 +226,7 @@ class DQNAlgorithm(Algorithm):
     def _summarize(self, rollout: Rollout, env_steps: int, report: Report) -> None:
         for name, value in self._exploration.summaries(env_steps).items():
             report.scalar(f"exploration/{name}", value)
-        interval = max(1, self.replay.capacity // _MEMORY_READINGS_PER_FILL)
+        interval = max(1, self.replay.capacity * ranks.count() // _MEMORY_READINGS_PER_FILL)
         if not env_steps or self._env_steps // interval > env_steps // interval:
             report.scalar("memory/replay_gb", self.replay.nbytes / 1e9)
         if report.debug_summaries:
@@ -242,6 +243,11 @@ def _batch_size(config: TrainerConfig) -> int:
     if config.mini_batch_size is None:
         raise UserError(
             "DQN needs TrainerConfig.mini_batch_size, the transitions of one gradient step. 32 is usual.",
+            "TrainerConfig.mini_batch_size",
+        )
+    if config.mini_batch_size < ranks.count():
+        raise UserError(
+            f"each of the {ranks.count()} ranks needs a transition. Raise TrainerConfig.mini_batch_size.",
             "TrainerConfig.mini_batch_size",
         )
     return config.mini_batch_size

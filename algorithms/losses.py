@@ -6,6 +6,8 @@ import gin
 import torch
 from torch import Tensor
 
+from framework import ranks
+
 ErrorLoss = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -14,9 +16,11 @@ def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clipping: float) ->
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clipping, 1 + clipping) * advantage)
 
 
-def standardize(advantage: Tensor) -> Tensor:
+def standardize(advantage: Tensor, share: float | None = None) -> Tensor:
+    """Over all ranks, of whose advantages these are an equal part, or else the given share."""
     deviation, mean = torch.std_mean(advantage, correction=0)
-    return (advantage - mean) / (deviation + 1e-8)
+    variance, mean = ranks.pool_moments(deviation**2, mean, share)
+    return (advantage - mean) / (variance.sqrt() + 1e-8)
 
 
 @gin.register

@@ -179,7 +179,8 @@ class PPOAlgorithm(Algorithm):
                 # What depends on the whole minibatch is settled before it is split into micro-batches.
                 minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
                 if loss.compute_advantages_internally:
-                    minibatch = minibatch.with_columns(advantage=standardize(minibatch["advantage"]))
+                    advantage = standardize(minibatch["advantage"], minibatch.share)
+                    minibatch = minibatch.with_columns(advantage=advantage)
                 terms = self._learner.step(minibatch.to(self.device), policy_loss)
                 report.losses(terms)
                 report.scalar("health/entropy", terms["entropy"])

@@ -38,7 +38,7 @@ def _drive(collector: Collector, environments: Environments, seed: int) -> Seque
     def explore(frames: object) -> Decision:
         actions = np.array([space.sample() for _ in range(environments.size)])
         if actions.shape[1:] == (2,):  # a car: fast and nearly straight, so that it meets traffic
-            actions = actions * np.float32([0.05, 0.4]) + np.float32([0, 0.6])
+            actions = (actions * [0.05, 0.4] + [0, 0.6]).astype(np.float32)
         return Decision(torch.from_numpy(actions))
 
     rollout, _ = collector.collect(explore, STEPS_BETWEEN)

@@ -43,7 +43,7 @@ class FragilePendulum(PendulumEnv):
 
 
 if __name__ != "__main__":  # the trainer imports this module for it
-    gymnasium.register("FragilePendulum-v0", FragilePendulum, max_episode_steps=200)
+    gymnasium.register("FragilePendulum-v0", f"{__name__}:FragilePendulum", max_episode_steps=200)
 
 
 def kill_at_random(folder: Path, expected: dict[str, Any]) -> bool:
@@ -93,6 +93,7 @@ def raise_in_worker(root_dir: Path, is_lasting: bool) -> bool:
     fragile = (
         "create_environment.env_name = 'benchmarks.faults:FragilePendulum-v0'",
         f"suite_gym.load.env_kwargs = {{'share': {1 if is_lasting else 0.03}}}",
+        "create_environment.max_failures = 20",
         "TrainerConfig.evaluate = False",
     )
     victim = Victim("ppo_pendulum", root_dir, fragile)

@@ -28,6 +28,19 @@ def add_gin_param(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_conf_flags(parser: argparse.ArgumentParser, root_dir_help: str, dry_run_help: str) -> None:
+    parser.add_argument("--conf", required=True, type=path, action="append", help="a gin file: yours or ours")
+    parser.add_argument("--root_dir", type=path, help=root_dir_help)
+    add_gin_param(parser)
+    parser.add_argument("--dry_run", action="store_true", help=dry_run_help)
+
+
+def one_conf(parser: argparse.ArgumentParser, args: argparse.Namespace) -> Path:
+    if len(args.conf) > 1:
+        parser.error("give one --conf. To combine several, write a conf that includes them.")
+    return args.conf[0]
+
+
 def add_policy_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--root_dir", required=True, type=path, help="the run folder")
     parser.add_argument(

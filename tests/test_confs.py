@@ -8,7 +8,7 @@ from framework.config.registry import clear_bindings
 from framework.config.syntax import read_statements
 from tests.support import BRIEFLY, HAS_ENVPOOL, HAS_METADRIVE, ROOT, load, metrics, needs_metadrive, train
 
-CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin"))
+CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin") if not path.stem.startswith("sweep_"))
 
 
 @pytest.fixture(params=CONFS)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from framework.experiments.sweeping.sweep import sweep
 from tests.support import ROOT, load, metrics, needs_metadrive, run
 
 # An example's first line is a comment that names its file.
@@ -60,6 +61,13 @@ def test_the_conf_on_a_page_loads(tmp_path, page):
     (example,) = re.findall(r"```gin\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
     (tmp_path / "example.gin").write_text(example)
     assert load(tmp_path / "example").warnings == []
+
+
+def test_the_sweeps_on_their_page_pass_their_checks(tmp_path, capsys):
+    for example in re.findall(r"```gin\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.S):
+        (tmp_path / "example.gin").write_text(example)
+        sweep(tmp_path / "example.gin", is_dry_run=True)
+    assert re.findall(r"Trials: +(\d+)", capsys.readouterr().out) == ["12", "36"]
 
 
 def test_links_lead_to_files():

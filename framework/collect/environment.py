@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 import gin
 import gymnasium
 
+from framework import ranks
 from framework.collect.batch import EnvBatch, LocalBatch, StepBuffers
 from framework.collect.making import make_env, make_evaluation_env
 from framework.collect.seeding import Split
@@ -29,10 +31,14 @@ class Environments:
     name: str
     spaces: Spaces
     metadata: dict[str, Any]
-    size: int
+    size: int  # like the workers, those of this rank
     num_workers: int
     timeout_seconds: float
     max_failures: int
+
+    @property
+    def total_size(self) -> int:
+        return self.size * ranks.count()
 
     @property
     def can_rebuild(self) -> bool:
@@ -97,7 +103,7 @@ class Environments:
         make = functools.partial(make_evaluation_env, driver)
         if not self.num_workers and not self.metadata.get("one_per_process"):
             return self._in_process(make, 1)
-        size = min(num_episodes, len(os.sched_getaffinity(0)), max(1, self.num_workers))
+        size = min(num_episodes, _num_cores(), max(1, self.num_workers))
         return self._in_workers(make, size, size)
 
     def for_filming(self) -> contextlib.closing[WorkerBatch]:
@@ -142,10 +148,22 @@ def create_environment(
     except UserError as error:
         raise UserError(error.message, error.setting or "create_environment.env_name") from None
 
-    size, exclusive = num_parallel_environments, metadata.get("one_per_process", False)
-    if num_workers is None:
-        num_cores = len(os.sched_getaffinity(0))
+    size, left_over = divmod(num_parallel_environments, ranks.count())
+    if left_over:
+        raise UserError(
+            f"{ranks.count()} ranks cannot share {num_parallel_environments} environments equally. Make "
+            f"create_environment.num_parallel_environments a multiple of {ranks.count()}.",
+            "create_environment.num_parallel_environments",
+        )
+    if num_workers:
+        num_workers = math.ceil(num_workers / ranks.count())
+    elif num_workers is None:
+        exclusive, num_cores = metadata.get("one_per_process", False), _num_cores()
         num_workers = size if exclusive else num_cores if metadata.get("is_slow") and size > 1 else 0
     return Environments(
         env_name, spaces, metadata, size, min(num_workers, size), timeout_seconds, max_failures
     )
+
+
+def _num_cores() -> int:
+    return max(1, len(os.sched_getaffinity(0)) // ranks.count_on_machine())

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from framework import ranks
 from framework.collect.batch import EnvBatch
 from framework.collect.faults import Setback
 from framework.collect.seeding import training_seed
@@ -17,7 +18,7 @@ MAX_REBUILT_STEPS = 20_000  # an endless episode must not take endless memory, n
 class Journal:
     def __init__(self, run_seed: int, episodes_started: Sequence[int]) -> None:
         self._run_seed, self.episodes_started = run_seed, list(episodes_started)
-        self.next_seeds = [training_seed(run_seed, *each) for each in enumerate(episodes_started)]
+        self.next_seeds = [self._seed(row, count) for row, count in enumerate(episodes_started)]
         self._actions: list[np.ndarray] = []  # of all environments, at each of the latest steps
         self._starts = np.zeros(len(episodes_started), np.int64)  # each episode's place in those
 
@@ -25,7 +26,7 @@ class Journal:
         """Note that this environment starts an episode, and return its seed."""
         seed, self._starts[row] = self.next_seeds[row], len(self._actions)
         self.episodes_started[row] += 1
-        self.next_seeds[row] = training_seed(self._run_seed, row, self.episodes_started[row])
+        self.next_seeds[row] = self._seed(row, self.episodes_started[row])
         return seed
 
     def add(self, actions: np.ndarray) -> None:
@@ -57,9 +58,7 @@ class Journal:
         is_live = np.isin(np.arange(size), list(rows)) & (self._starts >= 0)
         if not is_live.any():
             return set()
-        envs.reset(
-            [training_seed(self._run_seed, i, counts[i] - 1) if is_live[i] else None for i in range(size)]
-        )
+        envs.reset([self._seed(i, counts[i] - 1) if is_live[i] else None for i in range(size)])
         for step in range(self._starts[is_live].min(), len(self._actions)):
             try:
                 ended = envs.step(self._actions[step], [None] * size, is_live & (self._starts <= step))
@@ -75,3 +74,7 @@ class Journal:
             return all(np.array_equal(now[key][row], last[row]) for key, last in last_observations.items())
 
         return set(filter(has_arrived, np.flatnonzero(is_live).tolist()))
+
+    def _seed(self, row: int, episode_number: int) -> int:
+        """It does not depend on how many ranks share the environments."""
+        return training_seed(self._run_seed, ranks.index() * len(self.episodes_started) + row, episode_number)

@@ -20,6 +20,11 @@ def training_seed(run_seed: int, env_index: int, episode_number: int) -> int:
     return int(stream.generate_state(1, np.uint64)[0]) % len(SEED_RANGES["train"])
 
 
+def rank_seed(run_seed: int, rank: int) -> int:
+    """For the random streams of a rank other than the leader."""
+    return int(np.random.SeedSequence(run_seed, spawn_key=(rank,)).generate_state(1)[0])
+
+
 def evaluation_seeds(split: Split, count: int, first: int = 0) -> list[int]:
     """Consecutive seeds, so that a suite with numbered scenarios repeats none before it must."""
     seeds = SEED_RANGES[split]

@@ -104,6 +104,14 @@ def read_statements(conf: Path, overrides: Sequence[str] = ()) -> list[Statement
     return statements
 
 
+def read_include(name: str, includer: Binding) -> list[Statement]:
+    """The statements of a conf, as if it were included where the binding stands."""
+    files = (Path(includer.where.rpartition(":")[0]),) if includer.depth else ()
+    return list(
+        _read_file(_find(Path(name), files[0].parent if files else Path(), includer.where, files), files)
+    )
+
+
 def parse(text: str, source: str, files: tuple[Path, ...] = ()) -> Iterator[Statement]:
     """The statements of `text`. `files` is the chain of includes that led to it, its own file last."""
 

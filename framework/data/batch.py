@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from framework import ranks
 from framework.data.store import Frames, Tensors
 
 
@@ -17,6 +18,7 @@ class Batch:
     frames: Frames
     frame_index: Tensor  # [row, stack], always on the CPU
     columns: Tensors  # each [row, ...]
+    share: float | None = None  # of the minibatch that all ranks make up together, if not an equal one
 
     def __len__(self) -> int:
         return len(self.frame_index)
@@ -40,7 +42,7 @@ class Batch:
             yield self.select(slice(start, start + size))
 
     def minibatches(self, num_sequences: int | None, sequence_length: int, epochs: int) -> "Minibatches":
-        return Minibatches(self, num_sequences or len(self), sequence_length, epochs)
+        return Minibatches(self, num_sequences or len(self) * ranks.count(), sequence_length, epochs)
 
     def select(self, rows: Tensor | slice) -> "Batch":
         columns = {name: column[rows] for name, column in self.columns.items()}
@@ -49,7 +51,10 @@ class Batch:
 
 @dataclass(frozen=True)
 class Minibatches:
-    """Each epoch shuffles the batch's sequences of consecutive rows, and deals them all out."""
+    """Each epoch shuffles the batch's sequences of consecutive rows, and deals them all out.
+
+    `num_sequences` counts over all ranks, which supply them in turn.
+    """
 
     batch: Batch
     num_sequences: int
@@ -57,10 +62,19 @@ class Minibatches:
     epochs: int
 
     def __len__(self) -> int:
-        return self.epochs * math.ceil(len(self.batch) / (self.sequence_length * self.num_sequences))
+        return self.epochs * math.ceil(self._total / self.num_sequences)
 
     def __iter__(self) -> Iterator[Batch]:
         sequences = torch.arange(len(self.batch)).view(-1, self.sequence_length)
+        starts = range(0, self._total, self.num_sequences)
+        sizes = [min(self.num_sequences, self._total - start) for start in starts]
+        own_sizes = list(map(ranks.share_of, sizes, starts))
         for _ in range(self.epochs):
-            for chosen in torch.randperm(len(sequences)).split(self.num_sequences):
-                yield self.batch.select(sequences[chosen].flatten())
+            for chosen, size in zip(torch.randperm(len(sequences)).split(own_sizes), sizes, strict=True):
+                # A rank that gets none still has to take the step, on rows that count for nothing.
+                rows = sequences[chosen].flatten() if len(chosen) else sequences[0]
+                yield replace(self.batch.select(rows), share=len(chosen) / size)
+
+    @property
+    def _total(self) -> int:
+        return len(self.batch) // self.sequence_length * ranks.count()

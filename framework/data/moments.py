@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from framework import ranks
+
 
 class RunningMoments(nn.Module):
     """Exact over all that it has seen. Calling it standardises a batch, on that batch's device."""
@@ -22,10 +24,9 @@ class RunningMoments(nn.Module):
         return (batch - self.mean.to(batch)) * (self.variance.to(batch) + 1e-8).rsqrt()
 
     def update(self, batch: Tensor) -> None:
-        variance, mean = (
-            each.to(self.mean.device) for each in torch.var_mean(batch.double(), 0, correction=0)
-        )
-        self.count = self.count + len(batch)
-        share, shift = len(batch) / self.count, mean - self.mean
+        moments = ranks.pool_moments(*torch.var_mean(batch.double(), 0, correction=0))
+        (variance, mean), size = (each.to(self.mean.device) for each in moments), len(batch) * ranks.count()
+        self.count = self.count + size
+        share, shift = size / self.count, mean - self.mean
         self.mean = self.mean + share * shift
         self.variance = (1 - share) * (self.variance + share * shift**2) + share * variance

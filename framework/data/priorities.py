@@ -1,5 +1,6 @@
 """Prioritised replay (Schaul et al., 2016): which slots to draw, and how to weight them."""
 
+import statistics
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from framework import ranks
 from framework.config.annotations import Fraction
 from framework.data.sum_tree import SumTree
 from framework.training.schedules import Schedule, require_fraction, value_at
@@ -37,17 +39,26 @@ class Priorities:
     def update(self, slots: np.ndarray, error: Tensor) -> None:
         priority = (error.abs().cpu().double().numpy() + _MIN_ERROR) ** self._exponent
         self._tree[slots] = priority
-        self._top = max(self._top, float(priority.max()))
+        self._top = max(self._top, *_of_each_rank(priority.max()))
 
     def draw(self, size: int, env_steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """Slots and their importance weights, the largest of which is 1."""
+        """Slots and their importance weights. In a single process, the largest is 1."""
         # One from each of `size` equal parts of the total, which lowers the variance.
         slots = self._tree.find((np.arange(size) + torch.rand(size, dtype=torch.float64).numpy()) / size)
         priority = self._tree[slots]
-        return slots, (priority.min() / priority) ** value_at(self._importance_exponent, env_steps)
+        lowest, totals = min(_of_each_rank(priority.min())), _of_each_rank(self._tree.total)
+        # Ranks draw alike, where one replay would draw more from those with more priority.
+        urgency = self._tree.total / statistics.fmean(totals)
+        return slots, urgency * (lowest / priority) ** value_at(self._importance_exponent, env_steps)
 
     def state_dict(self, num_slots: int) -> dict[str, Any]:
         return {"values": torch.from_numpy(self._tree[np.arange(num_slots)]), "top": self._top}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._tree[np.arange(len(state["values"]))], self._top = state["values"].numpy(), state["top"]
+
+
+def _of_each_rank(value: float) -> list[float]:
+    if ranks.count() == 1:  # this runs at every gradient step
+        return [float(value)]
+    return ranks.stack(torch.tensor(value, dtype=torch.float64)).tolist()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from framework import ranks
 from framework.config.annotations import Range, builds
 from framework.data.batch import Batch
 from framework.data.priorities import Priorities
@@ -47,7 +48,8 @@ class Replay:
         capacity_transitions: Annotated[int, Range(1, MAX_CAPACITY)] = 100_000,
         prioritized: bool = False,
     ) -> None:
-        self._width, self._length = num_environments, capacity_transitions // num_environments
+        self._width = num_environments  # this rank's, which has its part of the capacity
+        self._length = capacity_transitions // (num_environments * ranks.count())
         self.capacity = self._length * self._width
         self._priorities = Priorities(self.capacity) if prioritized else None
         self._frames = ObservationStore()
@@ -64,9 +66,10 @@ class Replay:
 
     def require_room(self, unroll_length: int) -> None:
         if self._length < unroll_length:
+            width = self._width * ranks.count()
             raise UserError(
-                f"Replay.capacity_transitions must hold one iteration: {self._width} environments × "
-                f"{unroll_length} steps. Raise it to {self._width * unroll_length:,} or more.",
+                f"Replay.capacity_transitions must hold one iteration: {width} environments × "
+                f"{unroll_length} steps. Raise it to {width * unroll_length:,} or more.",
                 "Replay.capacity_transitions",
             )
 
@@ -89,6 +92,8 @@ class Replay:
         self._frames.discard_before(int(self._columns["frame_index"][oldest].min()))
 
     def sample(self, size: int, n_steps: int, env_steps: int) -> Sample:
+        """This rank's part of `size` transitions."""
+        size, share = ranks.share_of(size), ranks.share_of(size) / size
         if self._priorities:
             slots, weight = self._priorities.draw(size, env_steps)
         else:
@@ -106,7 +111,7 @@ class Replay:
         columns = {"action": take("action", slots), "weight": torch.from_numpy(weight).float()}
         return Sample(
             slots,
-            first=Batch(self._frames, take("frame_index", slots), columns),
+            first=Batch(self._frames, take("frame_index", slots), columns, share),
             last=Batch(self._frames, take("next_frame_index", last), {}),
             reward=take("reward", path),
             num_steps=torch.from_numpy(num_steps),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from framework import ranks
 from framework.data.store import ObservationStore, Tensors
 
 
@@ -21,6 +22,11 @@ class Rollout:
     truncated: Tensor  # cut short, as by a time limit, so the next value still counts
     extras: Tensors  # from the algorithm's decisions
     follows_cut: np.ndarray  # [environment]: its episode of the rollout before was given up for a new one
+
+    @property
+    def num_env_steps(self) -> int:
+        """By which the run advances. Under torchrun, each rank's rollout has an equal part of them."""
+        return self.reward.numel() * ranks.count()
 
     @property
     def ended(self) -> Tensor:

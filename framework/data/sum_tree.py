@@ -12,6 +12,10 @@ class SumTree:
         self._nodes = np.zeros(2 << self._depth)
         self._first_leaf = 1 << self._depth
 
+    @property
+    def total(self) -> float:
+        return self._nodes[1]
+
     def __getitem__(self, index: np.ndarray) -> np.ndarray:
         return self._nodes[self._first_leaf + index]
 
@@ -24,7 +28,7 @@ class SumTree:
 
     def find(self, fraction: np.ndarray) -> np.ndarray:
         """The indices that lie at the given fractions of the total weight. None of them has weight 0."""
-        node, remaining = np.ones(len(fraction), np.int64), fraction * self._nodes[1]
+        node, remaining = np.ones(len(fraction), np.int64), fraction * self.total
         for _ in range(self._depth):
             node <<= 1
             left = self._nodes[node]

@@ -29,7 +29,7 @@ def _scores(scores: Scores) -> str:
     for name, interval in scores["intervals"].items():
         ends = " to ".join(_number(scores, name, end) for end in interval) if interval else "-"
         rows.append([_label(scores, name), _number(scores, name, scores[name]), ends])
-    return _table(rows)
+    return format_table(rows)
 
 
 def _baselines(scores: Scores) -> str:
@@ -38,7 +38,7 @@ def _baselines(scores: Scores) -> str:
     for name, each in {"the policy": scores, **scores["baselines"]}.items():
         others = (_number(scores, column, each[column]) if column in each else "-" for column in columns)
         rows.append([name, _with_margin(each, "mean_return"), _with_margin(each, "policy_lead"), *others])
-    return _table(rows)
+    return format_table(rows)
 
 
 def _worst(scores: Scores) -> str:
@@ -48,7 +48,7 @@ def _worst(scores: Scores) -> str:
         rows.append(
             [f"seed {each['seed']}", format_number(each["return"]), f"{each['length']:,}", each["outcome"]]
         )
-    return _table(rows)
+    return format_table(rows)
 
 
 def _play_command(scores: Scores, trial: Trial) -> str:
@@ -80,7 +80,7 @@ def _with_margin(scores: Scores, name: str) -> str:
     )
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
+def format_table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "   ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()

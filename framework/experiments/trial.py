@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from framework import WhichPolicy, configurables, load_policy  # noqa: F401
 from framework.collect.environment import Environments, create_environment
 from framework.collect.seeding import SEED_RANGES, evaluation_seeds
@@ -18,6 +16,7 @@ from framework.errors import UserError
 from framework.experiments.actors import PolicyActor
 from framework.training.policy import Policy
 from framework.training.run_folder import CONFIG_FILE
+from framework.training.threads import torch_threads
 
 MAX_EPISODES = 1_000_000
 
@@ -54,7 +53,7 @@ def open_trial(trial: Trial) -> Iterator[tuple[Policy, Environments]]:
     policy = load_policy(trial.root_dir, trial.policy)
     statements = read_statements(trial.root_dir / CONFIG_FILE, trial.gin_params)
     conf = check_conf(statements, roots=("create_environment",))
-    with conf.applied(), contextlib.ExitStack() as restore:
+    with conf.applied(), torch_threads(1):  # one observation at a time gains nothing from more
         with recording_calls() as calls:
             environments = create_environment()
         usage = find_usage(conf, calls)
@@ -65,8 +64,6 @@ def open_trial(trial: Trial) -> Iterator[tuple[Policy, Environments]]:
                 )
         _require_same_spaces(policy, environments)
         environments.require_scenarios("test", trial.num_episodes, "--num_episodes")
-        restore.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)  # one observation at a time gains nothing from more
         yield policy, environments
 
 

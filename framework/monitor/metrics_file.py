@@ -1,5 +1,6 @@
 """metrics.jsonl, with one flushed line for each iteration, and health.jsonl, with one for each finding."""
 
+import contextlib
 import json
 import math
 import os
@@ -12,9 +13,22 @@ from framework.errors import UserError, write_error
 METRICS_FILE = "metrics.jsonl"
 HEALTH_FILE = "health.jsonl"
 
+_TAIL_BYTES = 1 << 16
+
 
 def read_metrics(root_dir: Path) -> Iterator[dict[str, float]]:
     return read_lines(root_dir / METRICS_FILE)
+
+
+def read_last_metrics(root_dir: Path) -> dict[str, float]:
+    """Of a run that is training, without a pass over its file. There may be none yet."""
+    with (
+        contextlib.suppress(FileNotFoundError, IndexError, ValueError),
+        (root_dir / METRICS_FILE).open("rb") as file,
+    ):
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return json.loads(file.read().split(b"\n")[-2])
+    return {}
 
 
 def cut_metrics(root_dir: Path, num_lines: int) -> None:

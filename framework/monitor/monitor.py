@@ -1,5 +1,6 @@
 """Sends each iteration's numbers to the metrics file, TensorBoard and the progress display."""
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,17 +11,25 @@ import torch
 from framework.collect.episode import Episode
 from framework.data.rollout import Rollout
 from framework.monitor.averages import average_episodes
+from framework.monitor.event_files import cut_event_files, event_file_bytes
 from framework.monitor.health.finding import Finding
 from framework.monitor.health.health import Health
 from framework.monitor.memory import MemoryGauge
-from framework.monitor.metrics_file import HEALTH_FILE, append_metrics, cut_metrics
+from framework.monitor.metrics_file import (
+    HEALTH_FILE,
+    METRICS_FILE,
+    append_metrics,
+    cut_metrics,
+    read_metrics,
+)
 from framework.monitor.numbers import format_number
 from framework.monitor.pictures import draw_input, join
 from framework.monitor.progress import Progress, Status
 from framework.monitor.report import Report
-from framework.monitor.tensorboard import Summaries, cut_event_files, event_file_bytes
+from framework.monitor.tensorboard import Summaries
 from framework.training.checkpoints import RunState
 from framework.training.experiment import Experiment
+from framework.training.files import write_atomically
 
 _NUM_SAMPLE_OBSERVATIONS, _NUM_PICTURES_PER_RUN = 3, 10
 
@@ -75,7 +84,7 @@ class Monitor:
         self._show_iteration(state, averages)
         scalars = report.scalars | self._resources(report)
         line = {"iteration": state.iteration, "wall_seconds": state.wall_seconds, **metrics}
-        line |= {f"eval_{name}": each for name, each in report.evaluation.items()}
+        line |= _evaluation_metrics(report)
         try:
             start = time.perf_counter()
             vitals, findings = self._health.examine(line | scalars, rollout, episodes, report.warnings.append)
@@ -98,6 +107,13 @@ class Monitor:
             self._status.phase = "finished"
             self._progress.say_status()
 
+    def add_evaluation(self, state: RunState, report: Report) -> None:
+        """To an iteration that has ended without one."""
+        *earlier, last = read_metrics(self._root_dir)
+        lines = (f"{json.dumps(each)}\n" for each in (*earlier, last | _evaluation_metrics(report)))
+        write_atomically(self._root_dir / METRICS_FILE, "".join(lines).encode())
+        self._show_evaluation(state, report)
+
     def record(self, finding: Finding, iteration: int) -> bool:
         """Put a finding into health.jsonl and TensorBoard, and say whether it was new."""
         if is_new := self._health.record(
@@ -113,9 +129,6 @@ class Monitor:
 
     def close(self) -> None:
         self._progress.close()
-        self._summaries.close()
-        if self._eval_summaries:
-            self._eval_summaries.close()
 
     def _is_summarized(self, iteration: int) -> bool:
         interval = self._config.summary_interval
@@ -186,3 +199,7 @@ class Monitor:
         status = self._status
         status.steps_per_second = self._experiment.steps_per_iteration / seconds_each
         status.end_time = since + seconds_each * (status.last_iteration - status.iteration)
+
+
+def _evaluation_metrics(report: Report) -> dict[str, float]:
+    return {f"eval_{name}": each for name, each in report.evaluation.items()}

@@ -28,7 +28,7 @@ class Setup:
     spaces: Spaces
     transformer: TransformerChain
     device: torch.device  # where its networks belong
-    num_environments: int = 1
+    num_environments: int = 1  # in a rollout; under torchrun, each rank has so many
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Checkpoints: all that a run needs to go on, taken between iterations."""
 
+import contextlib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from framework import ranks
 from framework.errors import UserError
 from framework.training.algorithm import Algorithm
 from framework.training.files import DamagedFileError, load_tensors, load_weights, save_tensors
@@ -41,10 +43,18 @@ def save_checkpoint(
         **rest,
     }
     name = f"{'milestone' if is_milestone else 'recent'}-{state.iteration:06d}.pt"
-    save_tensors(root_dir / CHECKPOINT_FOLDER / name, content)
-    recent = [path for path in _checkpoints(root_dir) if path.name.startswith("recent")]
-    for path in recent[:-NUM_RECENT_KEPT]:
-        path.unlink()
+    # The leader writes last, so its file vouches for all the others.
+    for is_my_turn in (not ranks.is_leader(), ranks.is_leader()):
+        with ranks.failing_together():
+            if is_my_turn:
+                save_tensors(_own_folder(root_dir) / name, content)
+    if ranks.is_leader():
+        recent = [path for path in _checkpoints(root_dir) if path.name.startswith("recent")]
+        for path in recent[:-NUM_RECENT_KEPT]:
+            path.unlink()
+        for part in (root_dir / CHECKPOINT_FOLDER).glob("rank-*/*.pt"):
+            if not (root_dir / CHECKPOINT_FOLDER / part.name).exists():
+                part.unlink()
 
 
 def latest_iteration(root_dir: Path) -> int:
@@ -58,15 +68,16 @@ def load_latest_checkpoint(
     """Load the latest that is whole into the algorithm, and return the rest of it."""
     damaged: list[Path] = []
     for path in reversed(_checkpoints(root_dir)):
-        try:
-            saved = load_tensors(path, "")
-        except DamagedFileError:
+        saved = {}
+        with ranks.failing_together(), contextlib.suppress(DamagedFileError):
+            saved = load_tensors(_own_folder(root_dir) / path.name, "")
+        if not all(ranks.gather(bool(saved))):
             damaged.append(path)
             continue
         load_weights(algorithm, saved.pop("state_dict"), path)
         algorithm.load_training_state(saved.pop("training_state"))
         algorithm.transformer.load_training_state(saved.pop("transformer_state"))
-        for each in damaged:  # or it would count as the latest, and displace whole ones
+        for each in damaged if ranks.is_leader() else ():  # or it would displace whole ones
             each.replace(each.with_suffix(".damaged"))
             warn(f"{each} is damaged, and now ends in .damaged. The run goes back to {path.name}.")
         return RunState(**saved.pop("run_state")), saved
@@ -76,6 +87,11 @@ def load_latest_checkpoint(
             f"TrainerConfig.initial_policy = {str(root_dir)!r} takes this run's weights along."
         )
     return None
+
+
+def _own_folder(root_dir: Path) -> Path:
+    """Each rank saves its own buffers, episodes and random streams."""
+    return root_dir / CHECKPOINT_FOLDER / ("" if ranks.is_leader() else f"rank-{ranks.index()}")
 
 
 def _checkpoints(root_dir: Path) -> dict[Path, int]:

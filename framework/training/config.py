@@ -45,6 +45,7 @@ class TrainerConfig:
     ignore_memory_plan: Operational[bool] = False
     micro_batch_size: Operational[PositiveInt | None] = None
     num_threads: Operational[Annotated[int, Range(1, 1024)] | None] = None
+    rank_timeout_seconds: Operational[Annotated[float, Range(1, 1_000_000)]] = 900.0
 
     def __post_init__(self) -> None:
         if not self.num_iterations and not self.num_env_steps:

@@ -3,23 +3,23 @@
 import contextlib
 import hashlib
 import json
-import random
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 
-from framework import configurables  # noqa: F401
+from framework import configurables, ranks  # noqa: F401
 from framework.collect.environment import Environments, create_environment
 from framework.config.conf import Conf, check_conf
 from framework.config.registry import recording_calls
 from framework.config.snapshot import learning_settings, self_contained, snapshot
-from framework.config.syntax import Binding, read_statements
+from framework.config.syntax import Binding, Statement, read_statements
 from framework.config.usage import find_usage, unused_error
 from framework.data.chain import create_data_transformer
+from framework.errors import UserError
 from framework.masks import MASK_KEY
 from framework.monitor.health.checks import HealthChecks
 from framework.spaces import leaf_spaces
@@ -27,6 +27,8 @@ from framework.training import room
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.combinations import find_warnings, refuse_blind_attention
 from framework.training.config import TrainerConfig
+from framework.training.random_streams import seed_random_streams
+from framework.training.threads import torch_threads
 
 # Below this, handing work to a second thread costs more than it saves.
 _MIN_WEIGHTS_FOR_THREADS = 300_000
@@ -37,6 +39,7 @@ class Experiment:
     name: str
     conf: Conf  # resolved: what the run saves as config.gin
     policy_conf: Conf  # the part of it that rebuilds the algorithm
+    history: Sequence[Binding]  # every binding that was read, in order
     inactive: list[Binding]
     warnings: list[str]
     config: TrainerConfig
@@ -51,11 +54,16 @@ class Experiment:
 
     @property
     def steps_per_iteration(self) -> int:
+        return self.config.unroll_length * self.environments.total_size
+
+    @property
+    def rollout_size(self) -> int:
+        """The steps of an iteration that this rank takes."""
         return self.config.unroll_length * self.environments.size
 
     @property
     def last_iteration(self) -> int:
-        return self.config.last_iteration(self.environments.size)
+        return self.config.last_iteration(self.environments.total_size)
 
     @property
     def num_threads(self) -> int:
@@ -66,9 +74,10 @@ class Experiment:
     def outline(self, root_dir: Path) -> list[str]:
         envs, last = self.environments, self.last_iteration
         masked = " with an action mask" if MASK_KEY in leaf_spaces(envs.spaces.observation) else ""
+        each = f", on each of {ranks.count()} ranks" if ranks.count() > 1 else ""
         return [
             f"Run folder:   {root_dir}",
-            f"Environments: {envs.size} × {envs.name}{masked}, in {envs.whereabouts}",
+            f"Environments: {envs.size} × {envs.name}{masked}, in {envs.whereabouts}{each}",
             f"Algorithm:    {type(self.algorithm).__name__} with {self._num_weights:,} weights, "
             f"on {self.algorithm.device}",
             f"Length:       {last:,} iterations, {last * self.steps_per_iteration:,} environment steps",
@@ -90,18 +99,32 @@ def load_experiment(
     conf_file: Path, gin_params: Sequence[str] = (), device: torch.device | None = None
 ) -> Experiment:
     """Check a conf by building all that it describes. Raises `UserError` for any mistake in it."""
+    statements = read_statements(conf_file, gin_params)
+    if any(isinstance(each, Binding) and each.name == "Sweep" for each in statements):
+        command = shlex.join(["python", "-m", "framework.sweep", "--conf", str(conf_file)])
+        raise UserError(f"{conf_file} describes a sweep. Run it with: {command}")
     device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    conf = check_conf(read_statements(conf_file, gin_params), roots=("TrainerConfig", "create_environment"))
+    experiment, unused = build_experiment(conf_file.stem, statements, device)
+    if unused:
+        raise unused[0][1]
+    return experiment
+
+
+def build_experiment(
+    name: str, statements: Sequence[Statement], device: torch.device
+) -> tuple[Experiment, list[tuple[Binding, UserError]]]:
+    """Also returns the bindings that nothing can reach, each with its error."""
+    conf = check_conf(statements, roots=("TrainerConfig", "create_environment"))
     with conf.applied():
         with recording_calls() as environment_calls:
             environments = create_environment()
             environments.check_training()
             health_checks = HealthChecks()
             health_checks.check_names(environments.spaces)
-        with recording_calls() as algorithm_calls:
+        # The first weights must not depend on the cores at hand.
+        with recording_calls() as algorithm_calls, torch_threads(1):
             config, spaces = TrainerConfig(), environments.spaces
-            for seed in (random.seed, np.random.seed, torch.manual_seed):
-                seed(config.random_seed)
+            seed_random_streams(config.random_seed)
             transformer = create_data_transformer(config.data_transformer_ctor, spaces, device)
             with contextlib.nullcontext() if config.ignore_memory_plan else room.weights_that_fit():
                 algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
@@ -113,12 +136,11 @@ def load_experiment(
 
     calls = environment_calls | algorithm_calls
     usage = find_usage(conf, calls)
-    if usage.unused:
-        raise unused_error(usage.unused[0], conf, calls)
-    return Experiment(
-        name=conf_file.stem,
+    experiment = Experiment(
+        name=name,
         conf=snapshot(conf, calls),
         policy_conf=self_contained(snapshot(conf, algorithm_calls)),
+        history=conf.history,
         inactive=usage.displaced + usage.switched_off,
         warnings=conf.warnings + find_warnings(algorithm, spaces),
         config=config,
@@ -126,3 +148,4 @@ def load_experiment(
         algorithm=algorithm,
         health_checks=health_checks,
     )
+    return experiment, [(binding, unused_error(binding, conf, calls)) for binding in usage.unused]

@@ -14,6 +14,7 @@ from framework.data.store import ObservationStore
 from framework.errors import RunError
 from framework.experiments.actors import random_actor
 from framework.spaces import leaf_spaces
+from framework.training.experiment import Experiment
 from framework.training.random_streams import random_streams_kept
 
 _MAX_STEPS, _MAX_SECONDS = 200, 2.0
@@ -30,13 +31,15 @@ class Footprint:
     while_saving: float  # on top of `stored`
 
 
-def measure_footprint(environments: Environments) -> Footprint:
+def measure_footprint(experiment: Experiment) -> Footprint:
+    environments = experiment.environments
     entries = [
         (s.shape or (), np.dtype(s.dtype)) for s in leaf_spaces(environments.spaces.observation).values()
     ]
     raw = sum(math.prod(shape) * dtype.itemsize for shape, dtype in entries)
     if any(isinstance(choose_packing(*entry), Compressed) for entry in entries):
-        with contextlib.suppress(RunError):  # training reports a failing environment, and may survive it
+        # Training reports a failing environment, and may survive it.
+        with experiment.conf.applied(), contextlib.suppress(RunError):
             return _sampled(environments, raw)
     return Footprint(raw, raw * 1.25, raw, raw)  # a store keeps a quarter to spare
 

@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from framework import ranks
 from framework.cli import warn
 from framework.data.batch import Batch
 from framework.data.store import Tensors
@@ -66,6 +67,8 @@ class Learner:
             return accumulate_gradients(minibatch, loss, micro_batch_size)
 
         terms = self._in_micro_batches(minibatch, backpropagate)
+        if ranks.count() > 1:
+            terms = _average_over_ranks(self._parameters, terms, minibatch.share)
         norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         if not (math.isfinite(norm) and math.isfinite(terms["total"])):
             raise self.non_finite_error(self._first_non_finite(terms, prefix))
@@ -119,6 +122,21 @@ def accumulate_gradients(minibatch: Batch, loss: LossFunction, micro_batch_size:
         (terms["total"] * share).backward()
         means = {name: term.detach() * share + means.get(name, 0) for name, term in terms.items()}
     return means
+
+
+def _average_over_ranks(parameters: list[nn.Parameter], terms: Tensors, share: float | None) -> Tensors:
+    """The gradients, in place, and the terms. They all travel in one message."""
+    gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
+    is_reached = torch.tensor([float(each.grad is not None) for each in parameters]).to(gradients[0])
+    parts = [is_reached, torch.stack(list(terms.values())), *gradients]
+    message = torch.cat([part.flatten() for part in parts]) * (1 / ranks.count() if share is None else share)
+    is_reached, values, *means = ranks.add_up(message).split([part.numel() for part in parts])
+    for parameter, gradient, mean, reached in zip(
+        parameters, gradients, means, is_reached.tolist(), strict=True
+    ):
+        # An optimiser leaves a weight without a gradient alone, but not one whose gradient is zero.
+        parameter.grad = gradient.copy_(mean.view(gradient.shape)) if reached else None
+    return dict(zip(terms, values, strict=True))
 
 
 def choose_micro_batch_size(row_bytes: int, device: torch.device) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 from torch import nn
 
+from framework import ranks
 from framework.errors import UserError
 from framework.training import room
 from framework.training.checkpoints import CHECKPOINT_FOLDER, NUM_RECENT_KEPT
@@ -59,27 +60,31 @@ class Plan:
                 )
 
 
-def make_plan(experiment: Experiment, root_dir: Path) -> Plan:
+def checked_plan(experiment: Experiment, root_dir: Path) -> Plan:
     """Raises `UserError` if the run cannot fit."""
-    with experiment.conf.applied():
-        device, step = experiment.algorithm.device, measure_footprint(experiment.environments)
+    plan = make_plan(experiment, root_dir, measure_footprint(experiment))
+    if not experiment.config.ignore_memory_plan:
+        plan.refuse_excess()
+    return plan
+
+
+def make_plan(experiment: Experiment, root_dir: Path, step: Footprint) -> Plan:
+    """Under torchrun it is one rank's, with that rank's part of what is free."""
+    device, neighbours = experiment.algorithm.device, ranks.count_on_machine()
     own_bytes = psutil.Process().memory_full_info().pss
-    saved_bytes = sum(path.stat().st_size for path in (root_dir / CHECKPOINT_FOLDER).glob("*.pt"))
-    free = {"Memory": room.free_host_bytes() + own_bytes}
+    saved_bytes = sum(path.stat().st_size for path in (root_dir / CHECKPOINT_FOLDER).rglob("*.pt"))
+    free = {"Memory": room.free_host_bytes() // neighbours + own_bytes}
     needs = [Need("Memory", "trainer", own_bytes + _LEARNING_BYTES), *_host_needs(experiment, step)]
     needs += _network_needs(experiment, "GPU memory" if device.type == "cuda" else "Memory")
     if device.type == "cuda":
         free["GPU memory"] = room.free_device_bytes(device)
         needs.append(Need("Memory", "CUDA's libraries", _CUDA_CONTEXT_BYTES))
     if experiment.environments.has_workers:
-        free["Shared memory"] = room.free_shared_bytes()
+        free["Shared memory"] = room.free_shared_bytes() // neighbours
         shared_bytes = 2 * step.raw * experiment.environments.size
         needs.append(Need("Shared memory", "observations", shared_bytes, _FEWER_ENVIRONMENTS))
-    free["Disk"] = room.free_disk_bytes(root_dir) + saved_bytes
-    plan = Plan([*needs, _disk_need(experiment, step)], free)
-    if not experiment.config.ignore_memory_plan:
-        plan.refuse_excess()
-    return plan
+    free["Disk"] = (room.free_disk_bytes(root_dir) + saved_bytes) // ranks.count()
+    return Plan([*needs, _disk_need(experiment, step)], free)
 
 
 def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Need]:
@@ -96,7 +101,7 @@ def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Need]:
     else:
         yield Need("Memory", "environments", environment_bytes, _FEWER_ENVIRONMENTS)
     # The last one is kept until the next is whole.
-    rollout_bytes = 2 * experiment.steps_per_iteration * (step.stored + _ROLLOUT_BYTES_PER_STEP)
+    rollout_bytes = 2 * experiment.rollout_size * (step.stored + _ROLLOUT_BYTES_PER_STEP)
     yield Need("Memory", "rollout", rollout_bytes, f"TrainerConfig.unroll_length or {_FEWER_ENVIRONMENTS}")
     if num_steps := _buffer_steps(experiment, experiment.last_iteration):
         step_bytes = step.stored + step.while_saving + _BUFFER_BYTES_PER_STEP
@@ -124,7 +129,7 @@ def _disk_need(experiment: Experiment, step: Footprint) -> Need:
 
 
 def _buffer_steps(experiment: Experiment, iteration: float) -> float:
-    return min(experiment.algorithm.appetite.buffer_steps, iteration * experiment.steps_per_iteration)
+    return min(experiment.algorithm.appetite.buffer_steps, iteration * experiment.rollout_size)
 
 
 def _weight_bytes(module: nn.Module) -> int:

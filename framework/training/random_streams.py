@@ -9,6 +9,11 @@ import numpy as np
 import torch
 
 
+def seed_random_streams(seed: int) -> None:
+    for seed_generator in (random.seed, np.random.seed, torch.manual_seed):
+        seed_generator(seed)
+
+
 def random_state(device: torch.device) -> dict[str, Any]:
     name, keys, *rest = np.random.get_state()
     return {

@@ -1,7 +1,6 @@
 """Opens a run folder for one trainer, and records in it what the run is."""
 
 import contextlib
-import errno
 import json
 import platform
 from collections.abc import Iterator
@@ -11,8 +10,9 @@ from typing import Any
 
 import filelock
 
+from framework import ranks
 from framework.config.snapshot import learning_settings
-from framework.errors import UserError, write_error
+from framework.errors import UserError
 from framework.monitor.metrics_file import HEALTH_FILE, METRICS_FILE
 from framework.monitor.progress import LOG_FILE
 from framework.training.checkpoints import CHECKPOINT_FOLDER, latest_iteration
@@ -22,6 +22,7 @@ from framework.training.policy_file import POLICY_FILES, start_from_policy
 
 CONFIG_FILE = "config.gin"
 RUN_FILE = "run.json"
+LOCK_FILE = ".lock"
 
 _PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadrive-simulator", "highway-env"}
 
@@ -29,7 +30,24 @@ _PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadri
 @contextlib.contextmanager
 def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
     """Lock the folder for the block."""
-    lock = filelock.FileLock(root_dir / ".lock")
+    with contextlib.ExitStack() as stack:
+        with ranks.failing_together():
+            if ranks.is_leader():
+                stack.enter_context(locked(root_dir))
+                prepare_start(root_dir, experiment)
+                _write_record(root_dir, experiment)
+        with ranks.failing_together():
+            if not ranks.is_leader():
+                if not root_dir.is_dir():
+                    raise UserError(f"rank {ranks.index()} cannot see {root_dir}. Put it on shared storage.")
+                prepare_start(root_dir, experiment)
+        yield
+
+
+@contextlib.contextmanager
+def locked(root_dir: Path) -> Iterator[None]:
+    """Make the folder this process's alone."""
+    lock = filelock.FileLock(root_dir / LOCK_FILE)
     try:
         root_dir.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
@@ -42,20 +60,18 @@ def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
             f"cannot use {root_dir} as a run folder: {error.strerror}. Give another --root_dir."
         ) from None
     try:
-        prepare_start(root_dir, experiment)
-        for folder in (root_dir, root_dir / CHECKPOINT_FOLDER):
-            remove_partial_files(folder)
-        # A conf that ends before the latest checkpoint must not replace the longer run's record.
-        if latest_iteration(root_dir) <= experiment.last_iteration:
-            write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment), indent=2).encode())
-            write_atomically(root_dir / CONFIG_FILE, experiment.conf.text().encode())
         yield
-    except OSError as error:  # as from TensorBoard's writer
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise write_error(root_dir, error) from None
     finally:
         lock.release()
+
+
+def _write_record(root_dir: Path, experiment: Experiment) -> None:
+    for folder in (root_dir, root_dir / CHECKPOINT_FOLDER, *root_dir.glob(f"{CHECKPOINT_FOLDER}/rank-*")):
+        remove_partial_files(folder)
+    # A conf that ends before the latest checkpoint must not replace the longer run's record.
+    if latest_iteration(root_dir) <= experiment.last_iteration:
+        write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment), indent=2).encode())
+        write_atomically(root_dir / CONFIG_FILE, experiment.conf.text().encode())
 
 
 def _record(experiment: Experiment) -> dict[str, Any]:
@@ -68,6 +84,7 @@ def _record(experiment: Experiment) -> dict[str, Any]:
         "last_iteration": experiment.last_iteration,
         "versions": {"python": platform.python_version(), **dict(sorted(installed.items()))},
         "device": str(experiment.algorithm.device),
+        "num_ranks": ranks.count(),
         "num_threads": experiment.num_threads,
         "micro_batch_size": experiment.algorithm.micro_batch_size,
         "learning_settings": learning_settings(experiment.conf),
@@ -103,12 +120,22 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
         record = json.loads(path.read_bytes())
     except ValueError:
         record = None
-    saved = check_version(record, path, remedy)["learning_settings"]
+    record = check_version(record, path, remedy)
+    saved = record["learning_settings"]
 
     has_checkpoint = latest_iteration(root_dir) > 0
     if (root_dir / POLICY_FILES["last"]).exists() and not has_checkpoint:
         raise UserError(
             f"{root_dir} has no checkpoint to go on from, and a new run would replace its policy. {remedy}"
+        )
+    start_anew = (
+        f"give another --root_dir; there TrainerConfig.initial_policy = {str(root_dir)!r} starts from this "
+        "run's weights."
+    )
+    if has_checkpoint and (num_ranks := record.get("num_ranks", 1)) != ranks.count():
+        raise UserError(
+            f"{root_dir} was trained with a world size of {num_ranks}, and now it is {ranks.count()}. "
+            f"Restore that, or {start_anew}"
         )
     metrics = root_dir / METRICS_FILE
     has_best = (root_dir / POLICY_FILES["best"]).exists()
@@ -119,7 +146,4 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
             for key in sorted(saved | settings)
             if saved.get(key) != settings.get(key)
         )
-        raise UserError(
-            f"{root_dir} holds a run with other settings. Restore them, or give another --root_dir; there "
-            f"TrainerConfig.initial_policy = {str(root_dir)!r} starts from this run's weights.{changes}"
-        )
+        raise UserError(f"{root_dir} holds a run with other settings. Restore them, or {start_anew}{changes}")

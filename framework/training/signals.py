@@ -31,6 +31,9 @@ class StopSignals(contextlib.AbstractContextManager):
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Raise only after the block, unless that takes over `GRACE_SECONDS` or a second signal comes."""
+        if self._holding:
+            yield
+            return
         self._holding, self._held = True, None
         try:
             yield
@@ -38,8 +41,14 @@ class StopSignals(contextlib.AbstractContextManager):
             self._holding = False
             if self._held:
                 signal.alarm(0)
+        self.raise_held()
+
+    def raise_held(self) -> None:
+        """Within `held`, at a point where stopping is safe after all."""
         if self._held:
-            raise Interrupted(self._held)
+            held, self._held = self._held, None
+            signal.alarm(0)
+            raise Interrupted(held)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         is_second, self._was_signalled = self._was_signalled, True

@@ -8,26 +8,31 @@ from typing import Any
 
 import torch
 
+from framework import ranks
 from framework.cli import warn
 from framework.collect.batch import EnvBatch
 from framework.collect.collector import Collector, Decision
 from framework.collect.episode import Episode
 from framework.collect.failures import Failures
+from framework.collect.seeding import rank_seed
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
-from framework.errors import NonFiniteError, NonFiniteStepError
+from framework.errors import NonFiniteError, NonFiniteStepError, RunError
+from framework.monitor.follower import Follower
 from framework.monitor.health import Finding
+from framework.monitor.metrics_file import read_last_metrics
 from framework.monitor.monitor import Monitor
 from framework.monitor.report import Report
 from framework.training.allocator import reuse_freed_memory
 from framework.training.checkpoints import RunState, load_latest_checkpoint, save_checkpoint
 from framework.training.experiment import Experiment
-from framework.training.plan import make_plan
+from framework.training.plan import checked_plan
 from framework.training.policy import Policy
 from framework.training.policy_file import write_policy
-from framework.training.random_streams import random_state, set_random_state
+from framework.training.random_streams import random_state, seed_random_streams, set_random_state
 from framework.training.run_folder import open_run_folder
 from framework.training.signals import GRACE_SECONDS, StopSignals
+from framework.training.threads import torch_threads
 from framework.training.validation import Validation
 
 _SAVE_INTERVAL_SECONDS = 600
@@ -35,35 +40,49 @@ _MIN_SAVE_INTERVAL_SECONDS = 30  # before an update that an interruption would n
 _MIN_EPISODES_AVERAGED = 10
 
 
-def train(experiment: Experiment, root_dir: Path) -> None:
-    """Train until the conf's end, going on from the folder's latest checkpoint if it has one."""
-    for warning in experiment.warnings:
+def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = None) -> None:
+    """Train until the conf's end or the pause, going on from the folder's latest checkpoint if it has one."""
+    for warning in experiment.warnings if ranks.is_leader() else ():
         warn(warning)
-    plan = make_plan(experiment, root_dir)
+    ranks.set_timeout(experiment.config.rank_timeout_seconds)
+    with ranks.failing_together():
+        plan = checked_plan(experiment, root_dir)
+    if not ranks.is_leader():  # all have built the same weights, and from here each draws its own numbers
+        seed_random_streams(rank_seed(experiment.config.random_seed, ranks.index()))
     reuse_freed_memory()
     with experiment.conf.applied(), open_run_folder(root_dir, experiment), contextlib.ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(experiment.num_threads)
-        algorithm = experiment.algorithm
-        checkpoint = load_latest_checkpoint(root_dir, algorithm, warn)
+        stack.enter_context(torch_threads(experiment.num_threads))
+        checkpoint = load_latest_checkpoint(root_dir, experiment.algorithm, warn)
         state, saved = checkpoint or (RunState([0] * experiment.environments.size), {})
-        monitor = Monitor(root_dir, experiment, state, saved.get("monitor"))
+        monitor = (
+            Monitor(root_dir, experiment, state, saved.get("monitor")) if ranks.is_leader() else Follower()
+        )
         stack.callback(monitor.close)
         for line in [*experiment.outline(root_dir), *plan.lines()]:
             monitor.say(line)
-        _Run(experiment, root_dir, state, monitor, stack.enter_context(StopSignals())).finish(saved)
+        end_iteration = min(experiment.last_iteration, pause_iteration or experiment.last_iteration)
+        _Run(experiment, root_dir, state, end_iteration, monitor, stack.enter_context(StopSignals())).finish(
+            saved
+        )
 
 
 class _Run:
     def __init__(
-        self, experiment: Experiment, root_dir: Path, state: RunState, monitor: Monitor, signals: StopSignals
+        self,
+        experiment: Experiment,
+        root_dir: Path,
+        state: RunState,
+        end_iteration: int,
+        monitor: Monitor | Follower,
+        signals: StopSignals,
     ) -> None:
         self._experiment, self._config, self._algorithm = experiment, experiment.config, experiment.algorithm
         self._root_dir, self._state, self._monitor, self._signals = root_dir, state, monitor, signals
         self._saved_iteration, self._saved_at = state.iteration, time.monotonic()
         self._clock_origin = time.monotonic() - state.wall_seconds
         self._is_between_iterations = True
-        self._validation = Validation(experiment, root_dir)
+        self._validation = Validation(experiment, root_dir, end_iteration)
+        self._last_iteration = end_iteration
 
     def finish(self, saved: dict[str, Any]) -> None:
         """`saved` is what the checkpoint holds beside the algorithm and the run's state."""
@@ -71,16 +90,27 @@ class _Run:
         if state.iteration:
             self._write_policy()  # in case the run was killed between its checkpoint and its policy file
             say(f"Going on from the checkpoint of iteration {state.iteration:,}.")
-        if state.iteration < self._experiment.last_iteration:
+        if state.iteration < self._last_iteration:
             with self._experiment.environments.for_training() as envs:
                 self._start_collecting(envs, saved)
                 self._loop()
+        elif state.iteration == self._last_iteration and self._config.evaluate:
+            self._make_up_for_evaluation()
+        if state.iteration < self._experiment.last_iteration:
+            say(f"Paused after {state.env_steps:,} steps.")
+            return
         limit = (
             "iterations" if self._config.num_iterations == self._experiment.last_iteration else "env_steps"
         )
         say(f"Done after {state.env_steps:,} steps, having reached TrainerConfig.num_{limit}.")
         self._monitor.recall_findings()
         say(f"The policy is in {self._root_dir}")
+
+    def _make_up_for_evaluation(self) -> None:
+        """The last one may have failed, or been switched off."""
+        if not ranks.gather("eval_average_return" in read_last_metrics(self._root_dir))[0]:
+            self._validation.run(self._state.iteration, report := Report())
+            self._monitor.add_evaluation(self._state, report)
 
     def _start_collecting(self, envs: EnvBatch, saved: dict[str, Any]) -> None:
         self._collector = Collector(
@@ -102,10 +132,12 @@ class _Run:
     def _loop(self) -> None:
         iteration = self._state.iteration
         try:
-            while (iteration := iteration + 1) <= self._experiment.last_iteration:
-                self._iterate()
+            # Ranks can save only if they stop at the same point, so they heed a signal in collection alone.
+            with self._signals.held() if ranks.count() > 1 else contextlib.nullcontext():
+                while (iteration := iteration + 1) <= self._last_iteration:
+                    self._iterate()
         except BaseException as error:
-            is_sound = self._is_between_iterations
+            is_sound = self._is_between_iterations and ranks.is_shared(error)
             if isinstance(error, NonFiniteError):
                 self._monitor.record(Finding("non_finite", *error.args), iteration)
                 is_sound &= isinstance(error, NonFiniteStepError)  # or else the policy has diverged
@@ -121,7 +153,7 @@ class _Run:
     def _iterate(self) -> None:
         algorithm, state, length = self._algorithm, self._state, self._config.unroll_length
         report = self._monitor.begin_iteration(state.iteration + 1)
-        with report.phase("collect", length) as advance:
+        with ranks.failing_together(), report.phase("collect", length) as advance:
             rollout, episodes = self._collector.collect(self._explore, length, advance)
 
         with self._signals.held():
@@ -131,6 +163,7 @@ class _Run:
             algorithm.transformer.observe_rewards(rollout)
             algorithm.update(rollout, state.env_steps, report)
             algorithm.transformer.observe_observations(rollout)
+            episodes = self._join_ranks(episodes)
             self._count(rollout, episodes)
             was_slow = time.monotonic() - update_start > GRACE_SECONDS
             try:
@@ -152,14 +185,34 @@ class _Run:
 
     @torch.no_grad()
     def _explore(self, frames: Tensors) -> Decision:
+        self._signals.raise_held()
         return self._algorithm.explore(self._algorithm.live_input(frames))
+
+    def _join_ranks(self, episodes: list[Episode]) -> list[Episode]:
+        """All ranks' episodes. The leader also shows the others' warnings."""
+        if ranks.count() == 1:
+            return episodes
+        warnings = self._monitor.take_warnings() if isinstance(self._monitor, Follower) else []
+        checksum = repr(sum(each.double().sum().item() for each in self._algorithm.state_dict().values()))
+        all_episodes, all_warnings, checksums = zip(
+            *ranks.gather((episodes, warnings, checksum)), strict=True
+        )
+        if len(set(checksums)) > 1:
+            raise RunError(
+                f"the ranks' weights differ after an update of {type(self._algorithm).__name__}. Take its "
+                "gradient steps with framework.training.learner.Learner, or train it without torchrun."
+            )
+        for rank, warnings in enumerate(all_warnings if ranks.is_leader() else ()):
+            for warning in warnings:
+                self._monitor.warn(f"rank {rank}: {warning}")
+        return [episode for part in all_episodes for episode in part]
 
     def _count(self, rollout: Rollout, episodes: list[Episode]) -> None:
         state = self._state
         state.iteration += 1
-        state.env_steps += rollout.reward.numel()
+        state.env_steps += rollout.num_env_steps
         state.num_episodes += len(episodes)
-        window = max(_MIN_EPISODES_AVERAGED, self._experiment.environments.size)
+        window = max(_MIN_EPISODES_AVERAGED, self._experiment.environments.total_size)
         state.recent_episodes = [*state.recent_episodes, *map(asdict, episodes[-window:])][-window:]
 
     def _save_if_due(self, is_long_next: bool) -> None:
@@ -167,7 +220,8 @@ class _Run:
         count = self._config.num_checkpoints
         is_milestone = iteration * count // last > (iteration - 1) * count // last
         interval = _MIN_SAVE_INTERVAL_SECONDS if is_long_next else _SAVE_INTERVAL_SECONDS
-        if is_milestone or time.monotonic() - self._saved_at >= interval:
+        is_late = time.monotonic() - self._saved_at >= interval
+        if is_milestone or iteration == self._last_iteration or any(ranks.gather(is_late)):
             self._save(is_milestone)
 
     def _save(self, is_milestone: bool) -> None:
@@ -181,5 +235,6 @@ class _Run:
         self._monitor.say(f"Saved iteration {self._saved_iteration:,} in {seconds:.2f} s.", on_screen=False)
 
     def _write_policy(self) -> None:
-        policy = Policy(self._algorithm, self._experiment.environments.spaces, self._state.env_steps)
-        write_policy(self._root_dir, policy, self._experiment.policy_conf.text())
+        if ranks.is_leader():
+            policy = Policy(self._algorithm, self._experiment.environments.spaces, self._state.env_steps)
+            write_policy(self._root_dir, policy, self._experiment.policy_conf.text())

@@ -7,11 +7,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from framework import ranks
+from framework.collect.episode import Episode
 from framework.collect.failures import Failures
 from framework.collect.faults import Setback
 from framework.collect.seeding import evaluation_seeds
 from framework.errors import RunError
-from framework.experiments.actors import PolicyActor
+from framework.experiments.actors import MakeActor, PolicyActor
 from framework.experiments.episodes import run_episodes
 from framework.experiments.film import film, frames_per_second
 from framework.experiments.video import write_video
@@ -25,14 +27,14 @@ _MAX_VIDEO_SECONDS = 30
 
 
 class Validation:
-    def __init__(self, experiment: Experiment, root_dir: Path) -> None:
+    def __init__(self, experiment: Experiment, root_dir: Path, end_iteration: int) -> None:
         self._experiment, self._config, self._root_dir = experiment, experiment.config, root_dir
         self._seeds = evaluation_seeds("validation", self._config.num_eval_episodes)
         self._best_return = best_validation_return(root_dir) if self._config.evaluate else None
-        self._is_filmed = self._config.summarize_eval_video
+        self._is_filmed, self._end_iteration = self._config.summarize_eval_video, end_iteration
 
     def is_due(self, iteration: int) -> bool:
-        is_last = iteration == self._experiment.last_iteration
+        is_last = iteration == self._end_iteration
         return self._config.evaluate and (iteration % self._config.eval_interval == 0 or is_last)
 
     def run(self, iteration: int, report: Report) -> None:
@@ -41,22 +43,34 @@ class Validation:
         environments, env_steps = experiment.environments, iteration * experiment.steps_per_iteration
         policy = Policy(experiment.algorithm, environments.spaces, env_steps)
         make_actor = functools.partial(PolicyActor, policy, False)
-        with report.phase("evaluate", len(self._seeds)) as advance:
-            failures = Failures(environments.max_failures, report.warnings.append)
-            while not report.evaluation:
+        with ranks.failing_together():
+            episodes = self._run_episodes(make_actor, self._seeds[ranks.index() :: ranks.count()], report)
+        report.evaluation = average_episodes([each for part in ranks.gather(episodes) for each in part])
+        with ranks.failing_together():
+            if ranks.is_leader():
+                self._keep_if_best(policy, report)
+                self._add_video(make_actor, iteration, report)
+
+    def _run_episodes(self, make_actor: MakeActor, seeds: list[int], report: Report) -> list[Episode]:
+        environments = self._experiment.environments
+        failures = Failures(environments.max_failures, report.warnings.append)
+        with report.phase("evaluate", len(seeds)) as advance:
+            while seeds:
                 try:
-                    episodes = run_episodes(make_actor, environments, self._seeds, advance)
-                    report.evaluation = average_episodes(episodes)
+                    return run_episodes(make_actor, environments, seeds, advance)
                 except Setback as setback:
                     if setback.raised:  # the same seed would raise again
                         raise
                     failures.note(setback, step=0)
+        return []
 
+    def _keep_if_best(self, policy: Policy, report: Report) -> None:
         score = report.evaluation["average_return"]
         if self._best_return is None or score >= self._best_return:  # of two equals, the one trained longer
-            write_policy(self._root_dir, policy, experiment.policy_conf.text(), validation_return=score)
+            write_policy(self._root_dir, policy, self._experiment.policy_conf.text(), validation_return=score)
             self._best_return, report.is_best_policy = score, True
 
+    def _add_video(self, make_actor: Callable[[int], PolicyActor], iteration: int, report: Report) -> None:
         if self._is_filmed:
             try:
                 with report.phase("video", 1):

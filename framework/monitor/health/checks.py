@@ -59,7 +59,7 @@ class HealthChecks:
         """New checks, with causes before their symptoms."""
         spaces, remedies, solved = environments.spaces, algorithm.remedies, self.solved_return
         returns = Returns(
-            environments.size, environments.metadata.get("solved_return") if solved is None else solved
+            environments.total_size, environments.metadata.get("solved_return") if solved is None else solved
         )
         return [
             returns,  # first, as others consult it

@@ -24,7 +24,7 @@ class Health:
         self.codes = [line["code"] for line in kept]
 
         algorithm, environments = experiment.algorithm, experiment.environments
-        self.vitals = Vitals(algorithm, environments.spaces, experiment.steps_per_iteration)
+        self.vitals = Vitals(algorithm, environments.spaces, experiment.rollout_size)
         self._checks = self._settings.built_in(algorithm, environments)
         self._extra_checks = list(self._settings.extra_checks)
         for line in read_metrics(root_dir) if self._settings.enabled else ():

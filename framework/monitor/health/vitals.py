@@ -33,12 +33,10 @@ class _Sample(NamedTuple):
 
 
 class Vitals:
-    def __init__(self, algorithm: Algorithm, spaces: Spaces, steps_per_iteration: int) -> None:
+    def __init__(self, algorithm: Algorithm, spaces: Spaces, rollout_size: int) -> None:
         self._algorithm, self._action_space = algorithm, spaces.action
-        num_rows = min(
-            steps_per_iteration // _STEPS_PER_ROW, algorithm.micro_batch_size or _MAX_ROWS, _MAX_ROWS
-        )
-        self._rows = np.random.default_rng(0).permutation(steps_per_iteration)[: max(num_rows, _MIN_ROWS)]
+        num_rows = min(rollout_size // _STEPS_PER_ROW, algorithm.micro_batch_size or _MAX_ROWS, _MAX_ROWS)
+        self._rows = np.random.default_rng(0).permutation(rollout_size)[: max(num_rows, _MIN_ROWS)]
         self._samples: list[_Sample] = []  # of several iterations, where one has too few steps to judge
         self._rewards: list[torch.Tensor] = []  # all since the last examination, as a large one may be rare
 
@@ -46,7 +44,7 @@ class Vitals:
         """`metrics` holds the iteration's other numbers."""
         vitals = _returns([episode.total_reward for episode in episodes])
         self._rewards.append(rollout.reward)
-        if self._samples or _is_due(int(metrics["env_steps"]), rollout.reward.numel()):
+        if self._samples or _is_due(int(metrics["env_steps"]), rollout.num_env_steps):
             self._samples.append(_sample(rollout, self._rows))
         if len(self._samples) * len(self._rows) >= _MIN_ROWS:
             sample = _Sample(*map(_joined, zip(*self._samples, strict=True)))

@@ -6,14 +6,14 @@ import torch
 from algorithms.dqn import DQNAlgorithm
 from framework.errors import RunError, UserError
 from framework.training import room
-from framework.training.plan import make_plan
+from framework.training.plan import checked_plan
 from tests.support import BRIEFLY, load, outcome, train
 
 ENDLESS = "TrainerConfig.num_env_steps = 1e13"
 
 
 def needs(tmp_path, conf, *settings):
-    return {need.part: need.nbytes for need in make_plan(load(conf, *settings), tmp_path).needs}
+    return {need.part: need.nbytes for need in checked_plan(load(conf, *settings), tmp_path).needs}
 
 
 def test_the_plan_covers_the_replay_that_a_run_fills(tmp_path):

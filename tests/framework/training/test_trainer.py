@@ -14,7 +14,7 @@ from framework.collect.collector import Collector
 from framework.errors import RunError, UserError
 from framework.training import signals, trainer
 from framework.training.signals import Interrupted
-from tests.support import BRIEFLY, load, metrics, probe, train
+from tests.support import BRIEFLY, load, metrics, outcome, probe, train
 
 
 def iterations(count):
@@ -155,6 +155,13 @@ def test_a_failing_evaluation_loses_no_training(tmp_path):
         )
     assert "recent-000002.pt" in checkpoints(tmp_path)
     assert len(metrics(tmp_path)) == 2
+
+
+def test_a_finished_run_makes_up_for_its_last_evaluation(tmp_path):
+    train(tmp_path / "late", "ppo_cartpole", *BRIEFLY)
+    for name in ("late", "at once"):
+        train(tmp_path / name, "ppo_cartpole", *BRIEFLY, "TrainerConfig.evaluate = True")
+    assert outcome(tmp_path / "late") == outcome(tmp_path / "at once")
 
 
 def test_a_run_saves_between_updates_that_outlast_the_grace(tmp_path, monkeypatch):

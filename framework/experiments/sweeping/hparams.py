@@ -1,0 +1,38 @@
+"""What TensorBoard's HParams view reads."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.plugins.hparams import summary_v2 as hp
+
+from framework.experiments.sweeping.trials import Trial, value_text
+from framework.monitor.event_files import PREFIX, file_header, record
+from framework.training.files import write_atomically
+
+_METRICS = (
+    hp.Metric("Metrics/AverageReturn", group="eval", display_name="validation return"),
+    hp.Metric("Metrics/AverageReturn", group="train", display_name="training return"),
+    hp.Metric("Metrics/EnvironmentSteps", group="train", display_name="steps"),
+)
+
+
+def write_columns(root_dir: Path, names: Sequence[str]) -> None:
+    _write(root_dir, hp.hparams_config_pb([hp.HParam(name) for name in names], _METRICS))
+
+
+def write_row(trial: Trial) -> None:
+    """The seeds of a setting share an id, so the view averages over them."""
+    values = {name: _plain(value) for name, value in trial.setting.values.items()}
+    _write(trial.folder, hp.hparams_pb(values, trial_id=trial.setting.label))
+
+
+def _plain(value: Any) -> bool | float | str:
+    return value if isinstance(value, int | float) else value_text(value)
+
+
+def _write(folder: Path, summary: Any) -> None:
+    write_atomically(
+        folder / f"{PREFIX}.hparams", file_header() + record(summary=summary, wall_time=time.time())
+    )

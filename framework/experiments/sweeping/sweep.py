@@ -1,0 +1,93 @@
+"""A sweep from start to end: check every trial, run what is missing, rank the settings."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from framework.cli import progress_bar, warn
+from framework.errors import RunError, UserError
+from framework.experiments.sweeping import hparams
+from framework.experiments.sweeping.board import Board
+from framework.experiments.sweeping.conf import Span, SweepConf, read_sweep
+from framework.experiments.sweeping.pools import LocalPool, Pool
+from framework.experiments.sweeping.results import conclude
+from framework.experiments.sweeping.runner import Runner
+from framework.experiments.sweeping.search import Search, probes
+from framework.experiments.sweeping.trials import Checker, Setting, Trial, distinct
+from framework.training import room
+from framework.training.run_folder import RUN_FILE, locked
+from framework.training.signals import StopSignals
+
+
+def sweep(
+    conf_file: Path,
+    gin_params: Sequence[str] = (),
+    root_dir: Path | None = None,
+    ray_address: str | None = None,
+    is_dry_run: bool = False,
+) -> None:
+    conf = read_sweep(conf_file, gin_params)
+    root_dir = root_dir or Path("runs") / conf.name
+    if (root_dir / RUN_FILE).exists():
+        raise UserError(f"{root_dir} is the folder of a single run. Give the sweep another --root_dir.")
+    checker = Checker(conf, root_dir)
+    settings = _check(conf, checker)
+    trials = [trial for setting in settings for trial in checker.trials(setting)]
+    num_seeds = len(trials) // len(settings)
+    num_settings = conf.options.num_settings if conf.is_search else len(settings)
+    num_at_once = num_seeds * (
+        min(num_settings, conf.options.settings_per_round) if conf.is_search else num_settings
+    )
+    pool = _open_pool(conf, ray_address, num_at_once, max(setting.memory_bytes for setting in settings))
+    _check_disk(root_dir, [] if conf.is_search else trials)
+    print(f"Sweep folder: {root_dir}")
+    print(
+        f"Trials:       {num_settings * num_seeds:,}, with {num_seeds:,} of each setting; {pool.budget}",
+        flush=True,
+    )
+    if is_dry_run:
+        print(*(trial.folder.name for trial in trials if not conf.is_search), sep="\n")
+        return
+
+    with locked(root_dir), StopSignals(), Board() as board:
+        hparams.write_columns(root_dir, list(checker.names.values()))
+        runner, pruned = Runner(pool, board, conf.options.max_retries), ""
+        if conf.is_search:
+            (search := Search(conf, checker, runner, board)).run(root_dir, settings)
+            settings, pruned = distinct(search.settings), f"Pruned: {len(search.pruned)} settings\n"
+        runner.run((trial, each.last_iteration) for each in settings for trial in checker.trials(each))
+    print(f"\n{pruned}{conclude(root_dir, settings, checker)}")
+    if runner.failed:
+        raise RunError(f"{len(runner.failed):,} of the trials failed. The same command tries them again.")
+
+
+def _check(conf: SweepConf, checker: Checker) -> Sequence[Setting]:
+    """All the settings of a grid, or some that stand for a search."""
+    lists = [axis for axis in conf.axes.values() if not isinstance(axis, Span)]
+    grid = (dict(zip(conf.axes, values, strict=True)) for values in itertools.product(*lists))
+    combinations, settings = probes(conf) if conf.is_search else list(grid), []
+    with progress_bar("Checking", len(combinations)) as advance:
+        for values in combinations:
+            settings.append(checker.setting(values))
+            advance()
+    checker.refuse_dead_lines()
+    for warning in dict.fromkeys(warning for setting in settings for warning in setting.warnings):
+        warn(warning)
+    return distinct(settings)
+
+
+def _open_pool(conf: SweepConf, ray_address: str | None, num_trials: int, trial_bytes: float) -> Pool:
+    if ray_address is None:
+        return LocalPool(conf.options, num_trials, trial_bytes)
+    from framework.experiments.sweeping.ray_pool import RayPool  # an optional extra
+
+    return RayPool(ray_address, conf.options, num_trials, trial_bytes)
+
+
+def _check_disk(root_dir: Path, trials: Sequence[Trial]) -> None:
+    needed = sum(trial.setting.disk_bytes for trial in trials if not trial.folder.exists())
+    if needed > (free := room.free_disk_bytes(root_dir)):
+        raise UserError(
+            f"the trials need {needed / 1e9:,.1f} GB of disk, and {free / 1e9:,.1f} GB are free. "
+            "Lower TrainerConfig.num_checkpoints. TrainerConfig.ignore_memory_plan = True starts them anyway."
+        )
