@@ -95,7 +95,7 @@ class LocalBatch:
                 {row: seed for row in rows if (seed := next_seeds[row - first]) is not None}
             )
         if setbacks:
-            raise join_setbacks(setbacks, [each for each in ended if each.env_index not in self._broken])
+            raise join_setbacks(setbacks, ended)
         return ended
 
     def render(self) -> list[np.ndarray | None]:

@@ -59,6 +59,7 @@ class Collector:
         # The frames that the next step looks at: `stack_size` for each environment, oldest first.
         self._frames, self._stack = ObservationStore(), np.zeros((size, stack_size), np.int64)
         self._is_cut = np.zeros(size, bool)  # since its last step, an episode was given up for a new one
+        self._unstarted: set[int] = set()  # an episode ended well there, and then the reset raised
         if in_flight:
             self._journal.load_state_dict(in_flight["journal"])
             self._frames.load_state_dict(in_flight["frames"])
@@ -92,6 +93,9 @@ class Collector:
                 self._take_first_frames(rows)
                 for row in rows:
                     self._journal.start(row)
+            if self._unstarted:  # with the next seed, as this one would only raise again
+                self._restore(set(self._unstarted), hopeless=set(self._unstarted))
+                self._unstarted.clear()
             episodes += ended
             on_step()
 
@@ -121,16 +125,21 @@ class Collector:
                 break
             except Setback as setback:
                 self._failures.note(setback, self._num_steps)
+                unstarted = {episode.env_index for episode in setback.ended} & set(setback.raised)
+                raised = set(setback.raised) - unstarted
                 # An exception, or a second loss at one step, would only come again.
-                hopeless = {*setback.raised, *(to_redo & set(setback.lost))}
+                hopeless = raised | (to_redo & set(setback.lost))
                 decided_on = self._stack[:, -1].copy()
-                to_redo = self._restore({*setback.raised, *setback.lost}, hopeless)
+                to_redo = self._restore(raised | set(setback.lost), hopeless)
+                self._unstarted = (self._unstarted | unstarted) - to_redo
                 ended = [episode for episode in ended + setback.ended if episode.env_index not in to_redo]
+                if not to_redo:
+                    break
                 if restarted := np.flatnonzero(self._stack[:, -1] != decided_on).tolist():
                     decision = _with_rows(decision, explore(self._frames.read(self._stack)), restarted)
         self._journal.add(actions)
         self._num_steps += 1
-        return decision, sorted(ended, key=lambda episode: episode.env_index) if to_redo else ended
+        return decision, sorted(ended, key=lambda episode: episode.env_index)
 
     def _restore(self, rows: set[int], hopeless: set[int]) -> set[int]:
         """Rebuild these environments' episodes, or else start new ones. Returns all that it had to touch."""
@@ -154,9 +163,9 @@ class Collector:
     def _restart(self, rows: list[int]) -> None:
         seeds = {row: self._journal.start(row) for row in rows}
         self._envs.reset([seeds.get(row) for row in range(len(self._stack))])
-        if len(self._frames):
+        if len(self._frames) and (num_cut := len(set(rows) - self._unstarted)):
             self._failures.warn(
-                f"{len(rows)} of {len(self._stack)} episodes in flight could not be rebuilt, and count as "
+                f"{num_cut} of {len(self._stack)} episodes in flight could not be rebuilt, and count as "
                 "truncated. From here the run differs from an unbroken one."
             )
         self._take_first_frames(rows)

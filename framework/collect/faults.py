@@ -25,7 +25,7 @@ class Setback(RunError):
         super().__init__(message)
         self.raised = list(raised)  # the rows whose own code raised an exception
         self.lost = list(lost)  # those whose worker died or hung
-        self.ended = list(ended)  # the episodes that ended among the others
+        self.ended = list(ended)  # the episodes that ended, also where the next reset then raised
 
 
 def join_setbacks(setbacks: Sequence[Setback], ended: Sequence[Episode] = ()) -> Setback:

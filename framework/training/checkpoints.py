@@ -77,9 +77,10 @@ def load_latest_checkpoint(
         load_weights(algorithm, saved.pop("state_dict"), path)
         algorithm.load_training_state(saved.pop("training_state"))
         algorithm.transformer.load_training_state(saved.pop("transformer_state"))
-        for each in damaged if ranks.is_leader() else ():  # or it would displace whole ones
-            each.replace(each.with_suffix(".damaged"))
-            warn(f"{each} is damaged, and now ends in .damaged. The run goes back to {path.name}.")
+        if ranks.is_leader():
+            for each in damaged:  # or it would count as the latest, and displace whole ones
+                each.replace(each.with_suffix(".damaged"))
+                warn(f"{each} is damaged, and now ends in .damaged. The run goes back to {path.name}.")
         return RunState(**saved.pop("run_state")), saved
     if damaged:
         raise UserError(

@@ -22,6 +22,7 @@ _CUDA_CONTEXT_BYTES = 1e9
 _ROLLOUT_BYTES_PER_STEP, _BUFFER_BYTES_PER_STEP = 200, 50  # actions, rewards, indices and the like
 _ACTIVATION_COPIES = 2  # their gradients, and the allocator's slack
 
+_DECODES_ALL = "ReplayBuffer.gather_all.convert_to_default_device"
 _FEWER_ENVIRONMENTS = "create_environment.num_parallel_environments"
 
 
@@ -75,7 +76,12 @@ def make_plan(experiment: Experiment, root_dir: Path, step: Footprint) -> Plan:
     saved_bytes = sum(path.stat().st_size for path in (root_dir / CHECKPOINT_FOLDER).rglob("*.pt"))
     free = {"Memory": room.free_host_bytes() // neighbours + own_bytes}
     needs = [Need("Memory", "trainer", own_bytes + _LEARNING_BYTES), *_host_needs(experiment, step)]
-    needs += _network_needs(experiment, "GPU memory" if device.type == "cuda" else "Memory")
+    learning_place = "GPU memory" if device.type == "cuda" else "Memory"
+    needs += _network_needs(experiment, learning_place)
+    decodes_all = experiment.conf.bindings.get(_DECODES_ALL)
+    if decodes_all and experiment.conf.expand(decodes_all):
+        num_steps = max(experiment.rollout_size, _buffer_steps(experiment, experiment.last_iteration))
+        needs.append(Need(learning_place, "decoded buffer", num_steps * step.raw, f"{_DECODES_ALL} to False"))
     if device.type == "cuda":
         free["GPU memory"] = room.free_device_bytes(device)
         needs.append(Need("Memory", "CUDA's libraries", _CUDA_CONTEXT_BYTES))

@@ -37,10 +37,8 @@ def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
                 prepare_start(root_dir, experiment)
                 _write_record(root_dir, experiment)
         with ranks.failing_together():
-            if not ranks.is_leader():
-                if not root_dir.is_dir():
-                    raise UserError(f"rank {ranks.index()} cannot see {root_dir}. Put it on shared storage.")
-                prepare_start(root_dir, experiment)
+            if not (root_dir / RUN_FILE).exists():
+                raise UserError(f"rank {ranks.index()} cannot see {root_dir}. Put it on shared storage.")
         yield
 
 

@@ -19,6 +19,7 @@ class StopSignals(contextlib.AbstractContextManager):
 
     def __enter__(self) -> "StopSignals":
         self._holding = self._was_signalled = False
+        self.is_urgent = False  # the grace is over, or a second Ctrl-C has come: there is no time to save
         self._held: int | None = None
         handled = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
         self._previous = {number: signal.signal(number, self._handle) for number in handled}
@@ -30,7 +31,7 @@ class StopSignals(contextlib.AbstractContextManager):
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Raise only after the block, unless that takes over `GRACE_SECONDS` or a second signal comes."""
+        """Raise only after the block, unless that takes over `GRACE_SECONDS` or a second Ctrl-C comes."""
         if self._holding:
             yield
             return
@@ -51,8 +52,10 @@ class StopSignals(contextlib.AbstractContextManager):
             raise Interrupted(held)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        is_second, self._was_signalled = self._was_signalled, True
-        if is_second or not self._holding:
+        if self._was_signalled and number == signal.SIGTERM:
+            return  # a scheduler signals every process, and torchrun or a sweep passes its own signal on
+        self.is_urgent, self._was_signalled = self._was_signalled, True
+        if self.is_urgent or not self._holding:
             raise Interrupted(self._held or number)
         self._held = number
         signal.alarm(GRACE_SECONDS)

@@ -14,10 +14,9 @@ from framework.collect.batch import EnvBatch
 from framework.collect.collector import Collector, Decision
 from framework.collect.episode import Episode
 from framework.collect.failures import Failures
-from framework.collect.seeding import rank_seed
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
-from framework.errors import NonFiniteError, NonFiniteStepError, RunError
+from framework.errors import NonFiniteError, NonFiniteStepError
 from framework.monitor.follower import Follower
 from framework.monitor.health import Finding
 from framework.monitor.metrics_file import read_last_metrics
@@ -29,8 +28,9 @@ from framework.training.experiment import Experiment
 from framework.training.plan import checked_plan
 from framework.training.policy import Policy
 from framework.training.policy_file import write_policy
-from framework.training.random_streams import random_state, seed_random_streams, set_random_state
+from framework.training.random_streams import random_state, set_random_state
 from framework.training.run_folder import open_run_folder
+from framework.training.sharing import share_iteration, start_alike
 from framework.training.signals import GRACE_SECONDS, StopSignals
 from framework.training.threads import torch_threads
 from framework.training.validation import Validation
@@ -42,17 +42,18 @@ _MIN_EPISODES_AVERAGED = 10
 
 def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = None) -> None:
     """Train until the conf's end or the pause, going on from the folder's latest checkpoint if it has one."""
-    for warning in experiment.warnings if ranks.is_leader() else ():
-        warn(warning)
+    if ranks.is_leader():
+        for warning in experiment.warnings:
+            warn(warning)
     ranks.set_timeout(experiment.config.rank_timeout_seconds)
     with ranks.failing_together():
         plan = checked_plan(experiment, root_dir)
-    if not ranks.is_leader():  # all have built the same weights, and from here each draws its own numbers
-        seed_random_streams(rank_seed(experiment.config.random_seed, ranks.index()))
     reuse_freed_memory()
     with experiment.conf.applied(), open_run_folder(root_dir, experiment), contextlib.ExitStack() as stack:
         stack.enter_context(torch_threads(experiment.num_threads))
         checkpoint = load_latest_checkpoint(root_dir, experiment.algorithm, warn)
+        if not checkpoint:
+            start_alike(experiment.algorithm)
         state, saved = checkpoint or (RunState([0] * experiment.environments.size), {})
         monitor = (
             Monitor(root_dir, experiment, state, saved.get("monitor")) if ranks.is_leader() else Follower()
@@ -61,9 +62,8 @@ def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = 
         for line in [*experiment.outline(root_dir), *plan.lines()]:
             monitor.say(line)
         end_iteration = min(experiment.last_iteration, pause_iteration or experiment.last_iteration)
-        _Run(experiment, root_dir, state, end_iteration, monitor, stack.enter_context(StopSignals())).finish(
-            saved
-        )
+        signals = stack.enter_context(StopSignals())
+        _Run(experiment, root_dir, state, end_iteration, monitor, signals).finish(saved)
 
 
 class _Run:
@@ -137,7 +137,7 @@ class _Run:
                 while (iteration := iteration + 1) <= self._last_iteration:
                     self._iterate()
         except BaseException as error:
-            is_sound = self._is_between_iterations and ranks.is_shared(error)
+            is_sound = self._is_between_iterations and ranks.is_shared(error) and not self._signals.is_urgent
             if isinstance(error, NonFiniteError):
                 self._monitor.record(Finding("non_finite", *error.args), iteration)
                 is_sound &= isinstance(error, NonFiniteStepError)  # or else the policy has diverged
@@ -163,7 +163,7 @@ class _Run:
             algorithm.transformer.observe_rewards(rollout)
             algorithm.update(rollout, state.env_steps, report)
             algorithm.transformer.observe_observations(rollout)
-            episodes = self._join_ranks(episodes)
+            episodes = share_iteration(algorithm, episodes, self._monitor)
             self._count(rollout, episodes)
             was_slow = time.monotonic() - update_start > GRACE_SECONDS
             try:
@@ -187,25 +187,6 @@ class _Run:
     def _explore(self, frames: Tensors) -> Decision:
         self._signals.raise_held()
         return self._algorithm.explore(self._algorithm.live_input(frames))
-
-    def _join_ranks(self, episodes: list[Episode]) -> list[Episode]:
-        """All ranks' episodes. The leader also shows the others' warnings."""
-        if ranks.count() == 1:
-            return episodes
-        warnings = self._monitor.take_warnings() if isinstance(self._monitor, Follower) else []
-        checksum = repr(sum(each.double().sum().item() for each in self._algorithm.state_dict().values()))
-        all_episodes, all_warnings, checksums = zip(
-            *ranks.gather((episodes, warnings, checksum)), strict=True
-        )
-        if len(set(checksums)) > 1:
-            raise RunError(
-                f"the ranks' weights differ after an update of {type(self._algorithm).__name__}. Take its "
-                "gradient steps with framework.training.learner.Learner, or train it without torchrun."
-            )
-        for rank, warnings in enumerate(all_warnings if ranks.is_leader() else ()):
-            for warning in warnings:
-                self._monitor.warn(f"rank {rank}: {warning}")
-        return [episode for part in all_episodes for episode in part]
 
     def _count(self, rollout: Rollout, episodes: list[Episode]) -> None:
         state = self._state

@@ -42,7 +42,8 @@ class Board(contextlib.AbstractContextManager):
 
     def done(self, trial: Trial, iteration: int) -> None:
         score, steps = trial.score(iteration), iteration * trial.setting.steps_per_iteration
-        self.say(f"{trial.label}: validation return {_number(score)} after {steps:,} steps")
+        when = "after" if iteration == trial.setting.last_iteration else "at a pause after"
+        self.say(f"{trial.label}: validation return {_number(score)} {when} {steps:,} steps")
 
     def show(self, running: Sequence[tuple[Trial, int]], num_waiting: int) -> None:
         if time.monotonic() < self._next_showing:

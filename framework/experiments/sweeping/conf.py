@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ MAX_TRIALS = 10_000
 INCLUDE = "include"  # the key whose values are conf files
 
 _SET_BY_SWEEP = {"TrainerConfig.random_seed": "Set Sweep.seeds", "TrainerConfig.evaluate": "It is always on"}
+_TABLES = ("Sweep.grid", "Sweep.search")
 _SEARCH_OPTIONS = ("num_settings", "settings_per_round", "pruning")
 
 
@@ -45,11 +47,19 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Span:
-    """A range to search. It holds integers if both ends are."""
+    """A range to search."""
 
     low: float
     high: float
     is_logarithmic: bool
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
+    def __str__(self) -> str:
+        scale = ", on a log scale" if self.is_logarithmic else ""
+        return f"{'integers' if self.is_whole else 'numbers'} from {self.low} to {self.high}{scale}"
 
 
 @dataclass(frozen=True)
@@ -82,14 +92,15 @@ def read_sweep(path: Path, gin_params: Sequence[str]) -> SweepConf:
             f"{path} sweeps nothing. Add a line such as Sweep.grid = {{'GAMMA': [0.98, 0.99]}}, or train "
             "it with python -m framework.train."
         )
+    _refuse_repeated(statements)
     macros = Conf([], [each for each in statements if isinstance(each, Binding) and each.is_macro])
     lines = [own[name] for name in ("grid", "search") if name in own and own[name].value is not None]
     if len(lines) > 1:
         raise lines[1].error("give Sweep.grid or Sweep.search, not both. A search takes lists of values too.")
     line = lines[0] if lines else replace(next(iter(own.values())), value={})
     is_search = bool(lines) and line.parameter == "search"
-    for name in own.keys() & _SEARCH_OPTIONS if not is_search else ():
-        raise own[name].error(f"Sweep.{name} has no effect without Sweep.search. Remove the line.")
+    if not is_search and (idle := [own[name] for name in _SEARCH_OPTIONS if name in own]):
+        raise idle[0].error(f"{idle[0].key} has no effect without Sweep.search. Remove the line.")
 
     plain = [replace(each, value=macros.expand(each)) for each in own.values() if each not in lines]
     with check_conf([*(each for each in statements if isinstance(each, Import)), *plain]).applied():
@@ -130,6 +141,8 @@ def _read_axes(line: Binding, macros: Conf, is_search: bool) -> dict[str, list[A
             axes[key] = _read_span(key, tuple(map(unwrapped, values)), line)
         elif not isinstance(values, list | tuple) or not values:
             raise line.error(f"'{key}' needs a list of values, not {values!r}.")
+        elif len(values) == 3 and values[2] == "log" and not isinstance(values[0], str):
+            raise line.error(f"'{key}': write a range in round brackets, and in Sweep.search.")
         elif key == INCLUDE and not all(isinstance(each, str) and each for each in values):
             raise line.error(f"'{INCLUDE}' needs the names of conf files, in quotes, not {values!r}.")
         else:
@@ -139,6 +152,11 @@ def _read_axes(line: Binding, macros: Conf, is_search: bool) -> dict[str, list[A
 
 def _read_span(key: str, values: tuple[Any, ...], line: Binding) -> Span:
     match values:
+        case (int() as low, int() as high) if high == low + 1:
+            raise line.error(
+                f"'{key}': {values} would try two integers. Write {(float(low), float(high))} for all "
+                f"numbers between them, or {[low, high]} for just those."
+            )
         case (int() | float() as low, int() | float() as high) if low < high:
             return Span(low, high, is_logarithmic=False)
         case (int() | float() as low, int() | float() as high, "log") if 0 < low < high:
@@ -160,6 +178,14 @@ def _check_size(
     count = num_seeds * (options.num_settings if is_search else math.prod(map(len, axes.values())))
     if count > MAX_TRIALS:
         raise line.error(f"that makes {count:,} trials, and the limit is {MAX_TRIALS:,}. Sweep fewer values.")
+
+
+def _refuse_repeated(statements: Sequence[Statement]) -> None:
+    """One expects a second line to add keys, but gin keeps only that one."""
+    tables = [each for each in statements if isinstance(each, Binding) and each.key in _TABLES and each.depth]
+    for first, second in pairwise(tables):
+        if (first.key, first.depth) == (second.key, second.depth):
+            raise second.error(f"{second.key} would replace that of {first.where}. Put all keys in one.")
 
 
 def _refuse_overridden(statements: Sequence[Statement], axes: Mapping[str, Any]) -> None:

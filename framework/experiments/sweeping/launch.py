@@ -49,11 +49,8 @@ class Launch:
 
 
 def main() -> None:
-    conf_file, root_dir, pause_iteration, parent = (
-        Path(sys.argv[1]),
-        Path(sys.argv[2]),
-        *map(int, sys.argv[3:]),
-    )
+    conf_file, root_dir = map(Path, sys.argv[1:3])
+    pause_iteration, parent = map(int, sys.argv[3:])
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
     if os.getppid() != parent:
         return

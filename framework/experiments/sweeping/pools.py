@@ -51,7 +51,7 @@ def make_budget(
     memory_bytes = min(memory_bytes, (options.max_memory_gb or math.inf) * 1e9)
     gpus_per_trial = min(1, num_gpus) if options.gpus_per_trial is None else options.gpus_per_trial
     if (options.cores_per_trial or 1) > num_cores:
-        raise UserError(f"the sweep has {num_cores} cores in all. Lower Sweep.cores_per_trial to that.")
+        raise UserError(f"Sweep.cores_per_trial is more than the sweep has. Lower it to {num_cores}.")
     if gpus_per_trial and not num_gpus:
         raise UserError("the sweep has no GPU. Remove Sweep.gpus_per_trial.")
     if trial_bytes > memory_bytes:
@@ -70,8 +70,9 @@ class LocalPool:
     """Each slot has cores of its own, which the trial's workers inherit."""
 
     def __init__(self, options: Sweep, num_trials: int, trial_bytes: float) -> None:
-        loads = psutil.cpu_percent(0.1, percpu=True)  # so that two sweeps on one machine avoid each other
-        self._cores = sorted(os.sched_getaffinity(0), key=lambda core: any(x > 50 for x in loads[core:][:1]))
+        # Idle ones first, so that two sweeps on one machine avoid each other.
+        busy = {core for core, percent in enumerate(psutil.cpu_percent(0.1, percpu=True)) if percent > 50}
+        self._cores = sorted(os.sched_getaffinity(0), key=lambda core: core in busy)
         self._gpus = _visible_gpus()[: options.max_gpus]
         self.budget = make_budget(
             options, num_trials, trial_bytes, len(self._cores), len(self._gpus), free_host_bytes()

@@ -4,6 +4,7 @@ import logging
 import math
 import signal
 import socket
+import time
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,7 +19,7 @@ try:
 except ImportError:
     raise UserError("--ray_address needs Ray. Install it with pip install 'phasedrive[ray]'.") from None
 
-_CONNECT_SECONDS = 5
+_CONNECT_SECONDS, _POLL_SECONDS = 5, 0.1
 
 
 class RayPool:
@@ -55,6 +56,8 @@ class _Task:
             return None
         try:
             return ray.get(self._reference)
+        except ray.exceptions.TaskCancelledError:
+            return 128 + signal.SIGTERM
         except ray.exceptions.RayTaskError as error:
             raise RunError(
                 f"a machine of the cluster cannot start a trial: {error.cause}. Each needs phasedrive, and "
@@ -64,11 +67,20 @@ class _Task:
             return -signal.SIGKILL
 
     def terminate(self) -> None:
-        ray.cancel(self._reference, force=True)  # the trial saves when its parent dies
+        ray.cancel(self._reference)  # by force, Ray would kill the trial before it has saved
 
 
 def _run(launch: Launch, has_gpu: bool) -> int:
-    return launch.start({} if has_gpu else {"CUDA_VISIBLE_DEVICES": ""}).wait()
+    # Ray cancels through this handler, which a cluster started in the background lacks.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = launch.start({} if has_gpu else {"CUDA_VISIBLE_DEVICES": ""})
+    try:
+        while process.poll() is None:  # a cancellation does not interrupt wait()
+            time.sleep(_POLL_SECONDS)
+    finally:
+        process.terminate()
+        process.wait()
+    return process.returncode
 
 
 def _connect(address: str) -> None:

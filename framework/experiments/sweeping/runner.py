@@ -12,8 +12,10 @@ from framework.experiments.sweeping.board import Board
 from framework.experiments.sweeping.launch import Launch
 from framework.experiments.sweeping.pools import Pool, Process
 from framework.experiments.sweeping.trials import Trial
+from framework.monitor.progress import LOG_FILE
 from framework.training.files import write_atomically
 from framework.training.run_folder import RUN_FILE
+from framework.training.signals import Interrupted
 
 _LAUNCH_FOLDER = ".trials"
 _POLL_SECONDS, _STOP_SECONDS = 0.05, 30
@@ -43,6 +45,9 @@ class Runner:
                 time.sleep(_POLL_SECONDS)
                 waiting.extendleft(self._reap())
                 self._board.show([job for job, _, _ in self._running.values()], len(waiting))
+        except Interrupted:
+            self._board.say("Stopping the trials. The same command goes on.")
+            raise
         finally:
             self._stop_all()
 
@@ -73,6 +78,8 @@ class Runner:
             self._losses[trial.folder] += is_lost
             if not status:
                 self._board.done(*job)
+                if count := _errors(launch).count("warning: "):
+                    self._board.warn(f"{trial.label} had warnings: {count}, in {trial.folder / LOG_FILE}")
             elif is_lost and self._losses[trial.folder] <= self._max_retries:
                 self._board.warn(f"{trial.label} lost its process, and goes on from its checkpoint.")
                 again.append(job)
@@ -99,7 +106,11 @@ def _num_threads(trial: Trial, num_cores: int) -> int:
         return min(trial.setting.num_threads, num_cores)
 
 
+def _errors(launch: Launch) -> str:
+    return launch.error_file.read_text(errors="replace")
+
+
 def _last_words(launch: Launch) -> str:
-    lines = launch.error_file.read_text(errors="replace").splitlines()
+    lines = _errors(launch).splitlines()
     start = max((number for number, line in enumerate(lines) if line.startswith("error: ")), default=0)
     return "\n  ".join(lines[start:][-_MAX_ERROR_LINES:]).removeprefix("error: ")

@@ -38,9 +38,7 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         options, name = self._sweep.options, self._study_name(probed)
         storage = URL.create("sqlite", database=str(root_dir / STUDY_FILE)).render_as_string()
-        study = optuna.create_study(
-            storage=storage, study_name=name, direction="maximize", load_if_exists=True
-        )
+        study = _open_study(storage, name, options.settings_per_round)
         self._board.say(f"Study:        {name} in {root_dir / STUDY_FILE}")
         for first in range(0, options.num_settings, options.settings_per_round):
             end = min(first + options.settings_per_round, options.num_settings)
@@ -110,6 +108,20 @@ class Search:
         return f"{sweep.name}-{hashlib.sha256(repr((identity, sweep.axes)).encode()).hexdigest()[:8]}"
 
 
+def _open_study(storage: str, name: str, round_size: int) -> optuna.Study:
+    """It goes back to before the first round with a failed trial, which gets another chance."""
+    study = optuna.create_study(storage=storage, study_name=name, direction="maximize", load_if_exists=True)
+    failed = [
+        each.number for each in study.trials if each.state == TrialState.FAIL and each.user_attrs["is_valid"]
+    ]
+    if failed:
+        kept = study.trials[: failed[0] - failed[0] % round_size]
+        optuna.delete_study(study_name=name, storage=storage)
+        study = optuna.create_study(storage=storage, study_name=name, direction="maximize")
+        study.add_trials(kept)
+    return study
+
+
 def probes(sweep: SweepConf) -> list[dict[str, Any]]:
     """Settings that hold each choice and each end of a range, to check before the search starts."""
     ends = {
@@ -125,7 +137,7 @@ def _suggest(trial: optuna.trial.BaseTrial, key: str, axis: list[Any] | Span) ->
     if not isinstance(axis, Span):
         choices = {repr(value): value for value in axis}  # a study stores only plain values
         return choices[trial.suggest_categorical(key, list(choices))]
-    if isinstance(axis.low, int) and isinstance(axis.high, int):
-        return trial.suggest_int(key, axis.low, axis.high, log=axis.is_logarithmic)
+    if axis.is_whole:
+        return trial.suggest_int(key, int(axis.low), int(axis.high), log=axis.is_logarithmic)
     value = trial.suggest_float(key, axis.low, axis.high, log=axis.is_logarithmic)
     return min(max(float(f"{value:.{_DIGITS}g}"), axis.low), axis.high)

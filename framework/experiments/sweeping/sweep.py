@@ -42,11 +42,12 @@ def sweep(
     _check_disk(root_dir, [] if conf.is_search else trials)
     print(f"Sweep folder: {root_dir}")
     print(
-        f"Trials:       {num_settings * num_seeds:,}, with {num_seeds:,} of each setting; {pool.budget}",
-        flush=True,
+        f"Trials:       {num_settings * num_seeds:,}, as settings × seeds = {num_settings:,} × {num_seeds:,}"
     )
+    print(f"Budget:       {pool.budget}", flush=True)
     if is_dry_run:
-        print(*(trial.folder.name for trial in trials if not conf.is_search), sep="\n")
+        searched = (f"{key}: {axis}" for key, axis in conf.axes.items())
+        print(*(searched if conf.is_search else (trial.folder.name for trial in trials)), sep="\n")
         return
 
     with locked(root_dir), StopSignals(), Board() as board:
@@ -73,6 +74,8 @@ def _check(conf: SweepConf, checker: Checker) -> Sequence[Setting]:
     checker.refuse_dead_lines()
     for warning in dict.fromkeys(warning for setting in settings for warning in setting.warnings):
         warn(warning)
+    if len({setting.env_name for setting in settings}) > 1:
+        warn("the ranking will compare returns of different environments. framework.report keeps them apart.")
     return distinct(settings)
 
 

@@ -17,11 +17,13 @@ from framework.config.syntax import Binding, Macro, Reference
 from framework.errors import UserError
 from framework.experiments.sweeping.conf import INCLUDE, SweepConf
 from framework.monitor.metrics_file import read_metrics
+from framework.training.checkpoints import latest_iteration
+from framework.training.config import TrainerConfig
 from framework.training.experiment import build_experiment
 from framework.training.files import DamagedFileError, load_tensors
 from framework.training.footprint import Footprint, measure_footprint
 from framework.training.plan import make_plan
-from framework.training.policy_file import POLICY_FILES
+from framework.training.policy_file import POLICY_FILES, start_from_policy
 
 _MAX_LABEL_BYTES = 160  # in a folder's name
 
@@ -32,7 +34,8 @@ class Setting:
 
     values: dict[str, Any]  # those that take effect, by short names
     conf: Conf  # resolved and complete
-    first_seed: int
+    config: TrainerConfig
+    env_name: str
     last_iteration: int
     steps_per_iteration: int
     num_threads: int
@@ -43,6 +46,13 @@ class Setting:
     @property
     def label(self) -> str:
         return ",".join(f"{name}={value_text(value)}" for name, value in self.values.items()) or "base"
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides its scores, but for the seed and the length."""
+        settings = learning_settings(self.conf_with(random_seed=0))
+        identity = json.dumps([self.label, settings, self.config.num_eval_episodes])
+        return hashlib.sha256(identity.encode()).hexdigest()[:6]
 
     def conf_with(self, **trainer_config: Any) -> Conf:
         added = (Binding("", "TrainerConfig", name, value) for name, value in trainer_config.items())
@@ -86,35 +96,60 @@ class Checker:
 
     def setting(self, values: Mapping[str, Any]) -> Setting:
         try:
-            return self._build(values)
+            setting = self._build(values)
         except UserError as error:
             trial = ", ".join(f"{key} = {value!r}" for key, value in values.items())
             raise UserError(
                 f"{error.message}\n  in the trials with {trial}" if trial else error.message
             ) from None
+        for each in self.trials(setting):
+            if latest_iteration(each.folder) > setting.last_iteration:
+                raise UserError(
+                    f"{each.folder} has trained for longer than the conf now says, so its score would be "
+                    "unfair. Restore the length, or give another --root_dir."
+                )
+        return setting
 
     def refuse_dead_lines(self) -> None:
         """Call it when every value has been in a setting."""
         for (where, key), error in self._unused.items():
             if (where, key) not in self._used and key not in self._sweep.own_macros:
                 raise error
-        for key in self._sweep.axes.keys() - self._effective:
-            raise self._sweep.axes_line.error(f"{key} has no effect in any trial. Remove it from the sweep.")
+        if idle := sorted(self._sweep.axes.keys() - self._effective):
+            raise self._sweep.axes_line.error(
+                f"{idle[0]} has no effect in any trial. Remove it from the sweep."
+            )
 
     def trials(self, setting: Setting) -> list[Trial]:
         """A hash of the settings ends each name, so that an edited conf starts new trials beside the old."""
         seeds = self._sweep.options.seeds
-        seeds = [(setting.first_seed + i) % 2**32 for i in range(seeds)] if isinstance(seeds, int) else seeds
-        identity = json.dumps([setting.label, learning_settings(setting.conf_with(random_seed=0))])
-        digest = hashlib.sha256(identity.encode()).hexdigest()[:6]
+        seeds = (
+            [(setting.config.random_seed + i) % 2**32 for i in range(seeds)]
+            if isinstance(seeds, int)
+            else seeds
+        )
         readable = (
             re.sub(r"[^\w=,.+-]+", "_", setting.label).encode()[:_MAX_LABEL_BYTES].decode(errors="ignore")
         )
-        return [Trial(setting, seed, self._root_dir / f"{readable},seed={seed}-{digest}") for seed in seeds]
+        return [
+            Trial(setting, seed, self._root_dir / f"{readable},seed={seed}-{setting.digest}")
+            for seed in seeds
+        ]
+
+    def _shown(self, key: str, value: Any) -> Any:
+        """Briefly, unless another of the key's values would then look the same."""
+        brief = (lambda name: Path(name).stem) if key == INCLUDE else (lambda each: each)
+        axis, text = self._sweep.axes[key], value_text(brief(value))
+        alike = (
+            {repr(each) for each in axis if value_text(brief(each)) == text} if isinstance(axis, list) else ()
+        )
+        return repr(value) if len(alike) > 1 else brief(value)
 
     def _build(self, values: Mapping[str, Any]) -> Setting:
         statements, where = self._sweep.statements_for(values), self._sweep.axes_line.where
         experiment, unused = build_experiment(self._sweep.name, statements, torch.device("cpu"))
+        if experiment.config.initial_policy:
+            start_from_policy(experiment.algorithm, experiment.config.initial_policy)
         # A check may respell a name, but it keeps the order.
         written = [each for each in statements if isinstance(each, Binding)]
         idle = set()
@@ -134,13 +169,10 @@ class Checker:
         plan = make_plan(experiment, self._root_dir, self._footprints[scene])
         is_planned = not experiment.config.ignore_memory_plan
         return Setting(
-            {
-                self.names[key]: Path(value).stem if key == INCLUDE else value
-                for key, value in values.items()
-                if key not in idle
-            },
+            {self.names[key]: self._shown(key, value) for key, value in values.items() if key not in idle},
             experiment.conf,
-            experiment.config.random_seed,
+            experiment.config,
+            environments.name,
             experiment.last_iteration,
             experiment.steps_per_iteration,
             experiment.num_threads,

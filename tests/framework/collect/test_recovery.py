@@ -7,6 +7,7 @@ import torch
 from framework.collect.batch import LocalBatch, StepBuffers
 from framework.collect.collector import Collector, Decision
 from framework.collect.failures import Failures
+from framework.collect.seeding import training_seed
 from framework.errors import RunError
 from tests.probes import Counter
 from tests.support import BRIEFLY, metrics, outcome, probe, train
@@ -95,3 +96,22 @@ def test_no_false_transition_is_stored():
             assert (last | torch.from_numpy(rollout.follows_cut)).equal(before[0, :, 1] == 0)
         assert [episode.length for episode in episodes] == [4] * rollout.terminated.sum()
         last = rollout.ended[-1]
+
+
+def test_a_reset_that_raises_costs_one_failure_and_no_step():
+    class BadMap(gymnasium.Wrapper):
+        def reset(self, *, seed, options):
+            assert seed != training_seed(0, 0, 1)
+            return self.env.reset(seed=seed)
+
+    envs, warnings = (
+        LocalBatch(
+            lambda: BadMap(Counter(length=2)), range(1), StepBuffers.allocate(Counter.observation_space, 1)
+        ),
+        [],
+    )
+    collector = Collector(envs, 1, 0, [0], failures=Failures(1, warnings.append))
+    rollout, episodes = collector.collect(lambda frames: Decision(torch.zeros(1).long()), 4)
+    assert [episode.seed for episode in episodes] == [training_seed(0, 0, 0), training_seed(0, 0, 2)]
+    assert rollout.terminated.flatten().tolist() == [False, True] * 2 and not rollout.truncated.any()
+    assert len(warnings) == 1

@@ -51,7 +51,7 @@ def trials(root_dir):
 
 def listed(capsys, conf, *gin_params):
     sweep(conf, gin_params, is_dry_run=True)
-    return [line[:-7] for line in capsys.readouterr().out.splitlines()[2:]]
+    return [line[:-7] for line in capsys.readouterr().out.splitlines()[3:]]
 
 
 @pytest.fixture
@@ -63,6 +63,7 @@ def started(monkeypatch):
         def __init__(self, pool, launch, slot):
             names.append(launch.root_dir.name[:-7])
             self.status = 0
+            launch.error_file.write_text("warning: something" * ("lr=1e-06" in names[-1]))
             try:
                 trainer.train(load_experiment(launch.conf_file), launch.root_dir, launch.pause_iteration)
             except RunError as error:
@@ -99,11 +100,12 @@ def test_a_killed_sweep_ends_the_same_and_a_trial_reruns_from_its_folder(tmp_pat
     assert outcome(tmp_path / "alone") == outcome(folder)
 
 
-def test_the_winner_is_a_conf_and_an_added_value_runs_only_its_trials(tmp_path, started):
+def test_the_winner_is_a_conf_and_an_added_value_runs_only_its_trials(tmp_path, started, capsys):
     sweep(write(tmp_path, GRID, "Sweep.seeds = 2", *QUICK), root_dir=tmp_path)
     assert "Adam.lr = 0.01\n" in load(tmp_path / "best").conf.text()
     sweep(write(tmp_path, GRID.replace("[", "[1e-6, "), "Sweep.seeds = 2", *QUICK), root_dir=tmp_path)
     assert started[4:] == ["lr=1e-06,seed=0", "lr=1e-06,seed=1"]
+    assert capsys.readouterr().err.count("had warnings: 1") == 2
 
     logs = EventMultiplexer().AddRunsFromDirectory(str(tmp_path))
     logs.Reload()
@@ -160,6 +162,21 @@ def test_references_and_macros_are_values_and_options_count_only_where_they_act(
     ]
 
 
+def test_values_that_look_alike_stay_apart(tmp_path, capsys):
+    for name, rate in (("old", 0.1), ("new", 0.2)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "mine.gin").write_text(f"Adam.lr = {rate}")
+    conf = write(tmp_path, "Sweep.grid = {'include': ['old/mine.gin', 'new/mine.gin']}", "Sweep.seeds = 1")
+    assert listed(capsys, conf) == ["conf=_old_mine.gin_,seed=0", "conf=_new_mine.gin_,seed=0"]
+
+
+def test_longer_trials_do_not_compete_with_shorter_ones(tmp_path, started):
+    conf = write(tmp_path, GRID, "Sweep.seeds = 1", *BRIEFLY)
+    sweep(conf, root_dir=tmp_path)
+    with pytest.raises(UserError, match="has trained for longer"):
+        sweep(conf, ["TrainerConfig.num_iterations = 1"], tmp_path)
+
+
 def test_a_value_stays_inside_its_folders_name(tmp_path, capsys):
     grid = f"Sweep.grid = {{'suite_gym.load.env_kwargs': [{{'fuse': '../$(é)'}}, {{'fuse': '{'x' * 999}'}}]}}"
     first, second = listed(capsys, write(tmp_path, probe("Flaky")[0], grid, "Sweep.seeds = 1"))
@@ -195,6 +212,10 @@ def test_the_shipped_sweeps_pass_their_checks(capsys, conf, first, count):
         (["Sweep.grid = {'GAMMA = 1': [0.9]}"], "is no name to sweep"),
         (["Sweep.grid = {'include': ['ppo_cartpol.gin']}"], "Did you mean 'ppo_cartpole.gin'"),
         (["Sweep.grid = {'TrainerConfig.random_seed': [0, 1]}"], "Set Sweep.seeds"),
+        ([GRID, "TrainerConfig.initial_policy = 'nowhere'"], "there is no nowhere"),
+        ([GRID, "Sweep.grid = {'GAMMA': [0.9]}"], "Put all keys in one"),
+        (["Sweep.search = {'GAMMA': (0, 1)}"], r"Write \(0.0, 1.0\)"),
+        (["Sweep.grid = {'Adam.lr': (0.1, 1, 'log')}"], "and in Sweep.search"),
         (["Sweep.gird = {}"], "Did you mean 'grid'"),
         (["Swep.grid = {}"], "Did you mean 'Sweep'"),
         ([], "sweeps nothing"),
@@ -202,7 +223,7 @@ def test_the_shipped_sweeps_pass_their_checks(capsys, conf, first, count):
         ([GRID, "Sweep.seeds = 6000"], "12,000 trials"),
         ([GRID, "Sweep.pruning = False"], "no effect without Sweep.search"),
         ([GRID, "Sweep.max_memory_gb = 0.01"], "Raise Sweep.max_memory_gb"),
-        ([GRID, "Sweep.cores_per_trial = 9999"], "Lower Sweep.cores_per_trial"),
+        ([GRID, "Sweep.cores_per_trial = 9999"], "cores_per_trial is more than"),
         ([GRID, "TrainerConfig.evaluate = False"], "ranks its trials on validation"),
         (["Sweep.search = {'GAMMA': (0, 1, 'log')}"], "needs a range"),
         (["Sweep.search = {'GAMMA': (0.5, 1.5)}"], "with GAMMA = 1.5"),

@@ -57,6 +57,19 @@ def test_a_sweep_survives_a_killed_trial_and_a_killed_ray_worker(tmp_path, head)
         assert outcome(folder) == outcome(tmp_path / f"straight-{number}")
 
 
+def test_a_stopped_sweep_lets_its_trials_save(tmp_path, head):
+    endless = "TrainerConfig.num_env_steps = 1e9", "TrainerConfig.num_iterations = 0", "Sweep.grid = {}"
+    (tmp_path / "sweep.gin").write_text(CONF)
+    address = head.stdout.readline().strip()
+    line = command("sweep", "--conf", "sweep.gin", "--ray_address", address, gin_params=endless)
+    with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.DEVNULL) as sweep:
+        while not list(tmp_path.glob("runs/*/*/metrics.jsonl")):
+            assert sweep.poll() is None
+            time.sleep(0.05)
+        sweep.terminate()
+    assert sweep.returncode == 143 and list(tmp_path.glob("runs/*/*/checkpoints/recent-*.pt"))
+
+
 def test_it_never_starts_an_instance_of_its_own(tmp_path):
     result = run("sweep", "--conf", "confs/sweep_cartpole.gin", "--ray_address", "local", cwd=tmp_path)
     assert result.returncode == 2 and "there is no Ray cluster at 'local'" in result.stderr

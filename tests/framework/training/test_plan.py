@@ -33,6 +33,11 @@ def test_the_plan_covers_the_replay_that_a_run_fills(tmp_path):
     assert "Memory: " in (tmp_path / "train.log").read_text()
 
 
+def test_a_buffer_that_is_decoded_at_once_counts(tmp_path):
+    at_once = "ReplayBuffer.gather_all.convert_to_default_device = True"
+    assert needs(tmp_path, "ppg_cartpole", at_once)["decoded buffer"] == 8 * 50 * 10 * 4 * 4
+
+
 @pytest.mark.parametrize(
     ("conf", "settings", "remedy"),
     [

@@ -171,6 +171,27 @@ def test_a_run_saves_between_updates_that_outlast_the_grace(tmp_path, monkeypatc
     assert checkpoints(tmp_path) == ["milestone-000004.pt", "recent-000002.pt", "recent-000003.pt"]
 
 
+def test_a_repeated_sigterm_does_not_cost_the_checkpoint(tmp_path, monkeypatch):
+    before_third_call(
+        monkeypatch, PPOAlgorithm, "update", lambda: [signal.raise_signal(signal.SIGTERM) for _ in range(2)]
+    )
+    with pytest.raises(Interrupted):
+        train(tmp_path, "ppo_cartpole", *iterations(1000))
+    assert checkpoints(tmp_path) == ["recent-000003.pt"]
+
+
+def test_a_second_ctrl_c_during_a_save_starts_no_other(tmp_path, monkeypatch):
+    before_third_call(
+        monkeypatch,
+        trainer,
+        "save_checkpoint",
+        lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)],
+    )
+    with pytest.raises(Interrupted):
+        train(tmp_path, "ppo_cartpole", *iterations(4))
+    assert checkpoints(tmp_path) == ["milestone-000001.pt", "milestone-000002.pt"]
+
+
 def test_a_second_signal_is_not_held():
     with signals.StopSignals() as stop:
         with pytest.raises(Interrupted):
