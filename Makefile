@@ -3,7 +3,7 @@ PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null 
 CONF ?= confs/ppg_metadrive.gin
 PIP := .venv/bin/python -m pip --disable-pip-version-check install --constraint constraints.txt
 
-.PHONY: install train test lint
+.PHONY: install train test lint benchmark
 
 install: .venv/installed
 
@@ -26,3 +26,7 @@ lint: install
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+benchmark: install
+	$(PIP) --editable '.[benchmark]'
+	.venv/bin/python -m benchmarks.peer $(ARGS)

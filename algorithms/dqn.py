@@ -24,6 +24,7 @@ from framework.data.store import Tensors
 from framework.errors import UserError
 from framework.monitor.health.finding import Remedies
 from framework.monitor.report import Report
+from framework.networks.choices import draw_index
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.q_network import QNetwork
 from framework.training.algorithm import Algorithm, Appetite, Setup
@@ -89,6 +90,8 @@ class DQNAlgorithm(Algorithm):
         initial_collect_env_steps: the steps to gather before learning starts.
         learning_rate_schedule, max_grad_norm: as in PPO.
     """
+
+    explores_row_by_row = True
 
     def __init__(
         self,
@@ -193,8 +196,7 @@ class DQNAlgorithm(Algorithm):
 
     def _draw(self, q: Tensor, env_steps: int) -> Tensor:
         # Values that are not finite are left for the learner to report.
-        probabilities = self._exploration.probabilities(q, env_steps).nan_to_num(1.0)
-        return probabilities.multinomial(1).squeeze(1) + self._first_action
+        return draw_index(self._exploration.probabilities(q, env_steps)) + self._first_action
 
     def _learn(self, sample: Sample) -> Tensors:
         errors = []

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import gin
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from framework.config.annotations import Fraction, NonNegative
 from framework.training.schedules import Schedule, require_fraction, value_at
@@ -34,8 +33,8 @@ class EpsilonGreedy(Exploration):
 
     def probabilities(self, q: Tensor, env_steps: int) -> Tensor:
         epsilon, is_legal = value_at(self.epsilon, env_steps), ~q.isneginf()
-        best = one_hot(q.argmax(1), q.shape[1])
-        return (1 - epsilon) * best + epsilon * is_legal / is_legal.sum(1, keepdim=True)
+        at_random = is_legal * (epsilon / is_legal.sum(1, keepdim=True))
+        return at_random.scatter_(1, q.argmax(1, keepdim=True), 1 - epsilon, reduce="add")
 
     def summaries(self, env_steps: int) -> dict[str, float]:
         return {"epsilon": value_at(self.epsilon, env_steps)}

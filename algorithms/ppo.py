@@ -70,7 +70,9 @@ class PPOLoss:
         value_loss = self.td_error_loss_fn(value, target).mean()
         entropy = entropy.mean()
         entropy_weight = value_at(self.entropy_regularization, env_steps)
-        total = policy_loss + self.td_loss_weight * value_loss - entropy_weight * entropy
+        total = policy_loss.add(value_loss, alpha=self.td_loss_weight)
+        if entropy_weight:  # or the backward pass would go through the entropy for nothing
+            total = total.sub(entropy, alpha=entropy_weight)
         change = ratio.detach() - 1
         return {
             "total": total,
@@ -113,6 +115,7 @@ class PPOAlgorithm(Algorithm):
             row_bytes, self.device
         )
         self.network = network.to(self.device)
+        self.explores_row_by_row = network.head.samples_row_by_row
         self._loss = PPOLoss()
         self._learner = Learner(
             network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm

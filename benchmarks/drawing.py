@@ -36,7 +36,7 @@ class Scene:
 def draw_scenes(scenarios: range, steps: int) -> Iterator[Scene]:
     """MetaDrive's rule-based driver drives in the recipe's traffic. Step 0 includes drawing the map."""
     config = {"map": 4, "traffic_density": 0.25, "random_lane_num": True, "agent_policy": IDMPolicy}
-    simulator, ours, stock = Simulator(config), BirdEyeObservation(), None
+    simulator, ours, stock = Simulator(config, is_fast=False), BirdEyeObservation(), None
     try:
         for scenario in scenarios:
             simulator.reset(seed=scenario)

@@ -14,36 +14,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import psutil
-from gymnasium.envs.classic_control import PendulumEnv
 
 from benchmarks.victim import CONFS, Victim, wait_until
 
 NUM_KILLS = 100
 MAX_SMALL_DISK_BYTES = 1e9
-
-
-class FragilePendulum(PendulumEnv):
-    """Raises at step 70 of this share of its episodes."""
-
-    def __init__(self, share: float) -> None:
-        super().__init__()
-        self._share = share
-
-    def reset(self, **arguments: Any) -> Any:
-        self._steps = 0
-        return super().reset(**arguments)
-
-    def step(self, u: Any) -> Any:
-        self._steps += 1
-        if self._steps == 70 and self.np_random.random() < self._share:
-            raise ValueError("the pendulum broke")
-        return super().step(u)
-
-
-if __name__ != "__main__":  # the trainer imports this module for it
-    gymnasium.register("FragilePendulum-v0", f"{__name__}:FragilePendulum", max_episode_steps=200)
 
 
 def kill_at_random(folder: Path, expected: dict[str, Any]) -> bool:
@@ -91,7 +67,7 @@ def harm_worker(victim: Victim, expected: Any, number: signal.Signals, message: 
 
 def raise_in_worker(root_dir: Path, is_lasting: bool) -> bool:
     fragile = (
-        "create_environment.env_name = 'benchmarks.faults:FragilePendulum-v0'",
+        "create_environment.env_name = 'benchmarks.troubled:FragilePendulum-v0'",
         f"suite_gym.load.env_kwargs = {{'share': {1 if is_lasting else 0.03}}}",
         "create_environment.max_failures = 20",
         "TrainerConfig.evaluate = False",

@@ -2,19 +2,13 @@
 
 import argparse
 import re
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import psutil
-
-from framework.monitor.memory import pss_bytes_by_process
+from benchmarks.peaks import run_for_peak_bytes
 from framework.monitor.metrics_file import read_metrics
 from framework.monitor.progress import LOG_FILE
-
-SAMPLE_SECONDS = 0.2
 
 
 def main() -> None:
@@ -26,14 +20,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--gin_param={each}" for each in args.gin_param]
         command = [sys.executable, "-m", "framework.train", "--conf", args.conf, "--root_dir", folder, *flags]
-        peak_bytes = 0
-        with psutil.Popen(command, stdout=subprocess.DEVNULL) as trainer:
-            while trainer.poll() is None:
-                start = time.monotonic()
-                peak_bytes = max(peak_bytes, sum(pss_bytes_by_process(trainer).values()))
-                time.sleep(max(SAMPLE_SECONDS, 20 * (time.monotonic() - start)))
-        if trainer.returncode:
-            sys.exit("The trainer failed.")
+        peak_bytes = run_for_peak_bytes(command)
         log, last = (Path(folder) / LOG_FILE).read_text(), list(read_metrics(Path(folder)))[-1]
         disk_bytes = sum(path.stat().st_size for path in Path(folder).glob("checkpoints/*"))
 

@@ -401,6 +401,20 @@ class Flaky(gymnasium.Wrapper):
 
 
 @register
+class Stalling(gymnasium.Wrapper):
+    """Sleeps at moments that no seed repeats."""
+
+    metadata = {"render_modes": []}  # noqa: RUF012
+
+    def __init__(self, env_name):
+        super().__init__(gymnasium.make(env_name, max_episode_steps=13))
+
+    def step(self, action):
+        time.sleep(0.05 * (secrets.randbelow(20) == 0))
+        return self.env.step(action)
+
+
+@register
 class BadPainter(TimeLimited):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 

@@ -1,5 +1,6 @@
 """A pool of EnvPool's as the batch that the collector steps."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ class PoolBatch:
     ) -> None:
         """`env` is the task's single form, which has its spaces."""
         self.buffers = StepBuffers.allocate(env.observation_space, size)
+        self.is_busy = np.zeros(size, bool)
         self._make_pool, self._name, self._env, self._num_threads = make_pool, name, env, num_threads
         self._is_driving = isinstance(env, DrivingEnv)
         self._pool: Any = None
@@ -36,9 +38,13 @@ class PoolBatch:
         self._check(self.buffers.started, None, True)
 
     def step(
-        self, actions: np.ndarray, next_seeds: Sequence[int | None], is_active: np.ndarray | None = None
+        self,
+        actions: np.ndarray,
+        next_seeds: Sequence[int | None],
+        is_active: np.ndarray | None = None,
+        patience_seconds: float = math.inf,
     ) -> list[Episode]:
-        assert is_active is None, "a pool steps all at once"
+        assert is_active is None or is_active.all(), "a pool steps all at once"
         buffers = self.buffers
         observation, reward, terminated, truncated, info = self._pool.step(actions)
         if self._is_driving:

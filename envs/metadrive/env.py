@@ -47,6 +47,7 @@ class DrivingEnv(gymnasium.Env):
         observation: Observation,
         actions: Actions,
         reward_terms: Sequence[RewardTerm],
+        is_fast: bool,
         render_mode: str | None = None,
     ) -> None:
         self.observation_space, self.action_space = observation.space, actions.space
@@ -57,6 +58,7 @@ class DrivingEnv(gymnasium.Env):
         self.metadata = {**self.metadata, **actions.metadata, "scenario_counts": counts}
         self.render_mode = render_mode
         self.simulator: Any = None
+        self._is_fast = is_fast
         self._simulator_config, self._scenario_counts = simulator_config, scenario_counts
         self._observation, self._actions, self._reward_terms = observation, actions, reward_terms
 
@@ -118,7 +120,7 @@ class DrivingEnv(gymnasium.Env):
 
         if DrivingEnv._engine_owner is not None:
             DrivingEnv._engine_owner.close()
-        self.simulator, DrivingEnv._engine_owner = Simulator(self._simulator_config), self
+        self.simulator, DrivingEnv._engine_owner = Simulator(self._simulator_config, self._is_fast), self
 
     def _choose_scenario(self, seed: int | None, options: dict[str, Any]) -> int:
         split, scenario = options.get("split", "train"), options.get("scenario")

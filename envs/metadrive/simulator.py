@@ -1,5 +1,6 @@
-"""MetaDrive 0.4.3 with no assets, no observation of its own and flat memory. All our changes are here."""
+"""MetaDrive 0.4.3 with no assets, no observation of its own and flat memory."""
 
+import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,6 +14,9 @@ from metadrive.manager.pg_map_manager import PGMapManager
 from metadrive.manager.traffic_manager import PGTrafficManager
 from metadrive.obs.observation_base import DummyObservation
 
+from envs.metadrive.fast.building import building_quickly
+from envs.metadrive.fast.stepping import step_engine
+from envs.metadrive.fast.traffic import FastTrafficManager
 from framework.screen import default_to_offscreen
 
 # The engine would download its 3D assets, with no deadline. Physics, maps and lidar need none of them.
@@ -29,8 +33,21 @@ _LEAN_CONFIG = {
 
 
 class Simulator(MetaDriveEnv):  # type: ignore[misc]
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: Mapping[str, Any], is_fast: bool) -> None:
         super().__init__({**_LEAN_CONFIG, **config})
+        self._is_fast = is_fast
+
+    def reset(self, seed: int) -> Any:
+        self.lazy_init()
+        with building_quickly() if self._is_fast else contextlib.nullcontext():
+            return super().reset(seed)
+
+    def _step_simulator(self, actions: dict[str, Any]) -> dict[str, Any]:
+        if not self._is_fast:
+            return super()._step_simulator(actions)
+        ((name, controls),) = actions.items()
+        step_engine(self.engine, self.agent, controls)
+        return {name: {}}
 
     def get_single_observation(self) -> Any:
         return _NoObservation(self.config)
@@ -38,7 +55,9 @@ class Simulator(MetaDriveEnv):  # type: ignore[misc]
     def setup_engine(self) -> None:
         BaseEnv.setup_engine(self)
         self.engine.register_manager("map_manager", _MapManager())
-        self.engine.register_manager("traffic_manager", PGTrafficManager())
+        self.engine.register_manager(
+            "traffic_manager", FastTrafficManager() if self._is_fast else PGTrafficManager()
+        )
 
 
 class _NoObservation(DummyObservation):  # type: ignore[misc]

@@ -1,10 +1,12 @@
 """`suite_metadrive.load`: the settings of the driving task."""
 
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Annotated, Literal
 
 import gin
 
+from envs.metadrive import fast
 from envs.metadrive.actions import Actions
 from envs.metadrive.env import MAX_SCENARIOS, DrivingEnv
 from envs.metadrive.observations import BirdEyeObservation, Observation, StateObservation
@@ -45,6 +47,7 @@ def load(
     crash_penalty: NonNegative = 50.0,
     out_of_road_penalty: NonNegative = 50.0,
     extra_reward_terms: Sequence[RewardTerm] = (),
+    stock_stepping: bool = False,
     render_mode: Literal["rgb_array"] | None = None,
 ) -> DrivingEnv:
     """ALF's driving task, seen as 'BirdEye' or 'State'. docs/metadrive.md explains each setting."""
@@ -76,5 +79,6 @@ def load(
         OBSERVATIONS[env_name](),
         Actions(action_grid, multi_discrete),
         [*(cost() for cost in COSTS), *extra_reward_terms],
+        not stock_stepping and metadata.version("metadrive-simulator") == fast.VERSION,
         render_mode,
     )

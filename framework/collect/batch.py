@@ -1,6 +1,7 @@
 """The batch of environments that the collector and evaluation step, and its in-process form."""
 
 import contextlib
+import math
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,17 +43,25 @@ class EnvBatch(Protocol):
     """Its methods raise `Setback` when some environments fail."""
 
     buffers: StepBuffers
+    is_busy: np.ndarray  # for each environment, whether a step is still under way
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         """Start an episode in each environment that is given a seed."""
 
     def step(
-        self, actions: np.ndarray, next_seeds: Sequence[int | None], is_active: np.ndarray | None = None
+        self,
+        actions: np.ndarray,
+        next_seeds: Sequence[int | None],
+        is_active: np.ndarray | None = None,
+        patience_seconds: float = math.inf,
     ) -> list[Episode]:
         """Step each environment, or each active one, and return the episodes that ended.
 
         Such an environment starts its next episode within this call, so every step is a real transition.
         With None for its next seed it goes idle instead, and ignores further actions.
+
+        After `patience_seconds` with no answer it may leave some busy, whose results come with a later call.
+        A call with none active waits for the first of those. After a `Setback`, none is busy.
         """
 
     def close(self) -> None: ...
@@ -62,7 +71,7 @@ class LocalBatch:
     """Environments stepped in turn in this process. They fill the given rows of the buffers."""
 
     def __init__(self, make_env: Callable[[], gymnasium.Env], rows: range, buffers: StepBuffers) -> None:
-        self.buffers = buffers
+        self.buffers, self.is_busy = buffers, np.zeros(len(rows), bool)
         self._make_env, self._rows = make_env, rows
         self._envs = [make_env() for _ in rows]
         self._observation_space = self._envs[0].observation_space
@@ -76,7 +85,11 @@ class LocalBatch:
             raise join_setbacks(setbacks)
 
     def step(
-        self, actions: np.ndarray, next_seeds: Sequence[int | None], is_active: np.ndarray | None = None
+        self,
+        actions: np.ndarray,
+        next_seeds: Sequence[int | None],
+        is_active: np.ndarray | None = None,
+        patience_seconds: float = math.inf,
     ) -> list[Episode]:
         first, running, ended, setbacks = self._rows.start, self._episodes, [], []
         for place, env in enumerate(self._envs):

@@ -21,21 +21,30 @@ class Journal:
         self.next_seeds = [self._seed(row, count) for row, count in enumerate(episodes_started)]
         self._actions: list[np.ndarray] = []  # of all environments, at each of the latest steps
         self._starts = np.zeros(len(episodes_started), np.int64)  # each episode's place in those
+        self._ends = self._starts.copy()  # and that of its next step
+        self._rollout_start = 0
 
     def start(self, row: int) -> int:
         """Note that this environment starts an episode, and return its seed."""
-        seed, self._starts[row] = self.next_seeds[row], len(self._actions)
+        seed, self._starts[row] = self.next_seeds[row], self._ends[row]
         self.episodes_started[row] += 1
         self.next_seeds[row] = self._seed(row, self.episodes_started[row])
         return seed
 
-    def add(self, actions: np.ndarray) -> None:
-        self._actions.append(actions)
+    def add(self, rows: np.ndarray, rollout_actions: list[np.ndarray]) -> None:
+        """These environments have taken a step. The arrays are kept, as those that come late fill them in."""
+        self._actions += rollout_actions[len(self._actions) - self._rollout_start :]
+        self._ends[rows] += 1
 
-    def forget_finished(self) -> None:
+    def end_rollout(self) -> None:
         """Drop the steps that no episode in flight needs. One that grows too long gets a negative start."""
         first = max(0, int(self._starts.min()), len(self._actions) - MAX_REBUILT_STEPS)
-        self._actions, self._starts = self._actions[first:], self._starts - first
+        self._actions, self._starts, self._ends = (
+            self._actions[first:],
+            self._starts - first,
+            self._ends - first,
+        )
+        self._rollout_start = len(self._actions)
 
     def copy(self) -> "Journal":
         """Of what `state_dict` saves."""
@@ -51,6 +60,7 @@ class Journal:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._actions, self._starts = list(state["actions"].numpy()), state["starts"].numpy().copy()
+        self._ends[:] = self._rollout_start = len(self._actions)
 
     def rebuild(self, envs: EnvBatch, rows: Collection[int], last_observations: Arrays) -> set[int]:
         """Repeat the episodes of these environments. Returns those that reach their last observation."""
@@ -59,9 +69,10 @@ class Journal:
         if not is_live.any():
             return set()
         envs.reset([self._seed(i, counts[i] - 1) if is_live[i] else None for i in range(size)])
-        for step in range(self._starts[is_live].min(), len(self._actions)):
+        for step in range(self._starts[is_live].min(), self._ends[is_live].max()):
+            is_due = is_live & (self._starts <= step) & (step < self._ends)
             try:
-                ended = envs.step(self._actions[step], [None] * size, is_live & (self._starts <= step))
+                ended = envs.step(self._actions[step], [None] * size, is_due)
             except Setback as setback:
                 if setback.lost:
                     raise
@@ -70,7 +81,7 @@ class Journal:
             is_live[[episode.env_index for episode in ended]] = False
 
         def has_arrived(row: int) -> bool:
-            now = envs.buffers.started if self._starts[row] == len(self._actions) else envs.buffers.stepped
+            now = envs.buffers.started if self._starts[row] == self._ends[row] else envs.buffers.stepped
             return all(np.array_equal(now[key][row], last[row]) for key, last in last_observations.items())
 
         return set(filter(has_arrived, np.flatnonzero(is_live).tolist()))

@@ -1,6 +1,7 @@
 """A batch of environments in worker processes."""
 
 import contextlib
+import math
 import multiprocessing
 import os
 import time
@@ -58,7 +59,8 @@ class WorkerBatch:
         timeout_seconds: float,
     ) -> None:
         self._make_env, self._shared = make_env, SharedBuffers(observation_space, size)
-        self.buffers = self._shared.view()
+        self.buffers, self.is_busy = self._shared.view(), np.zeros(size, bool)
+        self._busy: dict[Any, _Worker] = {}  # by connection
         self._timeout_seconds = timeout_seconds
         self._shares = [
             range(i * size // num_workers, (i + 1) * size // num_workers) for i in range(num_workers)
@@ -82,13 +84,17 @@ class WorkerBatch:
         self._call(shares, "reset", seeds)
 
     def step(
-        self, actions: np.ndarray, next_seeds: Sequence[int | None], is_active: np.ndarray | None = None
+        self,
+        actions: np.ndarray,
+        next_seeds: Sequence[int | None],
+        is_active: np.ndarray | None = None,
+        patience_seconds: float = math.inf,
     ) -> list[Episode]:
-        if is_active is None:
-            replies = self._call(self._shares, "step", actions, next_seeds)
-        else:
-            shares = [rows for rows in self._shares if is_active[rows.start : rows.stop].any()]
-            replies = self._call(shares, "step", actions, next_seeds, is_active)
+        is_active = np.ones(len(actions), bool) if is_active is None else is_active
+        shares = [rows for rows in self._shares if is_active[rows.start : rows.stop].any()]
+        replies = self._call(
+            shares, "step", actions, next_seeds, is_active, patience_seconds=patience_seconds
+        )
         return [episode for ended in replies for episode in ended]
 
     def render(self) -> list[np.ndarray | None]:
@@ -117,32 +123,52 @@ class WorkerBatch:
             self._workers[rows] = _Worker(process, ours, rows)
         self._replies(shares, max(self._timeout_seconds, _MIN_START_SECONDS))
 
-    def _call(self, shares: list[range], method: str, *per_env: Any) -> list[Any]:
+    def _call(
+        self, shares: list[range], method: str, *per_env: Any, patience_seconds: float = math.inf
+    ) -> list[Any]:
         for rows in shares:
             _send(self._workers[rows], method, [values[rows.start : rows.stop] for values in per_env])
-        return self._replies(shares, self._timeout_seconds)
+        return self._replies(shares, self._timeout_seconds, patience_seconds)
 
-    def _replies(self, shares: list[range], timeout_seconds: float) -> list[Any]:
-        """Each worker's reply, in their order. The deadline restarts at every reply, as they share cores."""
-        waiting: dict[Any, _Worker] = {self._workers[rows].connection: self._workers[rows] for rows in shares}
-        by_rows = {}
-        while waiting and (ready := wait(list(waiting), timeout_seconds)):
-            for worker in map(waiting.pop, ready):
-                by_rows[worker.rows] = _receive(worker)
-        for worker in waiting.values():
-            by_rows[worker.rows] = Setback(
-                f"{worker} gave no answer for {timeout_seconds:g} seconds. If the simulator is only slow, "
-                "raise create_environment.timeout_seconds.",
+    def _replies(
+        self, asked: list[range], timeout_seconds: float, patience_seconds: float = math.inf
+    ) -> list[Any]:
+        """From those just asked, and from any other that is ready, in the order of their rows."""
+        self._busy |= {self._workers[rows].connection: self._workers[rows] for rows in asked}
+        replies: dict[range, Any] = {}
+        if not asked and self._busy:
+            self._receive_some(replies, timeout_seconds, is_deadline=True)
+        # The wait restarts at every reply, as workers share cores.
+        seconds, is_deadline = min(patience_seconds, timeout_seconds), timeout_seconds <= patience_seconds
+        while not replies.keys() >= set(asked) and self._receive_some(replies, seconds, is_deadline):
+            pass
+        if any(isinstance(reply, Setback) for reply in replies.values()):
+            while self._busy:
+                self._receive_some(replies, timeout_seconds, is_deadline=True)
+        self.is_busy[:] = False
+        for worker in self._busy.values():
+            self.is_busy[worker.rows] = True
+
+        replies = {rows: replies[rows] for rows in self._shares if rows in replies}
+        if setbacks := {rows: reply for rows, reply in replies.items() if isinstance(reply, Setback)}:
+            _kill([self._workers.pop(rows) for rows, setback in setbacks.items() if setback.lost])
+            ended = [episode for reply in replies.values() if isinstance(reply, list) for episode in reply]
+            raise join_setbacks(list(setbacks.values()), ended)
+        return list(replies.values())
+
+    def _receive_some(self, replies: dict[range, Any], seconds: float, is_deadline: bool) -> bool:
+        """Returns whether any came in time. At a deadline, all that are silent are lost."""
+        ready = wait(list(self._busy), seconds)
+        for worker in map(self._busy.pop, ready):
+            replies[worker.rows] = _receive(worker)
+        while is_deadline and not ready and self._busy:
+            _, worker = self._busy.popitem()
+            replies[worker.rows] = Setback(
+                f"{worker} gave no answer for {seconds:g} seconds. If the simulator is only slow, raise "
+                "create_environment.timeout_seconds.",
                 lost=worker.rows,
             )
-        replies = [by_rows[rows] for rows in shares]
-        if setbacks := {
-            rows: reply for rows, reply in zip(shares, replies, strict=True) if isinstance(reply, Setback)
-        }:
-            _kill([self._workers.pop(rows) for rows, setback in setbacks.items() if setback.lost])
-            ended = [episode for reply in replies if isinstance(reply, list) for episode in reply]
-            raise join_setbacks(list(setbacks.values()), ended)
-        return replies
+        return bool(ready)
 
 
 def _kill(workers: list[_Worker]) -> None:

@@ -21,7 +21,7 @@ class Batch:
     share: float | None = None  # of the minibatch that all ranks make up together, if not an equal one
 
     def __len__(self) -> int:
-        return len(self.frame_index)
+        return self.frame_index.shape[0]
 
     def __getitem__(self, name: str) -> Tensor:
         return self.columns[name]
@@ -39,7 +39,7 @@ class Batch:
     def split(self, size: int) -> Iterator["Batch"]:
         """Consecutive parts of at most `size` rows."""
         for start in range(0, len(self), size):
-            yield self.select(slice(start, start + size))
+            yield self if len(self) <= size else self.select(slice(start, start + size))
 
     def minibatches(self, num_sequences: int | None, sequence_length: int, epochs: int) -> "Minibatches":
         return Minibatches(self, num_sequences or len(self) * ranks.count(), sequence_length, epochs)

@@ -14,17 +14,21 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor, nn
-from torch.distributions import Categorical, Distribution, Independent, Normal, kl_divergence
+from torch.distributions import Distribution, Independent, Normal, kl_divergence
 from torch.nn.functional import softplus
 
 from framework.config.annotations import NonNegative, Positive
 from framework.errors import UserError
 from framework.masks import choice_counts
+from framework.networks.choices import Choices
 from framework.spaces import is_bounded
 
 
 class ProjectionNetwork(nn.Module, abc.ABC):
     """Built from `(input_size, action_space)`. Log-probabilities, entropies and KLs are [batch]."""
+
+    # Whether a row's sample is the same whatever the other rows hold. Not so with rejection sampling.
+    samples_row_by_row = False
 
     @abc.abstractmethod
     def distribution(self, parameters: Tensor) -> Distribution: ...
@@ -58,6 +62,7 @@ def linear_head(input_size: int, output_size: int, gain: float = 1.0) -> nn.Line
 class CategoricalProjectionNetwork(ProjectionNetwork):
     """A categorical for each variable of a Discrete, MultiDiscrete or MultiBinary space."""
 
+    samples_row_by_row = True
     padding: Tensor
     mask_index: Tensor
     start: Tensor
@@ -70,6 +75,7 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
         counts = choice_counts(action_space)
         start = np.broadcast_to(getattr(action_space, "start", 0), action_space.shape or ())
         padding = np.arange(counts.max()) >= counts[:, None]
+        self._is_padded = bool(padding.any())
         self.register_buffer("padding", torch.from_numpy(padding), persistent=False)
         # For each [variable, choice], its place in an action mask.
         self.register_buffer("mask_index", (~self.padding).flatten().cumsum(0) - 1, persistent=False)
@@ -79,13 +85,15 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """Log-probabilities [batch, variable, choice]. All are finite, so that 0 × log 0 stays 0."""
         logits = self.logits(features).view(-1, *self.padding.shape)
+        if mask is None and not self._is_padded:
+            return logits.log_softmax(-1)
         is_illegal = (
             self.padding if mask is None else self.padding | ~mask[:, self.mask_index].view_as(logits)
         )
         return logits.masked_fill(is_illegal, -1e30).log_softmax(-1)
 
     def distribution(self, parameters: Tensor) -> Distribution:
-        return Independent(Categorical(logits=parameters, validate_args=False), 1, validate_args=False)
+        return Choices(parameters)
 
     def action(self, sample: Tensor) -> Tensor:
         return sample.view(-1, *self.start.shape) + self.start
@@ -101,6 +109,7 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
 class _NormalHead(ProjectionNetwork):
     """Parameters are [batch, (mean, deviation), dimension], in units where bounded actions span ±1."""
 
+    samples_row_by_row = True
     low: Tensor
     high: Tensor
     centre: Tensor

@@ -51,6 +51,9 @@ class Algorithm(nn.Module, abc.ABC):
 
     micro_batch_size: int | None = None  # saved with the run
     appetite = Appetite()
+    # Whether `explore` keeps no state, and gives each row the same draws from torch whatever the other rows
+    # hold. Then environments need not wait for a stalled one.
+    explores_row_by_row = False
     # An estimate of work that is put off to a later update, so that the time left can count it.
     deferred_seconds = 0.0
     # For the health checks. They also read a decision's extra 'value', and the report's 'health/entropy'

@@ -63,17 +63,20 @@ class Learner:
         """
 
         def backpropagate(micro_batch_size: int) -> Tensors:
-            self.optimizer.zero_grad()
+            for parameter in self._parameters:
+                parameter.grad = None
             return accumulate_gradients(minibatch, loss, micro_batch_size)
 
         terms = self._in_micro_batches(minibatch, backpropagate)
         if ranks.count() > 1:
             terms = _average_over_ranks(self._parameters, terms, minibatch.share)
-        norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
+        # For a small network, torch's helpers for the norm and the clipping take a tenth of the step.
+        gradients = [each.grad for each in self._parameters if each.grad is not None]
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
         if not (math.isfinite(norm) and math.isfinite(terms["total"])):
             raise self.non_finite_error(self._first_non_finite(terms, prefix))
-        if self._max_grad_norm:
-            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm)
+        if self._max_grad_norm and float(norm) > self._max_grad_norm:
+            torch._foreach_mul_(gradients, self._max_grad_norm / (norm + 1e-6))
         self.optimizer.step()
         return terms | {"grad_norm": norm}
 
@@ -116,6 +119,9 @@ class Learner:
 
 def accumulate_gradients(minibatch: Batch, loss: LossFunction, micro_batch_size: int) -> Tensors:
     """Backpropagate the minibatch's loss a micro-batch at a time, and return its terms."""
+    if len(minibatch) <= micro_batch_size:
+        (terms := loss(minibatch))["total"].backward()
+        return {name: term.detach() for name, term in terms.items()}
     means: dict[str, Tensor] = {}
     for part in minibatch.split(micro_batch_size):
         terms, share = loss(part), len(part) / len(minibatch)

@@ -120,6 +120,7 @@ class _Run:
             self._state.episodes_started,
             saved.get("in_flight"),
             Failures(self._experiment.environments.max_failures, self._monitor.warn),
+            self._algorithm.explores_row_by_row,
         )
         if saved:
             if not saved["in_flight"]:

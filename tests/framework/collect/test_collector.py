@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 
 from framework.collect.collector import Collector, Decision
 from framework.collect.seeding import SEED_RANGES, evaluation_seeds, split_of, training_seed
-from tests.support import collect, load, probe
+from framework.collect.unroll import Unroll
+from tests.support import BRIEFLY, collect, load, outcome, probe, train
 
 
 def stand_still(frames):
@@ -48,6 +50,34 @@ def test_the_number_of_workers_changes_nothing():
     torch.testing.assert_close(
         first.frames.read(first.frame_index), second.frames.read(second.frame_index), rtol=0, atol=0
     )
+
+
+@pytest.mark.parametrize(
+    ("conf", "env_name"),
+    [("dqn_cartpole", "CartPole-v1"), ("ppo_cartpole", "CartPole-v1"), ("ppo_pendulum", "Pendulum-v1")],
+)
+def test_environments_run_ahead_of_a_stalled_one_and_the_run_is_the_same(
+    tmp_path, monkeypatch, conf, env_name
+):
+    settings = (
+        *BRIEFLY,
+        "TrainerConfig.unroll_length = 20",
+        "create_environment.num_parallel_environments = 6",
+    )
+    settings += ("TrainerConfig.data_transformer_ctor = [@FrameStacker, @ObservationNormalizer]",)
+    settings += ("DQNAlgorithm.initial_collect_env_steps = 0",) if "dqn" in conf else ()
+    train(tmp_path / "in step", conf, *settings, *probe("Stalling", env_name=env_name))
+    decide, leads = Unroll.decide, []
+
+    def watched(self, *arguments):
+        leads.append(np.ptp(self.steps_taken))
+        decide(self, *arguments)
+
+    monkeypatch.setattr(Unroll, "decide", watched)
+    for count in (1, 2):
+        ahead = "create_environment.num_workers = 4", f"TrainerConfig.num_iterations = {count}"
+        train(tmp_path / "ahead", conf, *settings, *probe("Stalling", env_name=env_name), *ahead)
+    assert max(leads) > 2 and outcome(tmp_path / "ahead") == outcome(tmp_path / "in step")
 
 
 def test_neighbouring_runs_share_no_episodes():

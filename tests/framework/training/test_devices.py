@@ -82,8 +82,9 @@ def test_a_run_trains_and_resumes_there_and_its_policy_loads_on_the_cpu(
 )
 def test_dqn_and_masks_train_and_resume_there(tmp_path, device, conf, environment):
     changes = [*BRIEFLY, *environment, "create_environment.num_parallel_environments = 1"]
+    changes += [f"Adam.fused = {device != DEVICE}"]
     if "dqn" in conf:
-        changes += ["DQNAlgorithm.initial_collect_env_steps = 0", f"Adam.fused = {device != DEVICE}"]
+        changes += ["DQNAlgorithm.initial_collect_env_steps = 0"]
     for count in (1, 2):
         experiment = train(tmp_path, conf, *changes, f"TrainerConfig.num_iterations = {count}", device=device)
     assert {each.device for each in experiment.algorithm.network.parameters()} == {device}

@@ -12,7 +12,7 @@ from framework.data.store import ObservationStore
 from framework.networks.encoders import ImpalaEncoder, MlpEncoder
 from framework.networks.policy_value import DisjointPolicyValueNetwork
 from framework.training.learner import Learner, activation_bytes_per_row, choose_micro_batch_size
-from framework.training.optimizers import SGD, AdamTF
+from framework.training.optimizers import SGD, Adam, AdamTF
 from framework.training.schedules import CosineSchedule, LinearSchedule
 from tests.support import CPU
 
@@ -59,3 +59,17 @@ def test_pictures_get_small_micro_batches_and_vectors_large_ones():
 
     assert choose(Box(0, 255, (6, 84, 84), np.uint8), ImpalaEncoder) == 64
     assert choose(Box(0, 1, (4,)), MlpEncoder) > 10_000
+
+
+def test_the_fused_adam_takes_torchs_steps_also_where_a_gradient_is_missing():
+    weights = [[torch.ones(3, requires_grad=True), torch.ones(2, requires_grad=True)] for _ in range(2)]
+    optimizers = (
+        Adam(weights[0], 0.1, weight_decay=0.2, fused=True),
+        torch.optim.AdamW(weights[1], 0.1, weight_decay=0.2),
+    )
+    for step in range(6):
+        gradients = torch.randn(3), torch.randn(2) if step % 3 == 2 else None
+        for optimizer, own in zip(optimizers, weights, strict=True):
+            own[0].grad, own[1].grad = gradients
+            optimizer.step()
+    torch.testing.assert_close(*weights)

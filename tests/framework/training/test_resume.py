@@ -103,14 +103,14 @@ def test_a_run_folder_of_format_1_opens_whole(tmp_path):
 def test_a_signal_in_the_middle_of_a_rollout_saves_the_boundary_before_it(tmp_path, monkeypatch):
     settings = *EVERYTHING, iterations(6), "TrainerConfig.num_checkpoints = 1"
     train(tmp_path / "straight", "ppo_cartpole", *settings)
-    step = Collector._step
+    step = Collector._advance
 
     def signalled_step(self, explore):
         if self._num_steps == 3 * 8 + 5:
             os.kill(os.getpid(), signal.SIGTERM)
         return step(self, explore)
 
-    monkeypatch.setattr(Collector, "_step", signalled_step)
+    monkeypatch.setattr(Collector, "_advance", signalled_step)
     with pytest.raises(Interrupted):
         train(tmp_path / "stopped", "ppo_cartpole", *settings)
     train(tmp_path / "stopped", "ppo_cartpole", *settings, "create_environment.num_workers = 3")

@@ -1,0 +1,1 @@
+"""phasedrive beside Stable-Baselines3, which `make benchmark` installs."""

@@ -1,0 +1,93 @@
+"""Both trainers in turn, on the same cores, with the same network, batches and epochs."""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks.peaks import run_for_peak_bytes
+from framework.monitor.metrics_file import read_metrics
+
+# The mean return of the last 10 training episodes that counts as having learnt the task.
+TARGETS = {"cartpole_ppo": 475, "cartpole_dqn": 200, "birdeye_ppo": None}
+TRAINERS = ("phasedrive", "Stable-Baselines3")
+
+
+def measure(case: str, trainer: str, seed: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        conf, seeding = Path(__file__).with_name(f"{case}.gin"), f"TrainerConfig.random_seed={seed}"
+        ours = ["framework.train", f"--conf={conf}", f"--root_dir={folder}", f"--gin_param={seeding}"]
+        theirs = ["benchmarks.peer.sb3", case, folder, str(seed)]
+        peak_bytes = run_for_peak_bytes([sys.executable, "-m", *(ours if trainer == TRAINERS[0] else theirs)])
+        first, *_, last = lines = list(read_metrics(Path(folder)))
+    target = TARGETS[case]
+    reached = (line["wall_seconds"] for line in lines if target and line.get("average_return", 0) >= target)
+    # The first iteration also starts the environments and warms torch up.
+    steps, seconds = (last[key] - first[key] for key in ("env_steps", "wall_seconds"))
+    return {
+        "case": case,
+        "trainer": trainer,
+        "seed": seed,
+        "steps_per_second": steps / seconds,
+        "peak_gb": peak_bytes / 1e9,
+        "seconds_to_target": next(reached, None),
+    }
+
+
+def table(runs: Sequence[dict[str, Any]]) -> str:
+    rows = [
+        "| Case | Trainer | Steps a second | Peak memory, GB | Seconds to the target, by seed |",
+        "|---" * 5 + "|",
+    ]
+    for case in dict.fromkeys(run["case"] for run in runs):
+        ours, theirs = (
+            [run for run in runs if (run["case"], run["trainer"]) == (case, it)] for it in TRAINERS
+        )
+        for trainer, own in zip(TRAINERS, (ours, theirs), strict=True):
+            speed, memory = (
+                _spread([run["steps_per_second"] for run in own], ",.0f"),
+                _spread([run["peak_gb"] for run in own]),
+            )
+            times = (
+                "never" if run["seconds_to_target"] is None else f"{run['seconds_to_target']:.1f}"
+                for run in own
+            )
+            rows.append(
+                f"| `{case}` | {trainer} | {speed} | {memory} | {', '.join(times) if TARGETS[case] else ''} |"
+            )
+        speed, memory = (
+            _spread([a[key] / b[key] for a, b in zip(ours, theirs, strict=True)])
+            for key in ("steps_per_second", "peak_gb")
+        )
+        rows.append(f"| | Ratio | **{speed}** | {memory} | |")
+    return "\n".join(rows)
+
+
+def _spread(values: Sequence[float], style: str = ".2f") -> str:
+    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peer", description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--output", type=Path, default=Path("benchmarks/results/peer.json"))
+    args = parser.parse_args()
+
+    runs = []
+    for case in args.cases:
+        for seed in args.seeds:
+            for trainer in TRAINERS:
+                runs.append(measure(case, trainer, seed))
+                print(json.dumps(runs[-1]), flush=True)
+    args.output.parent.mkdir(exist_ok=True)
+    args.output.write_text(json.dumps(runs, indent=1) + "\n")
+    print(table(runs))
+
+
+if __name__ == "__main__":
+    main()

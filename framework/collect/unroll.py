@@ -1,0 +1,99 @@
+"""A rollout in the making, in which each environment has its own place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from framework.collect.batch import StepBuffers
+from framework.data.rollout import Rollout
+from framework.data.store import ObservationStore, Tensors
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A policy's answer for a batch of environments."""
+
+    action: Tensor  # as the environments take it
+    extras: Tensors = field(default_factory=dict)  # whatever the algorithm wants back in the rollout
+
+
+class Unroll:
+    def __init__(self, length: int, size: int, stack_size: int) -> None:
+        self.length = length
+        self.steps_taken = np.zeros(size, np.int64)
+        self.actions: list[np.ndarray] = []  # for each step that some environment has come to
+        self._decisions: list[Decision] = []
+        self._random_states: list[list[Tensor]] = []  # before each decision
+        self._frame_index, self._next_frame_index = np.zeros((2, length, size, stack_size), np.int64)
+        self._reward = np.zeros((length, size), np.float32)
+        self._terminated, self._truncated = np.zeros((2, length, size), bool)
+        self._follows_cut = np.zeros(size, bool)
+
+    def decide(self, step: int, rows: np.ndarray, explore: Callable[[], Decision]) -> None:
+        """For these environments, with the result that they would get if all were at that step.
+
+        `explore` always sees the whole batch, as rounding depends on its size. For those that come late, it
+        draws the same random numbers again.
+        """
+        if step == len(self._decisions):
+            self._random_states.append(_random_state())
+            self._decisions.append(explore())
+            self.actions.append(self._decisions[step].action.cpu().numpy().copy())
+            return
+        latest = _random_state()
+        _set_random_state(self._random_states[step])
+        early, late = self._decisions[step], explore()
+        _set_random_state(latest)
+        extras = {key: _with_rows(each, late.extras[key], rows) for key, each in early.extras.items()}
+        self._decisions[step] = Decision(_with_rows(early.action, late.action, rows), extras)
+        self.actions[step][rows] = late.action.cpu().numpy()[rows]
+
+    def record(
+        self, rows: np.ndarray, stack: np.ndarray, next_stack: np.ndarray, buffers: StepBuffers
+    ) -> None:
+        at = self.steps_taken[rows], rows
+        self._frame_index[at], self._next_frame_index[at] = stack, next_stack
+        self._reward[at] = buffers.reward[rows]
+        self._terminated[at], self._truncated[at] = buffers.terminated[rows], buffers.truncated[rows]
+        self.steps_taken[rows] += 1
+
+    def cut(self, row: int) -> None:
+        """This environment's episode was given up for a new one."""
+        if step := self.steps_taken[row]:
+            self._truncated[step - 1, row] |= ~self._terminated[step - 1, row]
+        else:
+            self._follows_cut[row] = True
+
+    def rollout(self, frames: ObservationStore) -> Rollout:
+        decisions = self._decisions
+        return Rollout(
+            frames,
+            frame_index=torch.from_numpy(self._frame_index),
+            next_frame_index=torch.from_numpy(self._next_frame_index),
+            action=torch.stack([each.action for each in decisions]).cpu(),
+            reward=torch.from_numpy(self._reward),
+            terminated=torch.from_numpy(self._terminated),
+            truncated=torch.from_numpy(self._truncated),
+            extras={
+                key: torch.stack([it.extras[key] for it in decisions]).cpu() for key in decisions[0].extras
+            },
+            follows_cut=self._follows_cut,
+        )
+
+
+def _with_rows(ours: Tensor, theirs: Tensor, rows: np.ndarray) -> Tensor:
+    index = torch.from_numpy(rows).to(ours.device)
+    return ours.index_copy(0, index, theirs[index])
+
+
+def _random_state() -> list[Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+
+
+def _set_random_state(state: list[Tensor]) -> None:
+    torch.set_rng_state(state[0])
+    if len(state) > 1:
+        torch.cuda.set_rng_state(state[1])
