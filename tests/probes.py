@@ -520,3 +520,8 @@ class UnexportableEncoder(nn.Linear):
 @gin.register
 def infinite_loss(value, target):
     return (value - target).square() * np.inf
+
+
+@gin.configurable
+def sudden_schedule(env_steps):
+    return 1.0 if env_steps < 12_000 else 300.0

@@ -160,7 +160,7 @@ def test_an_image_leaves_the_replay_channels_first_and_scaled_once(space, layout
     np.moveaxis(image, layout.index("C"), 0)[1, 2, 3] = raw
     frames, replay, flag = ObservationStore(), Replay(1), torch.tensor([[False]])
     index = torch.from_numpy(frames.append({"observation": image[None]})).view(1, 1, 1)
-    replay.add(Rollout(frames, index, index, flag.long(), flag.float(), flag, flag, {}))
+    replay.add(Rollout(frames, index, index, flag.long(), flag.float(), flag, flag, {}, flag[0].numpy()))
     chain = create_data_transformer(None, Spaces(space, Discrete(2), layout), CPU)
     seen = as_float(chain.transform_observation(replay.sample(1, 1, 0).first.read_frames())["observation"])
     assert seen.shape[1] == channels and seen.nonzero().tolist() == [[0, 1, 2, 3]]

@@ -98,7 +98,7 @@ def test_a_step_count_may_be_written_as_a_float():
 @pytest.mark.parametrize(
     ("override", "inactive"),
     [
-        ("PPOAlgorithm.optimizer = @SGD", {"Adam.lr"}),
+        ("PPOAlgorithm.optimizer = @SGD", {"Adam.lr", "Adam.fused"}),
         ("TrainerConfig.data_transformer_ctor = None", {"RewardNormalizer.gamma"}),
         (
             "PPOAlgorithm.learning_rate_schedule = None",

@@ -18,7 +18,7 @@ def numbered_rollout(first, length, envs):
     pictures = np.broadcast_to(numbers.astype(np.uint8)[:, None, None, None], (len(numbers), 5, 84, 84))
     index = torch.from_numpy(frames.append({"picture": pictures, "number": numbers})).view(length, envs, 1)
     reward = torch.from_numpy(numbers).view(length, envs)
-    return Rollout(frames, index, index, reward, reward, reward < 0, reward < 0, {})
+    return Rollout(frames, index, index, reward, reward, reward < 0, reward < 0, {}, np.zeros(envs, bool))
 
 
 @given(

@@ -146,7 +146,7 @@ def test_values_that_chase_their_own_targets(tmp_path):
 
 
 def test_a_rate_that_rises_until_it_undoes_the_learning(tmp_path):
-    rising = "LinearSchedule.end = 1000", "LinearSchedule.duration_env_steps = 1e5"
+    rising = "import tests.probes", "PPOAlgorithm.learning_rate_schedule = @sudden_schedule"
     train(tmp_path, "ppo_cartpole", *rising, "TrainerConfig.num_updates_per_train_iter = 4", steps(20_000))
     assert {"kl_spike", "return_collapse"} <= set(findings(tmp_path))
 

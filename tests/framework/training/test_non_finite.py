@@ -28,8 +28,11 @@ def test_an_environments_number_is_traced_to_its_step(tmp_path, part, value, ste
     )
     with pytest.raises(NonFiniteError):
         train(tmp_path, "ppo_cartpole", *LONGER, *spoilt)
-    expected = f"environment 0 gave {seen} of the episode with seed {training_seed(0, 0, 2)}."
-    assert findings(tmp_path)["non_finite"]["seen"] == expected
+    rows = (0, 5) if num_workers else (0,)  # either worker may be the first to tell
+    expected = [
+        f"environment {row} gave {seen} of the episode with seed {training_seed(0, row, 2)}." for row in rows
+    ]
+    assert findings(tmp_path)["non_finite"]["seen"] in expected
     policy = load_policy(tmp_path)
     assert policy.env_steps == (240 if step else 160)
     assert np.isfinite(policy.value({"speed": [1], "lidar": np.ones((2, 3))}))
