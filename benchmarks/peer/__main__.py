@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.peaks import run_for_peak_bytes
+from benchmarks.peer.plot import plot
 from framework.monitor.metrics_file import read_metrics
 
 # The mean return of the last 10 training episodes that counts as having learnt the task.
@@ -86,6 +87,7 @@ def main() -> None:
                 print(json.dumps(runs[-1]), flush=True)
     args.output.parent.mkdir(exist_ok=True)
     args.output.write_text(json.dumps(runs, indent=1) + "\n")
+    plot(runs, args.output.with_suffix(".png"))
     print(table(runs))
 
 
