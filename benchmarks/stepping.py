@@ -88,29 +88,28 @@ def compare_speed(num_scenarios: int) -> None:
         )
 
 
-def compare_outcomes(num_scenarios: int) -> None:
-    for driver in DRIVERS:
-        episodes = {}
-        for name in ("stock", "fast"):
-            with metadrive.load("State", stock_stepping=name == "stock") as env:
-                episodes[name] = [drive(env, scenario, driver=driver) for scenario in range(num_scenarios)]
-            outcomes = Counter(steps[-1].outcome for steps in episodes[name])
-            mean_return = statistics.fmean(sum(step.reward for step in steps) for steps in episodes[name])
-            print(f"{driver}, {name}: return {mean_return:.1f}, {dict(sorted(outcomes.items()))}", flush=True)
-        pairs = list(zip(episodes["stock"], episodes["fast"], strict=True))
-        print(f"  the same outcome in {sum(a[-1].outcome == b[-1].outcome for a, b in pairs)}")
-        for num_steps in (25, 100):
-            ego, car, _ = np.percentile([gaps(a[:num_steps], b) for a, b in pairs], [50, 95, 100], axis=0).T
-            print(f"  within {num_steps} steps, median, 95th percentile and most: ego {ego} m, a car {car} m")
+def compare_outcomes(driver: str, num_scenarios: int) -> None:
+    episodes = {}
+    for name in ("stock", "fast"):
+        with metadrive.load("State", stock_stepping=name == "stock") as env:
+            episodes[name] = [drive(env, scenario, driver=driver) for scenario in range(num_scenarios)]
+        outcomes = Counter(steps[-1].outcome for steps in episodes[name])
+        mean_return = statistics.fmean(sum(step.reward for step in steps) for steps in episodes[name])
+        print(f"{driver}, {name}: return {mean_return:.1f}, {dict(sorted(outcomes.items()))}", flush=True)
+    pairs = list(zip(episodes["stock"], episodes["fast"], strict=True))
+    print(f"  the same outcome in {sum(a[-1].outcome == b[-1].outcome for a, b in pairs)}")
+    for num_steps in (25, 100):
+        ego, car, _ = np.percentile([gaps(a[:num_steps], b) for a, b in pairs], [50, 95, 100], axis=0).T
+        print(f"  within {num_steps} steps, median, 95th percentile and most: ego {ego} m, a car {car} m")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["speed", "outcomes"])
-    if parser.parse_args().what == "speed":
+    parser.add_argument("what", choices=["speed", *DRIVERS], help="or whose outcomes to compare")
+    if (what := parser.parse_args().what) == "speed":
         compare_speed(num_scenarios=10)
     else:
-        compare_outcomes(num_scenarios=200)
+        compare_outcomes(what, num_scenarios=200)
 
 
 if __name__ == "__main__":
