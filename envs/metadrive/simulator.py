@@ -1,6 +1,5 @@
 """MetaDrive 0.4.3 with no assets, no observation of its own and flat memory."""
 
-import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,7 +14,7 @@ from metadrive.manager.traffic_manager import PGTrafficManager
 from metadrive.obs.observation_base import DummyObservation
 
 from envs.metadrive.fast.building import building_quickly
-from envs.metadrive.fast.stepping import step_engine
+from envs.metadrive.fast.stepping import Stepper
 from envs.metadrive.fast.traffic import FastTrafficManager
 from framework.screen import default_to_offscreen
 
@@ -39,14 +38,18 @@ class Simulator(MetaDriveEnv):  # type: ignore[misc]
 
     def reset(self, seed: int) -> Any:
         self.lazy_init()
-        with building_quickly() if self._is_fast else contextlib.nullcontext():
+        if not self._is_fast:
             return super().reset(seed)
+        with building_quickly():
+            result = super().reset(seed)
+        self._stepper = Stepper(self.engine, self.agent)
+        return result
 
     def _step_simulator(self, actions: dict[str, Any]) -> dict[str, Any]:
         if not self._is_fast:
             return super()._step_simulator(actions)
         ((name, controls),) = actions.items()
-        step_engine(self.engine, self.agent, controls)
+        self._stepper.step(controls)
         return {name: {}}
 
     def get_single_observation(self) -> Any:

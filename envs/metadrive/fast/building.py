@@ -15,10 +15,13 @@ from metadrive.component.lane.circular_lane import CircularLane
 from metadrive.component.lane.straight_lane import StraightLane
 from metadrive.component.navigation_module import base_navigation, node_network_navigation
 from metadrive.component.pgblock import create_pg_block_utils, intersection, ramp
+from metadrive.component.pgblock.pg_block import PGBlock
 from metadrive.constants import Decoration
 from metadrive.utils import config, random_utils
 from metadrive.utils.math import Vector
 from metadrive.utils.pg.utils import get_lanes_bounding_box
+
+from envs.metadrive.fast.lanes import put_off_line
 
 _IMMUTABLE = (type(None), bool, int, float, str, type)
 
@@ -45,6 +48,7 @@ def building_quickly() -> Iterator[None]:
             SimpleNamespace(color_palette=lambda name: [(0.5, 0.5, 0.5)] * 3),
         ),  # never drawn
         (Vector, "__add__", _add),
+        (PGBlock, "_construct_lane_line_segment", put_off_line),
         (StraightLane, "polygon", property(_corners)),
     ]
     with contextlib.ExitStack() as stack:
