@@ -1,9 +1,9 @@
 """Deep Q-learning (Mnih et al., 2015), with extensions that all combine."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import pairwise
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import gin
@@ -29,11 +29,13 @@ from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.q_network import QNetwork
 from framework.training.algorithm import Algorithm, Appetite, Setup
 from framework.training.config import TrainerConfig
-from framework.training.learner import Learner, activation_bytes_per_row, choose_micro_batch_size
+from framework.training.learner import Learner
+from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
 from framework.training.schedules import Schedule
 
 _MEMORY_READINGS_PER_FILL = 20  # a reading takes a pass over the replay
+_ROWS_AHEAD = 1024
 
 
 @gin.configurable
@@ -72,10 +74,13 @@ class TargetNetwork:
         self._source, self._interval, self._tau = source, interval_env_steps, tau
         self.network = copy.deepcopy(source).eval().requires_grad_(False)
 
+    def num_moves(self, from_env_steps: int, to_env_steps: int) -> int:
+        """One for each multiple of the interval on the way, whether or not a step lands on it."""
+        return to_env_steps // self._interval - from_env_steps // self._interval
+
     @torch.no_grad()
     def follow(self, from_env_steps: int, to_env_steps: int) -> None:
-        """Move once for each multiple of the interval on the way, whether or not a step lands on it."""
-        if count := to_env_steps // self._interval - from_env_steps // self._interval:
+        if count := self.num_moves(from_env_steps, to_env_steps):
             for ours, theirs in zip(self.network.parameters(), self._source.parameters(), strict=True):
                 ours.lerp_(theirs, 1 - (1 - self._tau) ** count)
 
@@ -127,6 +132,7 @@ class DQNAlgorithm(Algorithm):
         self._initial_steps, self._env_steps = initial_collect_env_steps, 0
         self.appetite = Appetite(
             activation_bytes=row_bytes * min(self.micro_batch_size, self._batch_size),
+            num_micro_batches=math.ceil(self._batch_size / self.micro_batch_size),
             weight_copies=4,
             buffer_steps=self.replay.capacity,
             buffer_name="replay",
@@ -171,10 +177,11 @@ class DQNAlgorithm(Algorithm):
         # Each update stands for its share of the steps, so the target's pace does not depend on the unroll.
         marks = [env_steps + num_steps * done // num_updates for done in range(num_updates + 1)]
         with report.phase("q", num_updates) as advance:
-            for before, after in pairwise(marks):
-                report.losses(self._learn(self.replay.sample(self._batch_size, self._loss.n_steps, before)))
-                self.target.follow(before, after)
-                advance()
+            for stretch in self._stretches(marks):
+                count = len(stretch) - 1
+                sample = self.replay.sample(self._batch_size, self._loss.n_steps, stretch[0], count)
+                self._learn(sample, count, report, advance)
+                self.target.follow(stretch[0], stretch[-1])
 
     def start_from(self, policy: Mapping[str, Any]) -> None:
         super().start_from(policy)
@@ -198,21 +205,29 @@ class DQNAlgorithm(Algorithm):
         # Values that are not finite are left for the learner to report.
         return draw_index(self._exploration.probabilities(q, env_steps)) + self._first_action
 
-    def _learn(self, sample: Sample) -> Tensors:
-        errors = []
+    def _stretches(self, marks: list[int]) -> Iterator[list[int]]:
+        """Runs of marks whose updates cannot change each other's draws or targets, and so share the work."""
+        is_independent = not (self._loss.double_q or self.replay.is_prioritized)
+        most, first = max(1, _ROWS_AHEAD // self._batch_size) if is_independent else 1, 0
+        for last in range(1, len(marks)):
+            if last in (first + most, len(marks) - 1) or self.target.num_moves(marks[first], marks[last]):
+                yield marks[first : last + 1]
+                first = last
 
-        def loss(batch: Batch) -> Tensors:
-            choice = batch["action"][:, None] - self._first_action
-            q = self.network(self.stored_input(batch)).gather(1, choice).squeeze(1)
-            errors.append(q.detach() - batch["target"])
-            return self._loss(q, batch["target"], batch["weight"])
+    def _learn(self, sample: Sample, num_updates: int, report: Report, advance: Callable[[], None]) -> None:
+        # The loss fills `error` in, through the views that micro-batches are.
+        target = self.targets(sample)
+        rows = sample.first.with_columns(target=target, error=torch.empty_like(target)).to(self.device)
+        for minibatch in rows.split(len(rows) // num_updates):
+            report.losses(self._learner.step(replace(minibatch, share=rows.share), self._q_loss))
+            advance()
+        self.replay.update_priorities(sample.slots, rows["error"])
 
-        terms = self._learner.step(
-            sample.first.with_columns(target=self.targets(sample)).to(self.device), loss
-        )
-        # A try that ran out of memory has left its errors in front.
-        self.replay.update_priorities(sample.slots, torch.cat(errors)[-len(sample.slots) :])
-        return terms
+    def _q_loss(self, batch: Batch) -> Tensors:
+        choice = batch["action"][:, None] - self._first_action
+        q = self.network(self.stored_input(batch)).gather(1, choice).squeeze(1)
+        batch["error"].copy_(q.detach() - batch["target"])
+        return self._loss(q, batch["target"], batch["weight"])
 
     def targets(self, sample: Sample) -> Tensor:
         reward = self.transformer.transform_reward(sample.reward)
@@ -222,8 +237,9 @@ class DQNAlgorithm(Algorithm):
     def _target_value(self, batch: Batch) -> Tensor:
         observation = self.stored_input(batch)
         q = self.target.network(observation)
-        choice = (self.network(observation) if self._loss.double_q else q).argmax(1, keepdim=True)
-        return q.gather(1, choice).squeeze(1)
+        if not self._loss.double_q:
+            return q.amax(1)
+        return q.gather(1, self.network(observation).argmax(1, keepdim=True)).squeeze(1)
 
     def _summarize(self, rollout: Rollout, env_steps: int, report: Report) -> None:
         for name, value in self._exploration.summaries(env_steps).items():

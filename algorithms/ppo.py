@@ -23,7 +23,8 @@ from framework.monitor.report import Report
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork, Prediction
 from framework.training.algorithm import Algorithm, Appetite, Setup
-from framework.training.learner import Learner, activation_bytes_per_row, choose_micro_batch_size
+from framework.training.learner import Learner
+from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
 from framework.training.schedules import Schedule, value_at
 
@@ -124,7 +125,10 @@ class PPOAlgorithm(Algorithm):
         if self.config.mini_batch_size and not self.has_aux_head:  # an auxiliary minibatch may be larger
             length = self.config.mini_batch_length or self.config.unroll_length
             num_rows = min(num_rows, self.config.mini_batch_size * length)
-        self.appetite = Appetite(row_bytes * min(self.micro_batch_size, num_rows))
+        self.appetite = Appetite(
+            row_bytes * min(self.micro_batch_size, num_rows),
+            num_micro_batches=math.ceil(num_rows / self.micro_batch_size),
+        )
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
         self.remedies = Remedies("raise PPOLoss.entropy_regularization", slower, slower)
 

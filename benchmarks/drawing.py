@@ -53,6 +53,8 @@ def draw_scenes(scenarios: range, steps: int) -> Iterator[Scene]:
                 start = time.perf_counter()
                 if step == 0:
                     ours.reset(simulator)
+                else:
+                    ours.advance()
                 our_picture = ours.observe()["bev"]
                 middle = time.perf_counter()
                 if step == 0:

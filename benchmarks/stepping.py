@@ -91,7 +91,7 @@ def compare_speed(num_scenarios: int) -> None:
 def compare_outcomes(driver: str, num_scenarios: int) -> None:
     episodes = {}
     for name in ("stock", "fast"):
-        with metadrive.load("State", stock_stepping=name == "stock") as env:
+        with metadrive.load("BirdEye", stock_stepping=name == "stock") as env:
             episodes[name] = [drive(env, scenario, driver=driver) for scenario in range(num_scenarios)]
         outcomes = Counter(steps[-1].outcome for steps in episodes[name])
         mean_return = statistics.fmean(sum(step.reward for step in steps) for steps in episodes[name])

@@ -50,6 +50,23 @@ class Endless(Probe):
 
 
 @register
+class Graded(Probe):
+    """Shows and pays its difficulty, for 3 to 6 steps."""
+
+    metadata = {"has_difficulty": True, "render_modes": []}  # noqa: RUF012
+
+    def reset(self, *, seed=None, options=None):
+        self.difficulty = (options or {}).get("difficulty", 1.0)
+        return super().reset(seed=seed)
+
+    def observe(self):
+        return np.float32([self.difficulty])
+
+    def outcome(self, action):
+        return self.difficulty, self.steps == 3 + self.episode_seed % 4, False
+
+
+@register
 class TimeLimited(Probe):
     """Pays 1 a step for ever, but is cut after 5. At γ = 0.9 its value is 10."""
 

@@ -39,18 +39,22 @@ class BirdEyeView:
         self._raster, self._raster_origin = draw_roads(graph, checkpoints, self._raster_pixels_per_m)
         self._traffic.clear()
         self._positions.clear()
+        self.advance()
+
+    def advance(self) -> None:
+        """Keep what later pictures show of this moment."""
+        position, cars = _position(self._ego), np.zeros((self._resolution, self._resolution), np.uint8)
+        # The world's `point` lies at column + i·row = centre + turn·conj(point − position): ahead is up.
+        self._turn = -1j * self._pixels_per_m * _direction(self._ego)
+        self._draw_cars(cars, position, self._turn)
+        self._positions.appendleft(position)
+        self._traffic.appendleft(cars)
 
     def draw(self) -> np.ndarray:
-        position = _position(self._ego)
-        # The world's `point` lies at column + i·row = centre + turn·conj(point − position): ahead is up.
-        turn = -1j * self._pixels_per_m * _direction(self._ego)
         picture = np.zeros((NUM_CHANNELS, self._resolution, self._resolution), np.uint8)
-        self._draw_road(picture[0], position, turn)
-        self._draw_past_positions(picture[1], position, turn)
-        self._draw_cars(picture[2], position, turn)
-
-        self._traffic.appendleft(picture[2].copy())
-        for frame in range(1, _NUM_TRAFFIC_FRAMES):  # the first frame stands in for those before it
+        self._draw_road(picture[0], self._positions[0], self._turn)
+        self._draw_past_positions(picture[1], self._positions[0], self._turn)
+        for frame in range(_NUM_TRAFFIC_FRAMES):  # the first frame stands in for those before it
             picture[2 + frame] = self._traffic[min(frame * _STEPS_APART, len(self._traffic) - 1)]
         return picture
 
@@ -61,7 +65,6 @@ class BirdEyeView:
         cv2.warpAffine(self._raster, warp, channel.shape, dst=channel)
 
     def _draw_past_positions(self, channel: np.ndarray, position: complex, turn: complex) -> None:
-        self._positions.appendleft(position)
         for age in range(0, len(self._positions), _STEPS_APART):
             pixel = self._centre + turn * (self._positions[age] - position).conjugate()
             row, column = math.floor(pixel.imag + 0.5), math.floor(pixel.real + 0.5)

@@ -20,19 +20,21 @@ class DrivingEnv(gymnasium.Env):
     """`reset(seed=s)` starts training scenario `s % num_scenarios`, unless options name a split or scenario.
 
     The option 'driver' hands the episode to one of MetaDrive's own, and the actions are then ignored.
+    'difficulty' is a factor on the density of its traffic.
 
     MetaDrive allows one engine in a process. It starts at the first reset, and passes to whichever
     environment was reset last.
     """
 
     metadata = {  # noqa: RUF012
-        "render_modes": ["rgb_array"],
+        "render_modes": ["rgb_array", "rgb_array_list"],
         "render_fps": round(1 / STEP_SECONDS),
         "image_layout": "CHW",
         "one_per_process": True,
         "preload_modules": ["envs.metadrive.simulator", "envs.metadrive.birdeye"],
         "environment_bytes": 45e6,
         "has_splits": True,
+        "has_difficulty": True,
         "has_time_limit": True,
         "metrics_group": "MetaDrive",
         "metric_units": METRIC_UNITS,
@@ -48,6 +50,7 @@ class DrivingEnv(gymnasium.Env):
         actions: Actions,
         reward_terms: Sequence[RewardTerm],
         is_fast: bool,
+        action_repeat: int = 1,
         render_mode: str | None = None,
     ) -> None:
         self.observation_space, self.action_space = observation.space, actions.space
@@ -56,9 +59,11 @@ class DrivingEnv(gymnasium.Env):
             for split in ("validation", "test")
         }
         self.metadata = {**self.metadata, **actions.metadata, "scenario_counts": counts}
+        if render_mode == "rgb_array":  # a list has a picture for each step of the simulator
+            self.metadata["render_fps"] /= action_repeat
         self.render_mode = render_mode
         self.simulator: Any = None
-        self._is_fast = is_fast
+        self._is_fast, self._action_repeat = is_fast, action_repeat
         self._simulator_config, self._scenario_counts = simulator_config, scenario_counts
         self._observation, self._actions, self._reward_terms = observation, actions, reward_terms
 
@@ -66,15 +71,18 @@ class DrivingEnv(gymnasium.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        scenario = self._choose_scenario(seed, options or {})
+        options = options or {}
+        scenario = self._choose_scenario(seed, options)
         if self.simulator is None:
             self._take_engine()
-        self.simulator.reset(seed=scenario)
+        self.simulator.reset(scenario, options.get("difficulty", 1.0))
         self._observation.reset(self.simulator)
         self._state = DrivingState(self.simulator.agent)
         self._speed_sum, self._ride = 0.0, Ride(complex(*self.simulator.agent.velocity), STEP_SECONDS)
-        self._driver = DRIVERS[options["driver"]](self.simulator) if options and "driver" in options else None
+        self._driver = DRIVERS[options["driver"]](self.simulator) if "driver" in options else None
         self._scene: Any = None
+        self._pictures: list[Any] = []
+        self._film()
         return self._observation.observe(), {"scenario": scenario}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -83,12 +91,18 @@ class DrivingEnv(gymnasium.Env):
                 "Reset this environment first. MetaDrive runs one environment at a time in a process, so "
                 "give each a process of its own to step several."
             )
-        controls = self._driver() if self._driver else self._actions.controls(action)
-        _, reward, terminated, out_of_time, stock_info = self.simulator.step(controls)
-        self._ride.add(complex(*self.simulator.agent.velocity))
-        self._state.advance()
-        self._speed_sum += self._state.speed
-        reward += sum(term(self._state) for term in self._reward_terms)
+        reward = 0.0
+        for _ in range(self._action_repeat):
+            controls = self._driver() if self._driver else self._actions.controls(action)
+            _, stock_reward, terminated, out_of_time, stock_info = self.simulator.step(controls)
+            self._ride.add(complex(*self.simulator.agent.velocity))
+            self._state.advance()
+            self._speed_sum += self._state.speed
+            reward += stock_reward + sum(term(self._state) for term in self._reward_terms)
+            self._observation.advance()
+            self._film()
+            if terminated or out_of_time:
+                break
 
         info: dict[str, Any] = {"speed": self._state.speed, "route_completion": _completion(stock_info)}
         if terminated or out_of_time:
@@ -103,17 +117,25 @@ class DrivingEnv(gymnasium.Env):
         return observation, float(reward), bool(terminated), bool(out_of_time and not terminated), info
 
     def render(self) -> Any:
-        from envs.metadrive.scene import Scene
-
-        if not self.render_mode:
-            return None
-        self._scene = self._scene or Scene(self.simulator)
-        return self._scene.draw()
+        if self.render_mode == "rgb_array_list":
+            pictures, self._pictures = self._pictures, []
+            return pictures
+        return self._draw() if self.render_mode else None
 
     def close(self) -> None:
         if self.simulator is not None:
             self.simulator.close()
             self.simulator = DrivingEnv._engine_owner = None
+
+    def _film(self) -> None:
+        if self.render_mode == "rgb_array_list":
+            self._pictures.append(self._draw())
+
+    def _draw(self) -> Any:
+        from envs.metadrive.scene import Scene
+
+        self._scene = self._scene or Scene(self.simulator)
+        return self._scene.draw()
 
     def _take_engine(self) -> None:
         from envs.metadrive.simulator import Simulator
@@ -124,12 +146,13 @@ class DrivingEnv(gymnasium.Env):
 
     def _choose_scenario(self, seed: int | None, options: dict[str, Any]) -> int:
         split, scenario = options.get("split", "train"), options.get("scenario")
-        is_valid = set(options) <= {"split", "scenario", "driver"} and split in FIRST_SCENARIO
-        is_valid &= options.get("driver", "IDM") in DRIVERS
+        is_valid = set(options) <= {"split", "scenario", "driver", "difficulty"} and split in FIRST_SCENARIO
+        is_valid &= options.get("driver", "IDM") in DRIVERS and 0 <= options.get("difficulty", 1) <= 1
         if not is_valid or not (scenario is None or 0 <= scenario < 3 * MAX_SCENARIOS):
             raise ValueError(
                 f"cannot reset with {options}. The options are 'split', one of {list(FIRST_SCENARIO)}, "
-                f"'scenario', from 0 to {3 * MAX_SCENARIOS - 1}, and 'driver', one of {list(DRIVERS)}."
+                f"'scenario', from 0 to {3 * MAX_SCENARIOS - 1}, 'driver', one of {list(DRIVERS)}, and "
+                "'difficulty', from 0 to 1."
             )
         if scenario is not None:
             return int(scenario)

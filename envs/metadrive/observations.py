@@ -18,8 +18,10 @@ class Observation(Protocol):
 
     def reset(self, simulator: Any) -> None: ...
 
-    def observe(self) -> Any:
-        """Called once after the reset, and once after each step."""
+    def advance(self) -> None:
+        """Called after each step of the simulator, also when the agent does not look."""
+
+    def observe(self) -> Any: ...
 
 
 @gin.configurable
@@ -49,8 +51,11 @@ class BirdEyeObservation:
         self._ego = simulator.agent
         self._speeds.extend([self._speed()] * len(self._speeds))
 
-    def observe(self) -> dict[str, np.ndarray]:
+    def advance(self) -> None:
+        self._view.advance()
         self._speeds.append(self._speed())
+
+    def observe(self) -> dict[str, np.ndarray]:
         return {"bev": self._view.draw(), "vel": np.array(self._speeds, np.float32)}
 
     def _speed(self) -> float:
@@ -67,6 +72,9 @@ class StateObservation:
         from metadrive.obs.state_obs import LidarStateObservation
 
         self._stock, self._ego = LidarStateObservation(simulator.config), simulator.agent
+
+    def advance(self) -> None:
+        """It has no memory."""
 
     def observe(self) -> np.ndarray:
         return self._stock.observe(self._ego)

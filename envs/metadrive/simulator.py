@@ -34,10 +34,11 @@ _LEAN_CONFIG = {
 class Simulator(MetaDriveEnv):  # type: ignore[misc]
     def __init__(self, config: Mapping[str, Any], is_fast: bool) -> None:
         super().__init__({**_LEAN_CONFIG, **config})
-        self._is_fast = is_fast
+        self._is_fast, self._full_density = is_fast, float(self.config["traffic_density"])
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int, difficulty: float = 1.0) -> Any:
         self.lazy_init()
+        self.engine.global_config["traffic_density"] = difficulty * self._full_density
         if not self._is_fast:
             return super().reset(seed)
         with building_quickly():

@@ -41,6 +41,7 @@ def load(
     num_test_scenarios: ScenarioCount = 1000,
     action_grid: tuple[GridSize, GridSize] | None = None,
     multi_discrete: bool = False,
+    action_repeat: Annotated[int, Range(1, 100)] = 1,
     driving_reward: NonNegative = 1.0,
     speed_reward: NonNegative = 0.15,
     success_reward: NonNegative = 200.0,
@@ -48,7 +49,7 @@ def load(
     out_of_road_penalty: NonNegative = 50.0,
     extra_reward_terms: Sequence[RewardTerm] = (),
     stock_stepping: bool = False,
-    render_mode: Literal["rgb_array"] | None = None,
+    render_mode: Literal["rgb_array", "rgb_array_list"] | None = None,
 ) -> DrivingEnv:
     """ALF's driving task, seen as 'BirdEye' or 'State'. docs/metadrive.md explains each setting."""
     if env_name not in OBSERVATIONS:
@@ -80,5 +81,6 @@ def load(
         Actions(action_grid, multi_discrete),
         [*(cost() for cost in COSTS), *extra_reward_terms],
         not stock_stepping and metadata.version("metadrive-simulator") == fast.VERSION,
+        action_repeat,
         render_mode,
     )

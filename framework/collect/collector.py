@@ -48,6 +48,7 @@ class Collector:
         in_flight: Mapping[str, Any] | None = None,
         failures: Failures | None = None,
         may_run_ahead: bool = False,
+        difficulty: float | None = None,
     ) -> None:
         """Rebuild the episodes `in_flight`, or start new ones.
 
@@ -62,9 +63,14 @@ class Collector:
             self._journal.load_state_dict(in_flight["journal"])
             self._frames.load_state_dict(in_flight["frames"])
             self._stack = in_flight["stack"].numpy().copy()
+        self.set_difficulty(difficulty)
         self._cut_at_start = self._restore(
             set(range(size)), hopeless=set() if in_flight else set(range(size))
         )
+
+    def set_difficulty(self, difficulty: float | None) -> None:
+        """Between rollouts, for the episodes that start from then on."""
+        self._journal.set_difficulty(difficulty)
 
     def collect(
         self, explore: Explore, length: int, on_step: Callable[[], None] = lambda: None

@@ -13,12 +13,13 @@ import gymnasium
 
 from framework import ranks
 from framework.collect.batch import EnvBatch, LocalBatch, StepBuffers
-from framework.collect.making import make_env, make_evaluation_env
+from framework.collect.making import make_curriculum_env, make_env, make_evaluation_env
 from framework.collect.seeding import Split
 from framework.collect.workers import WorkerBatch
-from framework.config.annotations import NonNegativeInt, Operational, Range
+from framework.config.annotations import Fraction, NonNegativeInt, Operational, Range
 from framework.errors import UserError
 from framework.spaces import Spaces
+from framework.training.schedules import Schedule, require_fraction, value_at
 
 MAX_ENVIRONMENTS = 65_536
 MAX_WORKERS = 1_024
@@ -35,6 +36,7 @@ class Environments:
     num_workers: int
     timeout_seconds: float
     max_failures: int
+    difficulty: float | Schedule | None
 
     @property
     def total_size(self) -> int:
@@ -62,8 +64,19 @@ class Environments:
         modes = self.metadata.get("render_modes") or ()
         return next((mode for mode in ("rgb_array_list", "rgb_array") if mode in modes), None)
 
+    def difficulty_at(self, env_steps: int) -> float | None:
+        return None if self.difficulty is None else value_at(self.difficulty, env_steps)
+
     def check_training(self) -> None:
         """Training can refuse settings that evaluation allows."""
+        if self.difficulty is not None:
+            require_fraction(self.difficulty, "create_environment.difficulty")
+            if not self.metadata.get("has_difficulty"):
+                raise UserError(
+                    f"{self.name} takes no difficulty. Remove create_environment.difficulty, or read the "
+                    "reset option 'difficulty' in the environment and set its metadata['has_difficulty'].",
+                    "create_environment.difficulty",
+                )
         if self.metadata.get("one_per_process") and max(1, self.num_workers) < self.size:
             raise UserError(
                 f"{self.name} needs a process for each of its {self.size} environments. Remove "
@@ -92,9 +105,10 @@ class Environments:
     def for_training(self) -> contextlib.AbstractContextManager[EnvBatch]:
         if prepare_pool := self.metadata.get("prepare_pool"):
             return contextlib.closing(prepare_pool()(self.size, max(1, self.num_workers)))
+        make = make_env if self.difficulty is None else make_curriculum_env
         if self.num_workers:
-            return self._in_workers(make_env, self.size, self.num_workers)
-        return self._in_process(make_env, self.size)
+            return self._in_workers(make, self.size, self.num_workers)
+        return self._in_process(make, self.size)
 
     def for_evaluation(
         self, num_episodes: int, driver: str | None = None
@@ -129,6 +143,7 @@ def create_environment(
     num_workers: Operational[Annotated[int, Range(0, MAX_WORKERS)] | None] = None,
     timeout_seconds: Operational[Annotated[float, Range(0, 1_000_000, exclusive=True)]] = 120.0,
     max_failures: Operational[NonNegativeInt] = 5,
+    difficulty: Fraction | Schedule | None = None,
 ) -> Environments:
     """Describe the environments, after building one to learn its spaces.
 
@@ -139,6 +154,7 @@ def create_environment(
             the simulator needs a process to itself. In EnvPool they are threads.
         timeout_seconds: how long workers may stay silent before they are replaced.
         max_failures: lost workers and exceptions that training survives in 10,000 steps of each environment.
+        difficulty: of training episodes, from 0 to 1; a schedule makes a curriculum. Evaluation ignores it.
     """
     try:
         with contextlib.closing(env_load_fn(env_name)) as env:
@@ -161,7 +177,7 @@ def create_environment(
         exclusive, num_cores = metadata.get("one_per_process", False), _num_cores()
         num_workers = size if exclusive else num_cores if metadata.get("is_slow") and size > 1 else 0
     return Environments(
-        env_name, spaces, metadata, size, min(num_workers, size), timeout_seconds, max_failures
+        env_name, spaces, metadata, size, min(num_workers, size), timeout_seconds, max_failures, difficulty
     )
 
 

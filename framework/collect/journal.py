@@ -8,6 +8,7 @@ import torch
 
 from framework import ranks
 from framework.collect.batch import EnvBatch
+from framework.collect.curriculum import seed_with_difficulty
 from framework.collect.faults import Setback
 from framework.collect.seeding import training_seed
 from framework.spaces import Arrays
@@ -18,18 +19,24 @@ MAX_REBUILT_STEPS = 20_000  # an endless episode must not take endless memory, n
 class Journal:
     def __init__(self, run_seed: int, episodes_started: Sequence[int]) -> None:
         self._run_seed, self.episodes_started = run_seed, list(episodes_started)
-        self.next_seeds = [self._seed(row, count) for row, count in enumerate(episodes_started)]
+        self.set_difficulty(None)
+        self._seeds = [self._seed(row, max(0, count - 1)) for row, count in enumerate(episodes_started)]
         self._actions: list[np.ndarray] = []  # of all environments, at each of the latest steps
         self._starts = np.zeros(len(episodes_started), np.int64)  # each episode's place in those
         self._ends = self._starts.copy()  # and that of its next step
         self._rollout_start = 0
 
+    def set_difficulty(self, difficulty: float | None) -> None:
+        """For the episodes that start from now on."""
+        self._difficulty = difficulty
+        self.next_seeds = [self._seed(row, count) for row, count in enumerate(self.episodes_started)]
+
     def start(self, row: int) -> int:
         """Note that this environment starts an episode, and return its seed."""
-        seed, self._starts[row] = self.next_seeds[row], self._ends[row]
+        self._seeds[row], self._starts[row] = self.next_seeds[row], self._ends[row]
         self.episodes_started[row] += 1
         self.next_seeds[row] = self._seed(row, self.episodes_started[row])
-        return seed
+        return self._seeds[row]
 
     def add(self, rows: np.ndarray, rollout_actions: list[np.ndarray]) -> None:
         """These environments have taken a step. The arrays are kept, as those that come late fill them in."""
@@ -49,26 +56,28 @@ class Journal:
     def copy(self) -> "Journal":
         """Of what `state_dict` saves."""
         copy = Journal(self._run_seed, [])
-        copy._actions, copy._starts = list(self._actions), self._starts.copy()
+        copy._actions, copy._starts, copy._seeds = list(self._actions), self._starts.copy(), list(self._seeds)
         return copy
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "actions": torch.from_numpy(np.array(self._actions)),
             "starts": torch.from_numpy(self._starts),
+            "seeds": self._seeds,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._actions, self._starts = list(state["actions"].numpy()), state["starts"].numpy().copy()
+        self._seeds = list(state.get("seeds", self._seeds))  # or else they follow from the counts
         self._ends[:] = self._rollout_start = len(self._actions)
 
     def rebuild(self, envs: EnvBatch, rows: Collection[int], last_observations: Arrays) -> set[int]:
         """Repeat the episodes of these environments. Returns those that reach their last observation."""
-        size, counts = len(self._starts), self.episodes_started
+        size = len(self._starts)
         is_live = np.isin(np.arange(size), list(rows)) & (self._starts >= 0)
         if not is_live.any():
             return set()
-        envs.reset([self._seed(i, counts[i] - 1) if is_live[i] else None for i in range(size)])
+        envs.reset([seed if is_live[row] else None for row, seed in enumerate(self._seeds)])
         for step in range(self._starts[is_live].min(), self._ends[is_live].max()):
             is_due = is_live & (self._starts <= step) & (step < self._ends)
             try:
@@ -88,4 +97,5 @@ class Journal:
 
     def _seed(self, row: int, episode_number: int) -> int:
         """It does not depend on how many ranks share the environments."""
-        return training_seed(self._run_seed, ranks.index() * len(self.episodes_started) + row, episode_number)
+        seed = training_seed(self._run_seed, ranks.index() * len(self.episodes_started) + row, episode_number)
+        return seed if self._difficulty is None else seed_with_difficulty(seed, self._difficulty)

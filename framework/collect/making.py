@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 import torch
 
+from framework.collect.curriculum import CurriculumEnv
 from framework.screen import default_to_offscreen
 
 # Where the environment has no limit of its own, a policy that stands still must not stall evaluation.
@@ -48,6 +49,10 @@ def make_env(render_mode: str | None = None) -> gymnasium.Env:
     load, name = bindings["env_load_fn"], bindings["env_name"]
     can_render = render_mode and "render_mode" in inspect.signature(load).parameters
     return load(name, render_mode=render_mode) if can_render else load(name)
+
+
+def make_curriculum_env() -> gymnasium.Env:
+    return CurriculumEnv(make_env())
 
 
 def make_evaluation_env(driver: str | None = None, render_mode: str | None = None) -> gymnasium.Env:

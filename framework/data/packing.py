@@ -51,7 +51,6 @@ class Compressed(Plain):
         self._is_last = not is_first and len(shape) > 2 and shape[-1] <= _MAX_CHANNELS
         self._num_planes = shape[0] if is_first else shape[-1] if self._is_last else 1
         self._compress = zstandard.ZstdCompressor(level=1).compress
-        self._decompress = zstandard.ZstdDecompressor().decompress
 
     def allocate(self, count: int) -> np.ndarray:
         return np.full((count, self._num_planes), b"", object)
@@ -67,7 +66,8 @@ class Compressed(Plain):
         return rows
 
     def unpack(self, rows: np.ndarray) -> np.ndarray:
-        planes = np.frombuffer(bytearray().join(map(self._decompress, rows.flat)), self.dtype)
+        decompress = zstandard.ZstdDecompressor().decompress  # threads cannot share one
+        planes = np.frombuffer(bytearray().join(map(decompress, rows.flat)), self.dtype)
         if self._is_last:
             return np.moveaxis(planes.reshape(len(rows), self._num_planes, *self.shape[:-1]), 1, -1)
         return planes.reshape(len(rows), *self.shape)

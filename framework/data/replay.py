@@ -61,6 +61,10 @@ class Replay:
         return min(self._num_added, self.capacity)
 
     @property
+    def is_prioritized(self) -> bool:
+        return self._priorities is not None
+
+    @property
     def nbytes(self) -> int:
         return self._frames.nbytes + sum(column[: len(self)].nbytes for column in self._columns.values())
 
@@ -91,9 +95,9 @@ class Replay:
         oldest = self._slots(self._num_added - len(self), self._width)
         self._frames.discard_before(int(self._columns["frame_index"][oldest].min()))
 
-    def sample(self, size: int, n_steps: int, env_steps: int) -> Sample:
-        """This rank's part of `size` transitions."""
-        size, share = ranks.share_of(size), ranks.share_of(size) / size
+    def sample(self, size: int, n_steps: int, env_steps: int, num_batches: int = 1) -> Sample:
+        """This rank's part of `size` transitions, for each batch in turn."""
+        size, share = num_batches * ranks.share_of(size), ranks.share_of(size) / size
         if self._priorities:
             slots, weight = self._priorities.draw(size, env_steps)
         else:

@@ -36,6 +36,7 @@ class Appetite:
     """What the memory plan needs to know of an algorithm."""
 
     activation_bytes: int = 0  # that one micro-batch keeps for its backward pass
+    num_micro_batches: int = 1  # in a minibatch; a CPU works on one for each thread
     weight_copies: int = 3  # in a checkpoint: the weights, and two for Adam
     buffer_steps: int = 0  # that it keeps beyond the rollout
     buffer_name: str = "buffer"

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from framework import ranks
@@ -13,17 +12,11 @@ from framework.cli import warn
 from framework.data.batch import Batch
 from framework.data.store import Tensors
 from framework.errors import NonFiniteError, RunError
-from framework.networks.inputs import blank_input
+from framework.training.micro_batches import LossFunction, backpropagate_in_turn, backpropagate_side_by_side
 from framework.training.optimizers import OptimizerCtor
 from framework.training.schedules import Schedule
 
 T = TypeVar("T")
-# Gives means over the rows that it is passed. The one named 'total' is minimised; the rest are for logging.
-LossFunction = Callable[[Batch], Tensors]
-
-# Activations that a CPU goes through at full speed. Beyond this it waits for memory and for fresh pages.
-_CPU_ACTIVATION_BYTES = 192 << 20
-_CUDA_MEMORY_SHARE = 0.125
 
 
 class Learner:
@@ -43,6 +36,7 @@ class Learner:
         self._base_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._micro_batch_size = micro_batch_size
         self._schedule, self._max_grad_norm = learning_rate_schedule, max_grad_norm
+        self._may_use_threads = self._parameters[0].device.type == "cpu"
 
     @property
     def learn_slower(self) -> str:
@@ -59,15 +53,10 @@ class Learner:
     def step(self, minibatch: Batch, loss: LossFunction, prefix: str = "") -> Tensors:
         """Take one gradient step. Returns the loss's terms and the gradient's norm before clipping.
 
-        An error names a term with `prefix`, as the metrics do.
+        On a CPU, `loss` may run for several micro-batches at once. An error names a term with `prefix`, as
+        the metrics do.
         """
-
-        def backpropagate(micro_batch_size: int) -> Tensors:
-            for parameter in self._parameters:
-                parameter.grad = None
-            return accumulate_gradients(minibatch, loss, micro_batch_size)
-
-        terms = self._in_micro_batches(minibatch, backpropagate)
+        terms = self._in_micro_batches(minibatch, lambda size: self._backpropagate(minibatch, loss, size))
         if ranks.count() > 1:
             terms = _average_over_ranks(self._parameters, terms, minibatch.share)
         # For a small network, torch's helpers for the norm and the clipping take a tenth of the step.
@@ -94,6 +83,23 @@ class Learner:
             f"{self.learn_slower}, or scale the data with @ObservationNormalizer and @RewardNormalizer.",
         )
 
+    def _backpropagate(self, minibatch: Batch, loss: LossFunction, size: int) -> Tensors:
+        self._drop_gradients()
+        if self._may_use_threads and len(minibatch) > size and torch.get_num_threads() > 1:
+            random_state = torch.get_rng_state()
+            terms = backpropagate_side_by_side(minibatch, loss, size, self._parameters)
+            if torch.get_rng_state().equal(random_state):
+                return terms
+            # The loss draws random numbers, and timing must not decide which rows get which.
+            self._may_use_threads = False
+            torch.set_rng_state(random_state)
+            self._drop_gradients()
+        return backpropagate_in_turn(minibatch, loss, size)
+
+    def _drop_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
     def _in_micro_batches(self, batch: Batch, work: Callable[[int], T]) -> T:
         """`work` takes their size. When the device runs out of memory, it starts again with half of that."""
         while True:
@@ -117,19 +123,6 @@ class Learner:
         return "the gradient's norm"
 
 
-def accumulate_gradients(minibatch: Batch, loss: LossFunction, micro_batch_size: int) -> Tensors:
-    """Backpropagate the minibatch's loss a micro-batch at a time, and return its terms."""
-    if len(minibatch) <= micro_batch_size:
-        (terms := loss(minibatch))["total"].backward()
-        return {name: term.detach() for name, term in terms.items()}
-    means: dict[str, Tensor] = {}
-    for part in minibatch.split(micro_batch_size):
-        terms, share = loss(part), len(part) / len(minibatch)
-        (terms["total"] * share).backward()
-        means = {name: term.detach() * share + means.get(name, 0) for name, term in terms.items()}
-    return means
-
-
 def _average_over_ranks(parameters: list[nn.Parameter], terms: Tensors, share: float | None) -> Tensors:
     """The gradients, in place, and the terms. They all travel in one message."""
     gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
@@ -143,29 +136,3 @@ def _average_over_ranks(parameters: list[nn.Parameter], terms: Tensors, share: f
         # An optimiser leaves a weight without a gradient alone, but not one whose gradient is zero.
         parameter.grad = gradient.copy_(mean.view(gradient.shape)) if reached else None
     return dict(zip(terms, values, strict=True))
-
-
-def choose_micro_batch_size(row_bytes: int, device: torch.device) -> int:
-    """The largest power of two whose activations fit the device's budget. It depends on no timing."""
-    budget_bytes = _CPU_ACTIVATION_BYTES
-    if device.type == "cuda":
-        budget_bytes = int(torch.cuda.get_device_properties(device).total_memory * _CUDA_MEMORY_SHARE)
-    return 2 ** int(math.log2(max(1, budget_bytes // row_bytes)))
-
-
-def activation_bytes_per_row(network: nn.Module, input_spaces: dict[str, Box]) -> int:
-    # The difference of two batch sizes leaves the weights out.
-    small, large = (_saved_bytes(network.eval(), blank_input(input_spaces, rows)) for rows in (2, 3))
-    return max(1, large - small)
-
-
-def _saved_bytes(network: nn.Module, observation: Tensors) -> int:
-    saved = []
-
-    def keep(tensor: Tensor) -> Tensor:
-        saved.append(tensor.untyped_storage())
-        return tensor.detach()
-
-    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        network(observation)
-    return sum({storage.data_ptr(): storage.nbytes() for storage in saved}.values())

@@ -118,7 +118,8 @@ def _network_needs(experiment: Experiment, place: str) -> Iterator[Need]:
     algorithm = experiment.algorithm
     weight_bytes = (algorithm.appetite.weight_copies + 1) * _weight_bytes(algorithm)  # and their gradients
     yield Need(place, "network", weight_bytes, "the encoder's size")
-    activation_bytes = _ACTIVATION_COPIES * algorithm.appetite.activation_bytes
+    at_once = min(algorithm.appetite.num_micro_batches, experiment.num_threads) if place == "Memory" else 1
+    activation_bytes = _ACTIVATION_COPIES * at_once * algorithm.appetite.activation_bytes
     yield Need(place, "activations", activation_bytes, "TrainerConfig.micro_batch_size")
 
 

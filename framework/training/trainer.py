@@ -121,6 +121,7 @@ class _Run:
             saved.get("in_flight"),
             Failures(self._experiment.environments.max_failures, self._monitor.warn),
             self._algorithm.explores_row_by_row,
+            self._experiment.environments.difficulty_at(self._state.env_steps),
         )
         if saved:
             if not saved["in_flight"]:
@@ -154,6 +155,9 @@ class _Run:
     def _iterate(self) -> None:
         algorithm, state, length = self._algorithm, self._state, self._config.unroll_length
         report = self._monitor.begin_iteration(state.iteration + 1)
+        if (difficulty := self._experiment.environments.difficulty_at(state.env_steps)) is not None:
+            self._collector.set_difficulty(difficulty)
+            report.scalar("curriculum/difficulty", difficulty)
         with ranks.failing_together(), report.phase("collect", length) as advance:
             rollout, episodes = self._collector.collect(self._explore, length, advance)
 

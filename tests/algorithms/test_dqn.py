@@ -177,6 +177,23 @@ def test_learning_waits_for_the_initial_steps(tmp_path):
     assert ["loss/total" in line for line in metrics(tmp_path)] == [False, False, True, True]
 
 
+def test_updates_that_share_their_targets_work_equal_single_ones(tmp_path, monkeypatch):
+    settings = (
+        AT_ONCE,
+        "DQNLoss.double_q = False",
+        "TrainerConfig.num_iterations = 2",
+        "TrainerConfig.num_updates_per_train_iter = 40",
+        "TargetNetwork.interval_env_steps = 25",
+    )
+    together = train(tmp_path / "together", "dqn_cartpole", *settings).algorithm
+    monkeypatch.setattr("algorithms.dqn._ROWS_AHEAD", 1)
+    singly = train(tmp_path / "singly", "dqn_cartpole", *settings).algorithm
+    torch.testing.assert_close(together.state_dict(), singly.state_dict(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        together.target.network.state_dict(), singly.target.network.state_dict(), atol=1e-4, rtol=0
+    )
+
+
 def test_micro_batches_change_neither_the_weights_nor_the_priorities():
     states = []
     for size in (5, 128):

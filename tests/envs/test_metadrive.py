@@ -228,3 +228,30 @@ def test_the_main_command_end_to_end(tmp_path):
     assert 0 <= scores["mean_speed"] < 5
     policy = load_policy(tmp_path / "run")
     assert policy.act(policy.observation_space.sample()) in policy.action_space
+
+
+def test_a_repeated_action_is_so_many_single_steps():
+    def drive(action_repeat):
+        options = {"map": "S", "horizon": 14, "render_mode": "rgb_array_list"}
+        with metadrive.load("BirdEye", action_repeat=action_repeat, **options) as env:
+            env.reset(seed=1)
+            steps = [env.step(np.float32([0.05, 1])) for _ in range(-(-14 // action_repeat))]
+            return steps, env.render()
+
+    (singles, film), (repeated, same_film) = drive(1), drive(4)
+    for first, (observation, reward, *rest) in zip((0, 4, 8, 12), repeated, strict=True):
+        *_, last = these = singles[first : first + 4]
+        assert all(np.array_equal(observation[key], last[0][key]) for key in observation)
+        assert reward == approx(sum(step[1] for step in these)) and tuple(rest) == last[2:]
+    assert repeated[-1][3] and len(film) == 15 and np.array_equal(film, same_film)
+
+
+def test_difficulty_scales_the_traffic_of_one_episode():
+    def count_cars(env, **options):
+        env.reset(seed=2, options=options)
+        return len(env.simulator.engine.traffic_manager.spawned_objects)
+
+    with metadrive.load("State", map="SS", traffic_density=0.4) as env:
+        none, half, full = count_cars(env, difficulty=0), count_cars(env, difficulty=0.5), count_cars(env)
+    with metadrive.load("State", map="SS", traffic_density=0.2) as env:
+        assert none == 0 < half == count_cars(env) < full

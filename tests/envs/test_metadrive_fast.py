@@ -50,6 +50,23 @@ def test_a_sleeping_car_is_seen_and_is_hit():
     assert ours == pytest.approx(stock, abs=0.01) and ours[1] < 0.2 and ours[2]
 
 
+def test_the_ego_touches_the_same_lines():
+    def work(env, *_):
+        touched = []
+        for scenario, steering in enumerate((0.02, -0.02, -0.005, 0.005, -0.3)):
+            env.reset(seed=scenario)
+            ego, is_over = env.simulator.agent, False
+            while not is_over:
+                is_over = any(env.step(np.float32([steering, 0.8]))[2:4])
+                touched.append(
+                    (ego.on_broken_line, ego.on_white_continuous_line, ego.on_yellow_continuous_line)
+                )
+        return touched
+
+    stock, ours = in_both(work, map="SC", traffic_density=0)
+    assert stock == ours and np.any(ours, axis=0).all()
+
+
 def test_every_kind_of_block_is_built_the_same():
     def work(env, *_):
         env.reset(seed=3)

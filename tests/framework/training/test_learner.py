@@ -1,4 +1,6 @@
 import math
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -11,9 +13,11 @@ from framework.data.batch import Batch
 from framework.data.store import ObservationStore
 from framework.networks.encoders import ImpalaEncoder, MlpEncoder
 from framework.networks.policy_value import DisjointPolicyValueNetwork
-from framework.training.learner import Learner, activation_bytes_per_row, choose_micro_batch_size
+from framework.training.learner import Learner
+from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import SGD, Adam, AdamTF
 from framework.training.schedules import CosineSchedule, LinearSchedule
+from framework.training.threads import torch_threads
 from tests.support import CPU
 
 
@@ -57,7 +61,7 @@ def test_pictures_get_small_micro_batches_and_vectors_large_ones():
         network = DisjointPolicyValueNetwork(spaces, Discrete(2), encoder, True, True)
         return choose_micro_batch_size(activation_bytes_per_row(network, spaces), CPU)
 
-    assert choose(Box(0, 255, (6, 84, 84), np.uint8), ImpalaEncoder) == 64
+    assert choose(Box(0, 255, (6, 84, 84), np.uint8), ImpalaEncoder) == 16
     assert choose(Box(0, 1, (4,)), MlpEncoder) > 10_000
 
 
@@ -73,3 +77,25 @@ def test_the_fused_adam_takes_torchs_steps_also_where_a_gradient_is_missing():
             own[0].grad, own[1].grad = gradients
             optimizer.step()
     torch.testing.assert_close(*weights)
+
+
+def weights_after_steps(num_threads, noise):
+    torch.manual_seed(0)
+    network = nn.ModuleDict({"used": nn.Linear(3, 1), "unused": nn.Linear(1, 1)})
+    learner, threads = Learner(network, lambda weights: Adam(weights, lr=0.1, weight_decay=0.1), 4), []
+    batch = Batch(ObservationStore(), torch.zeros(18, 1), {"x": torch.randn(18, 3)})
+
+    def loss(part):
+        threads.append(threading.current_thread())
+        time.sleep(0.01 * (len(threads) % 3))  # so that they end out of order
+        return {"total": (network["used"](part["x"]) - noise(len(part), 1)).square().mean()}
+
+    with torch_threads(num_threads):
+        totals = [learner.step(batch, loss)["total"].item() for _ in range(2)]
+        assert torch.get_num_threads() == num_threads
+    return [totals, *(each.tolist() for each in network.parameters())], len(set(threads[-5:]))
+
+
+@pytest.mark.parametrize(("noise", "threads_used"), [(torch.ones, 2), (torch.randn, 1)])
+def test_micro_batches_side_by_side_give_the_result_of_those_in_turn(noise, threads_used):
+    assert weights_after_steps(2, noise) == (weights_after_steps(1, noise)[0], threads_used)

@@ -1,0 +1,56 @@
+import pytest
+
+from framework.collect.curriculum import CurriculumEnv, seed_with_difficulty
+from framework.collect.seeding import SEED_RANGES, split_of
+from framework.errors import UserError
+from tests.probes import Graded
+from tests.support import BRIEFLY, load, metrics, outcome, probe, train
+
+RAMP = (
+    *BRIEFLY,
+    *probe("Graded"),
+    "create_environment.difficulty = @ramp/LinearSchedule()",
+    "ramp/LinearSchedule.start = 0",
+    "ramp/LinearSchedule.end = 1",
+    "ramp/LinearSchedule.duration_env_steps = 320",
+    "create_environment.num_parallel_environments = 8",
+)
+
+
+@pytest.mark.parametrize(("difficulty", "seen"), [(0, 0), (0.004, 0), (0.374, 0.37), (1, 1)])
+def test_a_training_seed_carries_its_difficulty(difficulty, seen):
+    env = CurriculumEnv(Graded())
+    for seed in (0, 123_456_789, SEED_RANGES["train"][-1]):
+        graded = seed_with_difficulty(seed, difficulty)
+        assert split_of(graded) == "train" and env.reset(seed=graded)[0] == pytest.approx([seen])
+
+
+def test_training_follows_the_schedule_and_evaluation_does_not(tmp_path):
+    evaluating = "TrainerConfig.evaluate = True", "TrainerConfig.eval_interval = 1"
+    train(tmp_path, "ppo_cartpole", *RAMP, *evaluating, "TrainerConfig.num_iterations = 8")
+    first, *_, last = lines = metrics(tmp_path)
+    assert [line["curriculum/difficulty"] for line in lines] == pytest.approx(
+        [0, 0.2, 0.4, 0.6, 0.8, 1, 1, 1]
+    )
+    assert first["average_return"] == 0 and first["eval_average_return"] >= 3
+    assert last["average_return"] == last["average_episode_length"]
+
+
+def test_a_resume_rebuilds_episodes_at_their_own_difficulty(tmp_path, capsys):
+    train(tmp_path / "straight", "ppo_cartpole", *RAMP, "TrainerConfig.num_iterations = 4")
+    for settings in ([], ["TrainerConfig.num_iterations = 4", "create_environment.num_workers = 2"]):
+        train(tmp_path / "resumed", "ppo_cartpole", *RAMP, *settings)
+    assert outcome(tmp_path / "resumed") == outcome(tmp_path / "straight")
+    assert "could not be rebuilt" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("ramp/LinearSchedule.end = 2", "must stay from 0 to 1"),
+        ("create_environment.env_name = 'CartPole-v1'", "CartPole-v1 takes no difficulty"),
+    ],
+)
+def test_a_mistake_is_refused(setting, message):
+    with pytest.raises(UserError, match=message):
+        load("ppo_cartpole", *RAMP, setting)
