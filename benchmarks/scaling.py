@@ -1,5 +1,6 @@
 """Time and memory when a job grows tenfold, in each of three directions."""
 
+import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -39,10 +40,12 @@ def measure(conf: str, settings: Sequence[str]) -> tuple[float, float]:
 
 def main() -> None:
     for name, (conf, settings, size) in JOBS.items():
-        (seconds, megabytes), (more_seconds, more_megabytes) = (
+        # The small job runs on both sides of the large one, as the machine's speed drifts.
+        before, (more_seconds, more_megabytes), after = (
             measure(conf, [FEW_UPDATES, *(each.format(size * factor) for each in settings)])
-            for factor in (1, 10)
+            for factor in (1, 10, 1)
         )
+        seconds, megabytes = map(statistics.fmean, zip(before, after, strict=True))
         print(
             f"| {name}, from {size:,} | {seconds:.1f} to {more_seconds:.1f} s: {more_seconds / seconds:.1f}× "
             f"| {megabytes:.0f} to {more_megabytes:.0f} MB |",
