@@ -8,6 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.learner import ROWS, VARIANTS, take_step
+from framework.training.threads import torch_threads
 
 SIDE, REPEATS = 2048, 5
 
@@ -32,7 +33,7 @@ def product_gflops() -> dict[str, float]:
 
 def main() -> None:
     take_step(VARIANTS[0])
-    with FlopCounterMode(display=False) as counter:
+    with torch_threads(1), FlopCounterMode(display=False) as counter:  # it sees no other thread's work
         take_step(VARIANTS[0])
     gflop_per_sample = counter.get_total_flops() / ROWS / 1e9
     repeats = [(take_step(VARIANTS[0])[0] * gflop_per_sample, product_gflops()) for _ in range(REPEATS)]
