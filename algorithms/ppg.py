@@ -89,10 +89,12 @@ class PPGAlgorithm(PPOAlgorithm):
         )
         self._aux_buffer = ReplayBuffer(self.device)
         if self._options.enabled:
+            buffer_rows = self._options.interval * self._rollout_rows
+            self._make_room(buffer_rows, self._options.mini_batch_size, self._aux_length)
             self.appetite = replace(
                 self.appetite,
                 weight_copies=5,
-                buffer_steps=self._options.interval * self.config.unroll_length * setup.num_environments,
+                buffer_steps=buffer_rows,
                 buffer_name="auxiliary buffer",
                 buffer_setting="PPGAuxOptions.interval",
             )

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gin
@@ -22,7 +22,7 @@ from framework.monitor.health.finding import Remedies
 from framework.monitor.report import Report
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork, Prediction
-from framework.training.algorithm import Algorithm, Appetite, Setup
+from framework.training.algorithm import Algorithm, Setup
 from framework.training.learner import Learner
 from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
@@ -121,16 +121,23 @@ class PPOAlgorithm(Algorithm):
         self._learner = Learner(
             network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
-        num_rows = setup.num_environments * self.config.unroll_length
-        if self.config.mini_batch_size and not self.has_aux_head:  # an auxiliary minibatch may be larger
-            length = self.config.mini_batch_length or self.config.unroll_length
-            num_rows = min(num_rows, self.config.mini_batch_size * length)
-        self.appetite = Appetite(
-            row_bytes * min(self.micro_batch_size, num_rows),
-            num_micro_batches=math.ceil(num_rows / self.micro_batch_size),
-        )
+        self._row_bytes, self._rollout_rows = row_bytes, setup.num_environments * self.config.unroll_length
+        length = self.config.mini_batch_length or self.config.unroll_length
+        self._make_room(self._rollout_rows, self.config.mini_batch_size, length)
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
         self.remedies = Remedies("raise PPOLoss.entropy_regularization", slower, slower)
+
+    def _make_room(self, num_rows: int, mini_batch_size: int | None, length: int) -> None:
+        """In the memory plan, for the minibatches that are drawn from so many rows."""
+        num_rows = min(num_rows, (mini_batch_size or num_rows) * length)
+        activation_bytes = self._row_bytes * min(self.micro_batch_size, num_rows)
+        self.appetite = replace(
+            self.appetite,
+            activation_bytes=max(self.appetite.activation_bytes, activation_bytes),
+            num_micro_batches=max(
+                self.appetite.num_micro_batches, math.ceil(num_rows / self.micro_batch_size)
+            ),
+        )
 
     def explore(self, observation: Tensors) -> Decision:
         policy, value, _ = self.network(observation)

@@ -399,8 +399,9 @@ class Flaky(gymnasium.Wrapper):
 
     metadata = {"render_modes": []}  # noqa: RUF012
 
-    def __init__(self, fuse="", fault="exit", at=40, is_forgetful=False):
+    def __init__(self, fuse="", fault="exit", at=40, is_forgetful=False, step_seconds=0.0):
         super().__init__(gymnasium.make("CartPole-v1"))
+        self.step_seconds = step_seconds
         self.fuse, self.fault, self.at, self.is_forgetful, self.steps = fuse, fault, at, is_forgetful, 0
 
     def reset(self, *, seed=None, options=None):
@@ -408,6 +409,7 @@ class Flaky(gymnasium.Wrapper):
 
     def step(self, action):
         self.steps += 1
+        time.sleep(self.step_seconds)
         if self.steps == self.at:
             with contextlib.suppress(FileNotFoundError):
                 os.rename(self.fuse, f"{self.fuse}.blown")  # noqa: PTH104

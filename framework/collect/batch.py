@@ -43,7 +43,7 @@ class EnvBatch(Protocol):
     """Its methods raise `Setback` when some environments fail."""
 
     buffers: StepBuffers
-    is_busy: np.ndarray  # for each environment, whether a step is still under way
+    is_busy: np.ndarray  # for each environment, whether its worker is still at a step
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         """Start an episode in each environment that is given a seed."""

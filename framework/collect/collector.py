@@ -101,8 +101,10 @@ class Collector:
 
     def _advance(self, explore: Explore) -> None:
         """Step the environments that are ready, and take in whichever steps end."""
-        unroll, was_busy = self._unroll, self._envs.is_busy.copy()
-        is_ready, start = ~was_busy & (unroll.steps_taken < unroll.length), time.perf_counter()
+        unroll, start = self._unroll, time.perf_counter()
+        # In lock-step, one that has to repeat a failed step catches up before the others go on.
+        is_due = unroll.steps_taken < (unroll.length if self._may_run_ahead else unroll.steps_taken.min() + 1)
+        was_busy, is_ready = is_due & self._envs.is_busy, is_due & ~self._envs.is_busy
         steps = sorted(set(unroll.steps_taken[is_ready].tolist()))
         actions = None
         for step in steps:

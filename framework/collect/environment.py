@@ -19,7 +19,7 @@ from framework.collect.workers import WorkerBatch
 from framework.config.annotations import Fraction, NonNegativeInt, Operational, Range
 from framework.errors import UserError
 from framework.spaces import Spaces
-from framework.training.schedules import Schedule, require_fraction, value_at
+from framework.training.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fraction, value_at
 
 MAX_ENVIRONMENTS = 65_536
 MAX_WORKERS = 1_024
@@ -65,7 +65,25 @@ class Environments:
         return next((mode for mode in ("rgb_array_list", "rgb_array") if mode in modes), None)
 
     def difficulty_at(self, env_steps: int) -> float | None:
-        return None if self.difficulty is None else value_at(self.difficulty, env_steps)
+        if self.difficulty is None:
+            return None
+        if not 0 <= (difficulty := value_at(self.difficulty, env_steps)) <= 1:
+            raise UserError(
+                f"create_environment.difficulty must stay from 0 to 1, but its schedule gives {difficulty:g} "
+                f"after {env_steps:,} steps. Change the schedule.",
+                "create_environment.difficulty",
+            )
+        return difficulty
+
+    @property
+    def warnings(self) -> list[str]:
+        start, end = (self.difficulty_at(env_steps) or 0 for env_steps in (0, FAR_FUTURE_ENV_STEPS))
+        if start <= end:
+            return []
+        return [
+            f"create_environment.difficulty falls from {start:g} to {end:g}, so training gets easier as it "
+            "goes. For a curriculum, give its schedule start = 0 and end = 1."
+        ]
 
     def check_training(self) -> None:
         """Training can refuse settings that evaluation allows."""

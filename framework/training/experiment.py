@@ -142,7 +142,7 @@ def build_experiment(
         policy_conf=self_contained(snapshot(conf, algorithm_calls)),
         history=conf.history,
         inactive=usage.displaced + usage.switched_off,
-        warnings=conf.warnings + find_warnings(algorithm, spaces),
+        warnings=conf.warnings + environments.warnings + find_warnings(algorithm, spaces),
         config=config,
         environments=environments,
         algorithm=algorithm,

@@ -14,6 +14,7 @@ from framework.data.store import Tensors
 from framework.errors import NonFiniteError, RunError
 from framework.training.micro_batches import LossFunction, backpropagate_in_turn, backpropagate_side_by_side
 from framework.training.optimizers import OptimizerCtor
+from framework.training.random_streams import random_position, random_streams_kept
 from framework.training.schedules import Schedule
 
 T = TypeVar("T")
@@ -86,13 +87,13 @@ class Learner:
     def _backpropagate(self, minibatch: Batch, loss: LossFunction, size: int) -> Tensors:
         self._drop_gradients()
         if self._may_use_threads and len(minibatch) > size and torch.get_num_threads() > 1:
-            random_state = torch.get_rng_state()
-            terms = backpropagate_side_by_side(minibatch, loss, size, self._parameters)
-            if torch.get_rng_state().equal(random_state):
-                return terms
+            with random_streams_kept():
+                position = random_position()
+                terms = backpropagate_side_by_side(minibatch, loss, size, self._parameters)
+                if random_position() == position:
+                    return terms
             # The loss draws random numbers, and timing must not decide which rows get which.
             self._may_use_threads = False
-            torch.set_rng_state(random_state)
             self._drop_gradients()
         return backpropagate_in_turn(minibatch, loss, size)
 

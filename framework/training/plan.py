@@ -116,9 +116,10 @@ def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Need]:
 
 def _network_needs(experiment: Experiment, place: str) -> Iterator[Need]:
     algorithm = experiment.algorithm
-    weight_bytes = (algorithm.appetite.weight_copies + 1) * _weight_bytes(algorithm)  # and their gradients
-    yield Need(place, "network", weight_bytes, "the encoder's size")
     at_once = min(algorithm.appetite.num_micro_batches, experiment.num_threads) if place == "Memory" else 1
+    num_gradients = 1 if at_once == 1 else 1 + at_once  # the sum, and each thread's part
+    weight_bytes = (algorithm.appetite.weight_copies + num_gradients) * _weight_bytes(algorithm)
+    yield Need(place, "network", weight_bytes, "the encoder's size")
     activation_bytes = _ACTIVATION_COPIES * at_once * algorithm.appetite.activation_bytes
     yield Need(place, "activations", activation_bytes, "TrainerConfig.micro_batch_size")
 

@@ -1,6 +1,7 @@
 """The global random generators: torch's, which the algorithms use, and those that users' code may."""
 
 import contextlib
+import pickle
 import random
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,6 +32,11 @@ def set_random_state(state: Mapping[str, Any], device: torch.device) -> None:
     random.setstate(state["python_rng"])
     name, keys, *rest = state["numpy_rng"]
     np.random.set_state((name, keys.numpy().astype(np.uint32), *rest))
+
+
+def random_position() -> object:
+    """Two of these are equal unless one of the CPU's generators has drawn in between."""
+    return torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(np.random.get_state())
 
 
 @contextlib.contextmanager

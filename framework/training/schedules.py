@@ -14,6 +14,8 @@ from framework.errors import UserError
 
 Schedule = Callable[[int], float]
 
+FAR_FUTURE_ENV_STEPS = 10**15  # by when any schedule has reached its end
+
 
 @gin.configurable
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def value_at(setting: float | Schedule, env_steps: int) -> float:
 
 
 def require_fraction(setting: float | Schedule, name: str) -> None:
-    start, end = value_at(setting, 0), value_at(setting, 10**15)
+    start, end = value_at(setting, 0), value_at(setting, FAR_FUTURE_ENV_STEPS)
     if not (0 <= start <= 1 and 0 <= end <= 1):
         raise UserError(
             f"{name} must stay from 0 to 1, but its schedule goes from {start:g} to {end:g}. Change the "

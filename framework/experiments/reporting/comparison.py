@@ -12,6 +12,7 @@ from framework.experiments.reporting.history import TRAINING_RETURN, VALIDATION_
 from framework.experiments.reporting.runs import Run
 from framework.experiments.reporting.settings import UNUSED, differences, differing_keys
 
+_DIFFICULTY = "create_environment.difficulty"
 _MAX_NAME_LENGTH = 60
 _SEED_SUFFIX = re.compile(r"[-_,/ ]*(seed[-_=]?)?\d+$")
 
@@ -70,9 +71,12 @@ class Comparison:
 
     @property
     def task_differences(self) -> list[str]:
-        """The suite's own settings that differ. They can change what a return is worth."""
-        keys = differing_keys([group.runs[0].settings for group in self.groups])
-        return [key for key in keys if key.startswith(f"{self.loader}.")]
+        """The differing settings that can change what a return is worth."""
+        settings, prefixes = [group.runs[0].settings for group in self.groups], [f"{self.loader}."]
+        if TRAINING_RETURN in self.rankings:  # validation episodes have the full difficulty
+            schedules = (each.values.get(_DIFFICULTY, "").strip("@()") for each in settings)
+            prefixes += [_DIFFICULTY, *(f"{name}." for name in schedules)]
+        return [key for key in differing_keys(settings) if key.startswith(tuple(prefixes))]
 
 
 def compare(runs: Iterable[Run]) -> list[Comparison]:

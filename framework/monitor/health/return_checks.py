@@ -40,10 +40,13 @@ class Returns:
         self.best: Block | None = None
         self.latest: Block | None = None
         self._open, self._num_episodes = Block(), 0
+        self._difficulty: float | None = None
 
     def __call__(self, metrics: Metrics) -> None:
         count = int(metrics["num_episodes"]) - self._num_episodes
         self._num_episodes += count
+        if (difficulty := metrics.get("curriculum/difficulty")) != self._difficulty:
+            self._difficulty, self.best = difficulty, None  # an easier task's return is no yardstick
         if "health/return_mean" in metrics:
             self._open.add(count, metrics["health/return_mean"], metrics["health/return_std"])
         if self._open.count >= self._block_size:

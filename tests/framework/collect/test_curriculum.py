@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from framework.collect.curriculum import CurriculumEnv, seed_with_difficulty
 from framework.collect.seeding import SEED_RANGES, split_of
 from framework.errors import UserError
+from framework.experiments.reporting.comparison import compare
+from framework.experiments.reporting.runs import find_runs, read_run
 from tests.probes import Graded
 from tests.support import BRIEFLY, load, metrics, outcome, probe, train
 
@@ -54,3 +58,28 @@ def test_a_resume_rebuilds_episodes_at_their_own_difficulty(tmp_path, capsys):
 def test_a_mistake_is_refused(setting, message):
     with pytest.raises(UserError, match=message):
         load("ppo_cartpole", *RAMP, setting)
+
+
+def test_a_schedule_that_strays_midway_is_stopped():
+    environments = replace(
+        load("ppo_cartpole", *RAMP).environments, difficulty=lambda steps: 1.5 * (steps == 80)
+    )
+    with pytest.raises(UserError, match=r"gives 1\.5 after 80 steps"):
+        environments.difficulty_at(80)
+
+
+def test_a_falling_schedule_gets_a_warning():
+    assert not load("ppo_cartpole", *RAMP).warnings
+    (warning,) = load(
+        "ppo_cartpole", *RAMP, "ramp/LinearSchedule.start = 1", "ramp/LinearSchedule.end = 0"
+    ).warnings
+    assert "falls from 1 to 0" in warning
+
+
+@pytest.mark.parametrize(("evaluates", "noted"), [(False, ["ramp/LinearSchedule.end"]), (True, [])])
+def test_a_report_notes_a_curriculum_that_changes_the_score(tmp_path, evaluates, noted):
+    for end in (0.5, 1):
+        settings = f"ramp/LinearSchedule.end = {end}", f"TrainerConfig.evaluate = {evaluates}"
+        train(tmp_path / str(end), "ppo_cartpole", *RAMP, *settings)
+    (comparison,) = compare(read_run(*each) for each in find_runs(tmp_path).items())
+    assert comparison.task_differences == noted

@@ -1,5 +1,7 @@
 """Environments that die, hang or raise in the middle of a run."""
 
+from unittest.mock import Mock
+
 import gymnasium
 import pytest
 import torch
@@ -10,7 +12,7 @@ from framework.collect.failures import Failures
 from framework.collect.seeding import training_seed
 from framework.errors import RunError
 from tests.probes import Counter
-from tests.support import BRIEFLY, metrics, outcome, probe, train
+from tests.support import BRIEFLY, load, metrics, outcome, probe, train
 
 WORKERS = "create_environment.num_workers = 2", "create_environment.timeout_seconds = 3"
 LONGER = *BRIEFLY, "TrainerConfig.num_iterations = 8"
@@ -31,6 +33,25 @@ def test_a_lost_worker_is_replaced_and_the_run_is_the_same(tmp_path, fault, at, 
     train(tmp_path / "hit", "dqn_cartpole", *settings, "DQNAlgorithm.initial_collect_env_steps = 0")
     assert event in (tmp_path / "hit/train.log").read_text()
     assert outcome(tmp_path / "hit") == outcome(tmp_path / "healthy")
+
+
+@pytest.mark.parametrize(
+    ("fault", "num_workers", "may_run_ahead", "num_decisions"),
+    [("raise", 1, True, 11), ("raise", 1, False, 7), ("exit", 2, False, 6)],
+)
+def test_a_failed_step_is_made_up_for(tmp_path, fault, num_workers, may_run_ahead, num_decisions):
+    (tmp_path / "fuse").touch()
+    flaky = probe("Flaky", fuse=str(tmp_path / "fuse"), fault=fault, at=2, step_seconds=0.02)
+    two = (
+        "create_environment.num_parallel_environments = 2",
+        f"create_environment.num_workers = {num_workers}",
+    )
+    explore = Mock(return_value=Decision(torch.zeros(2).long()))
+    with load("ppo_cartpole", *flaky, *two).environments.for_training() as envs:
+        collector = Collector(envs, 1, 0, [0, 0], failures=Failures(1, print), may_run_ahead=may_run_ahead)
+        rollout, _ = collector.collect(explore, 6)
+    assert rollout.reward.tolist() == [[1, 1]] * 6 and rollout.truncated.sum() == (fault == "raise")
+    assert explore.call_count == num_decisions
 
 
 def test_an_evaluation_that_loses_a_worker_is_repeated(tmp_path, capsys):

@@ -8,6 +8,8 @@ import torch
 from framework.errors import UserError
 from framework.monitor import memory
 from framework.monitor.health.checks import CODES
+from framework.monitor.health.finding import Remedies
+from framework.monitor.health.return_checks import ReturnCollapse, Returns
 from framework.monitor.monitor import Monitor
 from tests.support import BRIEFLY, ROOT, events, findings, load, metrics, probe, train
 
@@ -149,6 +151,18 @@ def test_a_rate_that_rises_until_it_undoes_the_learning(tmp_path):
     rising = "import tests.probes", "PPOAlgorithm.learning_rate_schedule = @sudden_schedule"
     train(tmp_path, "ppo_cartpole", *rising, "TrainerConfig.num_updates_per_train_iter = 4", steps(20_000))
     assert {"kl_spike", "return_collapse"} <= set(findings(tmp_path))
+
+
+@pytest.mark.parametrize(("final_difficulty", "is_found"), [(0.0, True), (1.0, False)])
+def test_a_fall_is_no_collapse_where_the_task_got_harder(final_difficulty, is_found):
+    returns = Returns(1, None)
+    check, found = ReturnCollapse(returns, Remedies()), []
+    for number, mean in enumerate([0, 100, 5, 5, 5, 5], 1):
+        line = {"iteration": number, "env_steps": 300 * number, "num_episodes": 30 * number}
+        line |= {"health/return_mean": mean, "health/return_std": 1}
+        returns(line | {"curriculum/difficulty": final_difficulty * (number > 2)})
+        found.append(check(line))
+    assert any(found) == is_found
 
 
 @pytest.mark.parametrize(("num_workers", "culprit"), [(0, "The trainer"), (1, "A worker")])

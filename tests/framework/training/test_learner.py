@@ -1,4 +1,5 @@
 import math
+import random
 import threading
 import time
 
@@ -16,6 +17,7 @@ from framework.networks.policy_value import DisjointPolicyValueNetwork
 from framework.training.learner import Learner
 from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import SGD, Adam, AdamTF
+from framework.training.random_streams import seed_random_streams
 from framework.training.schedules import CosineSchedule, LinearSchedule
 from framework.training.threads import torch_threads
 from tests.support import CPU
@@ -80,7 +82,7 @@ def test_the_fused_adam_takes_torchs_steps_also_where_a_gradient_is_missing():
 
 
 def weights_after_steps(num_threads, noise):
-    torch.manual_seed(0)
+    seed_random_streams(0)
     network = nn.ModuleDict({"used": nn.Linear(3, 1), "unused": nn.Linear(1, 1)})
     learner, threads = Learner(network, lambda weights: Adam(weights, lr=0.1, weight_decay=0.1), 4), []
     batch = Batch(ObservationStore(), torch.zeros(18, 1), {"x": torch.randn(18, 3)})
@@ -96,6 +98,9 @@ def weights_after_steps(num_threads, noise):
     return [totals, *(each.tolist() for each in network.parameters())], len(set(threads[-5:]))
 
 
-@pytest.mark.parametrize(("noise", "threads_used"), [(torch.ones, 2), (torch.randn, 1)])
+@pytest.mark.parametrize(
+    ("noise", "threads_used"),
+    [(torch.ones, 2), (torch.randn, 1), (lambda *_: np.random.random(), 1), (lambda *_: random.random(), 1)],
+)
 def test_micro_batches_side_by_side_give_the_result_of_those_in_turn(noise, threads_used):
     assert weights_after_steps(2, noise) == (weights_after_steps(1, noise)[0], threads_used)

@@ -33,6 +33,15 @@ def test_the_plan_covers_the_replay_that_a_run_fills(tmp_path):
     assert "Memory: " in (tmp_path / "train.log").read_text()
 
 
+@pytest.mark.parametrize(("aux_rows", "times"), [(20, 1), (200, 4), (None, 80)])
+def test_the_activations_are_those_of_the_larger_phase(tmp_path, aux_rows, times):
+    rows = "TrainerConfig.mini_batch_length = 1", "TrainerConfig.mini_batch_size = 50"
+    rows += "TrainerConfig.micro_batch_size = 4096", "PPGAuxOptions.mini_batch_length = 1"
+    policy = needs(tmp_path, "ppg_cartpole", *rows, "PPGAuxOptions.enabled = False")["activations"]
+    planned = needs(tmp_path, "ppg_cartpole", *rows, f"PPGAuxOptions.mini_batch_size = {aux_rows}")
+    assert planned["activations"] == pytest.approx(times * policy) and policy > 0
+
+
 def test_a_buffer_that_is_decoded_at_once_counts(tmp_path):
     at_once = "ReplayBuffer.gather_all.convert_to_default_device = True"
     assert needs(tmp_path, "ppg_cartpole", at_once)["decoded buffer"] == 8 * 50 * 10 * 4 * 4
