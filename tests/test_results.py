@@ -6,7 +6,7 @@ import pytest
 
 from framework.experiments.scoring import score_run
 from framework.experiments.trial import Trial
-from tests.support import ROOT, needs_envpool
+from tests.support import ROOT, needs_envpool, needs_metadrive
 
 
 @needs_envpool
@@ -17,3 +17,11 @@ def test_a_published_policy_repeats_its_first_episodes(name):
     assert score_run(Trial(folder, num_episodes=2))["returns"] == pytest.approx(
         published["returns"][:2], 1e-3
     )
+
+
+@needs_metadrive
+def test_the_published_laptop_policy_follows_an_empty_road():
+    # In traffic, another CPU's rounding can grow into another episode.
+    empty = ["suite_metadrive.load.traffic_density = 0"]
+    scores = score_run(Trial(ROOT / "benchmarks/results/ppg_metadrive_cpu", 2, 0, empty))
+    assert scores["mean_route_completion"] > 0.7
