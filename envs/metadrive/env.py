@@ -15,6 +15,9 @@ MAX_SCENARIOS = 1_000_000  # in each split
 # Fixed, so that more training scenarios change no validation or test scenario.
 FIRST_SCENARIO = {"train": 0, "validation": MAX_SCENARIOS, "test": 2 * MAX_SCENARIOS}
 
+# The engine imports these as it starts, which would cost each worker 6 MB of its own.
+_ENGINE_IMPORTS = ("direct.showbase.Transitions", "metadrive.engine.core.main_camera", "profile", "pstats")
+
 
 class DrivingEnv(gymnasium.Env):
     """`reset(seed=s)` starts training scenario `s % num_scenarios`, unless options name a split or scenario.
@@ -31,7 +34,7 @@ class DrivingEnv(gymnasium.Env):
         "render_fps": round(1 / STEP_SECONDS),
         "image_layout": "CHW",
         "one_per_process": True,
-        "preload_modules": ["envs.metadrive.simulator", "envs.metadrive.birdeye"],
+        "preload_modules": ["envs.metadrive.simulator", "envs.metadrive.birdeye", *_ENGINE_IMPORTS],
         "environment_bytes": 45e6,
         "has_splits": True,
         "has_difficulty": True,
