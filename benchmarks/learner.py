@@ -44,6 +44,7 @@ VARIANTS = (
     Variant("as the trainer runs", (), reuses_memory=True),
     Variant("whole minibatch, default layout", WHOLE, reuses_memory=False),
     Variant("the same with the trainer's allocator settings", WHOLE, reuses_memory=True),
+    Variant("the trainer's in bfloat16", ("ImpalaEncoder.bfloat16 = True",), reuses_memory=True),
 )
 
 

@@ -66,6 +66,7 @@ def export_run(root_dir: Path, which: WhichPolicy, output: Path) -> list[str]:
     ]
 
 
+@torch.no_grad()
 def _convert(policy: Policy, inputs: Arrays) -> bytes:
     example = [torch.from_numpy(entry[:2].copy()) for entry in inputs.values()]
     batch = torch.export.Dim("batch")

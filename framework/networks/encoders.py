@@ -59,6 +59,7 @@ class ImpalaEncoder(nn.Module):
     Args:
         cnn_channel_list: the channels of each stack. A stack halves the image's height and width.
         channels_last: the memory layout. It changes the speed and not the result.
+        bfloat16: convolve in it during gradient steps. Weights, acting and targets stay in float32.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class ImpalaEncoder(nn.Module):
         num_blocks_per_stack: NonNegativeInt = 2,
         flatten_output_size: PositiveInt = 256,
         channels_last: Operational[bool] = True,
+        bfloat16: bool = False,
     ) -> None:
         super().__init__()
         channels, height, width = _image_shape(space, "ImpalaEncoder")
@@ -79,9 +81,15 @@ class ImpalaEncoder(nn.Module):
         self.linear = _xavier(nn.Linear(channels * height * width, flatten_output_size))
         self._layout = torch.channels_last if channels_last else torch.contiguous_format
         self.stacks.to(memory_format=self._layout)  # type: ignore[call-overload]
+        self._learns_in_bfloat16 = bfloat16
 
     def forward(self, image: Tensor) -> Tensor:
-        features = self.stacks(as_float(image.contiguous(memory_format=self._layout)))
+        image = as_float(image.contiguous(memory_format=self._layout))
+        if self._learns_in_bfloat16 and torch.is_grad_enabled():
+            with torch.autocast(image.device.type, torch.bfloat16):
+                features = self.stacks(image).float()
+        else:
+            features = self.stacks(image)
         return self.linear(features.flatten(1).relu()).relu_()
 
 

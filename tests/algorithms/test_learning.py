@@ -129,8 +129,13 @@ def test_the_stable_head_learns_through_tanh(tmp_path):
 
 
 @both
-def test_pictures_are_learnt_through_a_shared_encoder(tmp_path, conf):
-    network = "ImpalaEncoder.cnn_channel_list = [8]", "DisjointPolicyValueNetwork.is_sharing_encoder = True"
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_pictures_are_learnt_through_a_shared_encoder(tmp_path, conf, bfloat16):
+    network = (
+        "ImpalaEncoder.cnn_channel_list = [8]",
+        f"ImpalaEncoder.bfloat16 = {bfloat16}",
+        "DisjointPolicyValueNetwork.is_sharing_encoder = True",
+    )
     train(tmp_path, conf, *probe("Match", picture=True), *iterations(8), *network)
     assert score_run(Trial(tmp_path, 20))["mean_return"] == 1
 

@@ -43,6 +43,14 @@ def test_the_command_puts_normalisers_and_action_scaling_inside(tmp_path):
     assert str(ROOT).encode() not in (tmp_path / "policy.onnx").read_bytes()
 
 
+def test_a_policy_that_learnt_in_bfloat16_is_exported_in_float32(tmp_path):
+    network = "ImpalaEncoder.cnn_channel_list = [2]", "ImpalaEncoder.bfloat16 = True"
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, *probe("Match", picture=True), *network)
+    export_run(tmp_path, "last", tmp_path / "policy.onnx")
+    space = load_policy(tmp_path).observation_space
+    assert_agrees(tmp_path, [space.sample() for _ in range(5)])
+
+
 def test_a_mask_is_inside(tmp_path):
     train(tmp_path, "dqn_highway", *BRIEFLY, *IN_PROCESS, "suite_highway.load.mask_actions = True",
           "suite_highway.load.config = {'vehicles_count': 2}")  # fmt: skip

@@ -61,3 +61,17 @@ def test_an_encoder_that_does_not_fit_the_observation_is_refused():
         ImagePlanesEncoder(Box(0, 1, (4,)))
     with pytest.raises(UserError, match=r"must return \[batch, features\]"):
         DisjointPolicyValueNetwork({"observation": Box(0, 1, (4, 4))}, Discrete(2), nn.Identity)
+
+
+def test_bfloat16_rounds_gradient_steps_alone():
+    space, image = Box(0, 255, (3, 16, 16), np.uint8), torch.randint(256, (8, 3, 16, 16)).byte()
+    exact, rounded = ImpalaEncoder(space), ImpalaEncoder(space, bfloat16=True)
+    rounded.load_state_dict(exact.state_dict())
+    with torch.no_grad():
+        assert torch.equal(rounded(image), exact(image))
+
+    def gradient(encoder):
+        parts = torch.autograd.grad(encoder(image).square().mean(), list(encoder.parameters()))
+        return torch.cat([part.flatten() for part in parts])
+
+    assert 1e-4 < (gradient(rounded) - gradient(exact)).norm() / gradient(exact).norm() < 0.1
