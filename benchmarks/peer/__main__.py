@@ -18,10 +18,11 @@ TARGETS = {"cartpole_ppo": 475, "cartpole_dqn": 200, "birdeye_ppo": None}
 TRAINERS = ("phasedrive", "Stable-Baselines3")
 
 
-def measure(case: str, trainer: str, seed: int) -> dict[str, Any]:
+def measure(case: str, trainer: str, seed: int, gin_params: Sequence[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        conf, seeding = Path(__file__).with_name(f"{case}.gin"), f"TrainerConfig.random_seed={seed}"
-        ours = ["framework.train", f"--conf={conf}", f"--root_dir={folder}", f"--gin_param={seeding}"]
+        conf = Path(__file__).with_name(f"{case}.gin")
+        settings = (f"--gin_param={each}" for each in (f"TrainerConfig.random_seed={seed}", *gin_params))
+        ours = ["framework.train", f"--conf={conf}", f"--root_dir={folder}", *settings]
         theirs = ["benchmarks.peer.sb3", case, folder, str(seed)]
         peak_bytes = run_for_peak_bytes([sys.executable, "-m", *(ours if trainer == TRAINERS[0] else theirs)])
         first, *_, last = lines = list(read_metrics(Path(folder)))
@@ -76,6 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peer", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--gin_param", action="append", default=[], help="a setting for phasedrive")
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/peer.json"))
     args = parser.parse_args()
 
@@ -83,7 +85,7 @@ def main() -> None:
     for case in args.cases:
         for seed in args.seeds:
             for trainer in TRAINERS:
-                runs.append(measure(case, trainer, seed))
+                runs.append(measure(case, trainer, seed, args.gin_param))
                 print(json.dumps(runs[-1]), flush=True)
     args.output.parent.mkdir(exist_ok=True)
     args.output.write_text(json.dumps(runs, indent=1) + "\n")

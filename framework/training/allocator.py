@@ -2,8 +2,8 @@
 
 import ctypes
 
-# glibc's numbers for the two options, from malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# glibc's numbers for the options, from malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def reuse_freed_memory() -> None:
@@ -11,3 +11,8 @@ def reuse_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that every glibc accepts
     libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def share_one_heap() -> None:
+    """Let each new thread reuse what the others have freed. Threads that allocate all the time would queue."""
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

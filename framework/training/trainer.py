@@ -22,7 +22,7 @@ from framework.monitor.health import Finding
 from framework.monitor.metrics_file import read_last_metrics
 from framework.monitor.monitor import Monitor
 from framework.monitor.report import Report
-from framework.training.allocator import reuse_freed_memory
+from framework.training.allocator import reuse_freed_memory, share_one_heap
 from framework.training.checkpoints import RunState, load_latest_checkpoint, save_checkpoint
 from framework.training.experiment import Experiment
 from framework.training.plan import checked_plan
@@ -49,6 +49,8 @@ def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = 
     with ranks.failing_together():
         plan = checked_plan(experiment, root_dir)
     reuse_freed_memory()
+    if experiment.environments.has_workers:  # so no simulator has threads here
+        share_one_heap()
     with experiment.conf.applied(), open_run_folder(root_dir, experiment), contextlib.ExitStack() as stack:
         stack.enter_context(torch_threads(experiment.num_threads))
         checkpoint = load_latest_checkpoint(root_dir, experiment.algorithm, warn)
