@@ -14,5 +14,5 @@ def reuse_freed_memory() -> None:
 
 
 def share_one_heap() -> None:
-    """Let each new thread reuse what the others have freed. Threads that allocate all the time would queue."""
+    """New threads reuse what the others have freed. Threads that allocate all the time would queue."""
     ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
