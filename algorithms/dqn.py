@@ -14,25 +14,27 @@ from torch import Tensor, nn
 from algorithms.exploration import EpsilonGreedy, Exploration
 from algorithms.losses import ErrorLoss, element_wise_huber_loss
 from algorithms.returns import n_step_returns
-from framework import ranks
+from algorithms.shapes import require_same_shape
 from framework.collect.collector import Decision
-from framework.config.annotations import Fraction, NonNegativeInt, Positive, PositiveInt, Range, builds
-from framework.data.batch import Batch
+from framework.core import ranks
+from framework.core.annotations import Fraction, NonNegativeInt, Positive, PositiveInt, Range, builds
+from framework.core.errors import UserError
+from framework.core.renamed import renamed_argument
+from framework.core.schedules import Schedule
+from framework.data.minibatch import Batch
 from framework.data.replay import Replay, Sample
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
-from framework.errors import UserError
-from framework.monitor.health.finding import Remedies
-from framework.monitor.report import Report
 from framework.networks.choices import draw_index
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.q_network import QNetwork
-from framework.training.algorithm import Algorithm, Appetite, Setup
+from framework.training.algorithm import Algorithm, MemoryEstimate, Setup
 from framework.training.config import TrainerConfig
 from framework.training.learner import Learner
+from framework.training.logger import Logger
 from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
-from framework.training.schedules import Schedule
+from framework.training.remedies import Remedies
 
 _MEMORY_READINGS_PER_FILL = 20  # a reading takes a pass over the replay
 _ROWS_AHEAD = 1024
@@ -54,6 +56,7 @@ class DQNLoss:
     td_error_loss_fn: ErrorLoss = element_wise_huber_loss
 
     def __call__(self, q: Tensor, target: Tensor, weight: Tensor) -> Tensors:
+        require_same_shape(q=q, target=target, weight=weight)
         return {
             "total": (weight * self.td_error_loss_fn(q, target)).mean(),
             "td_error": (q.detach() - target).abs().mean(),
@@ -124,13 +127,13 @@ class DQNAlgorithm(Algorithm):
         self.network = network.to(self.device)
         self.target = TargetNetwork(network)  # no module, so the policy file is without it
         self.replay = Replay(setup.num_environments)
-        self.replay.require_room(self.config.unroll_length)
+        self.replay.require_capacity(self.config.unroll_length)
         self._loss, self._exploration = DQNLoss(), exploration or EpsilonGreedy()
         self._learner = Learner(
             network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
         self._initial_steps, self._env_steps = initial_collect_env_steps, 0
-        self.appetite = Appetite(
+        self.memory_estimate = MemoryEstimate(
             activation_bytes=row_bytes * min(self.micro_batch_size, self._batch_size),
             num_micro_batches=math.ceil(self._batch_size / self.micro_batch_size),
             weight_copies=4,
@@ -165,23 +168,24 @@ class DQNAlgorithm(Algorithm):
     def value(self, observation: Tensors) -> Tensor:
         return self.network(observation).amax(1)
 
-    def update(self, rollout: Rollout, env_steps: int, report: Report) -> None:
+    @renamed_argument(report="logger")
+    def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         num_steps, num_updates = rollout.num_env_steps, self.config.num_updates_per_train_iter
         self.replay.add(rollout)
         self._env_steps = env_steps + num_steps
-        self._summarize(rollout, env_steps, report)
+        self._summarize(rollout, env_steps, logger)
         if not self.is_learning:
             return
 
-        report.scalar("learning_rate/q", self._learner.follow_schedule(env_steps))
+        logger.scalar("learning_rate/q", self._learner.follow_schedule(env_steps))
         # Each update stands for its share of the steps, so the target's pace does not depend on the unroll.
-        marks = [env_steps + num_steps * done // num_updates for done in range(num_updates + 1)]
-        with report.phase("q", num_updates) as advance:
-            for stretch in self._stretches(marks):
-                count = len(stretch) - 1
-                sample = self.replay.sample(self._batch_size, self._loss.n_steps, stretch[0], count)
-                self._learn(sample, count, report, advance)
-                self.target.follow(stretch[0], stretch[-1])
+        boundaries = [env_steps + num_steps * done // num_updates for done in range(num_updates + 1)]
+        with logger.phase("q", num_updates) as advance:
+            for group in self._update_groups(boundaries):
+                count = len(group) - 1
+                sample = self.replay.sample(self._batch_size, self._loss.n_steps, group[0], count)
+                self._learn(sample, count, logger, advance)
+                self.target.follow(group[0], group[-1])
 
     def start_from(self, policy: Mapping[str, Any]) -> None:
         super().start_from(policy)
@@ -202,24 +206,29 @@ class DQNAlgorithm(Algorithm):
         return {"optimizer": self._learner.optimizer, "target": self.target.network, "replay": self.replay}
 
     def _draw(self, q: Tensor, env_steps: int) -> Tensor:
-        # Values that are not finite are left for the learner to report.
         return draw_index(self._exploration.probabilities(q, env_steps)) + self._first_action
 
-    def _stretches(self, marks: list[int]) -> Iterator[list[int]]:
-        """Runs of marks whose updates cannot change each other's draws or targets, and so share the work."""
+    def _update_groups(self, boundaries: list[int]) -> Iterator[list[int]]:
+        """Group consecutive updates that cannot change each other's samples or targets, to draw them at once.
+
+        Update i stands for the environment steps from `boundaries[i]` to `boundaries[i + 1]`. Each group is
+        yielded as its own boundaries.
+        """
         is_independent = not (self._loss.double_q or self.replay.is_prioritized)
         most, first = max(1, _ROWS_AHEAD // self._batch_size) if is_independent else 1, 0
-        for last in range(1, len(marks)):
-            if last in (first + most, len(marks) - 1) or self.target.num_moves(marks[first], marks[last]):
-                yield marks[first : last + 1]
+        for last in range(1, len(boundaries)):
+            if last in (first + most, len(boundaries) - 1) or self.target.num_moves(
+                boundaries[first], boundaries[last]
+            ):
+                yield boundaries[first : last + 1]
                 first = last
 
-    def _learn(self, sample: Sample, num_updates: int, report: Report, advance: Callable[[], None]) -> None:
+    def _learn(self, sample: Sample, num_updates: int, logger: Logger, advance: Callable[[], None]) -> None:
         # The loss fills `error` in, through the views that micro-batches are.
         target = self.targets(sample)
         rows = sample.first.with_columns(target=target, error=torch.empty_like(target)).to(self.device)
         for minibatch in rows.split(len(rows) // num_updates):
-            report.losses(self._learner.step(replace(minibatch, share=rows.share), self._q_loss))
+            logger.losses(self._learner.step(replace(minibatch, share=rows.share), self._q_loss))
             advance()
         self.replay.update_priorities(sample.slots, rows["error"])
 
@@ -241,14 +250,14 @@ class DQNAlgorithm(Algorithm):
             return q.amax(1)
         return q.gather(1, self.network(observation).argmax(1, keepdim=True)).squeeze(1)
 
-    def _summarize(self, rollout: Rollout, env_steps: int, report: Report) -> None:
+    def _summarize(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         for name, value in self._exploration.summaries(env_steps).items():
-            report.scalar(f"exploration/{name}", value)
+            logger.scalar(f"exploration/{name}", value)
         interval = max(1, self.replay.capacity * ranks.count() // _MEMORY_READINGS_PER_FILL)
         if not env_steps or self._env_steps // interval > env_steps // interval:
-            report.scalar("memory/replay_gb", self.replay.nbytes / 1e9)
-        if report.debug_summaries:
-            report.scalar("value/mean", rollout.extras["value"].mean())
+            logger.scalar("memory/replay_gb", self.replay.nbytes / 1e9)
+        if logger.debug_summaries:
+            logger.scalar("value/mean", rollout.extras["value"].mean())
 
 
 def _batch_size(config: TrainerConfig) -> int:

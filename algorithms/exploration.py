@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import gin
 from torch import Tensor
 
-from framework.config.annotations import Fraction, NonNegative
-from framework.training.schedules import Schedule, require_fraction, value_at
+from framework.core.annotations import Fraction, NonNegative
+from framework.core.schedules import Schedule, require_fraction, value_at
 
 
 class Exploration(abc.ABC):

@@ -1,4 +1,4 @@
-"""The terms of losses. Each maps [batch] tensors to a [batch] tensor."""
+"""The terms of losses. Each works element by element, on tensors of one shape such as [batch]."""
 
 from collections.abc import Callable
 
@@ -6,18 +6,32 @@ import gin
 import torch
 from torch import Tensor
 
-from framework import ranks
+from algorithms.shapes import require_same_shape
+from framework.core import ranks
 
 ErrorLoss = Callable[[Tensor, Tensor], Tensor]
 
 
 def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clipping: float) -> Tensor:
-    """PPO's policy loss (Schulman et al., 2017). `ratio` is the new probability over the old."""
+    """Return PPO's policy loss for each sample, [batch] (Schulman et al., 2017).
+
+    Args:
+        ratio: [batch], the action's probability under the new policy over that under the old.
+        advantage: [batch].
+        clipping: how far the ratio may move from 1 before that stops paying.
+    """
+    require_same_shape(ratio=ratio, advantage=advantage)
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clipping, 1 + clipping) * advantage)
 
 
 def standardize(advantage: Tensor, share: float | None = None) -> Tensor:
-    """Over all ranks, of whose advantages these are an equal part, or else the given share."""
+    """Return advantages of any shape with zero mean and unit deviation.
+
+    Under torchrun the mean and deviation are those of all ranks' advantages together.
+
+    Args:
+        share: the fraction of all ranks' advantages that this rank holds. By default they hold equally many.
+    """
     deviation, mean = torch.std_mean(advantage, correction=0)
     variance, mean = ranks.pool_moments(deviation**2, mean, share)
     return (advantage - mean) / (variance.sqrt() + 1e-8)
@@ -25,9 +39,13 @@ def standardize(advantage: Tensor, share: float | None = None) -> Tensor:
 
 @gin.register
 def element_wise_squared_loss(prediction: Tensor, target: Tensor) -> Tensor:
+    """Return each element's squared error."""
+    require_same_shape(prediction=prediction, target=target)
     return (prediction - target).square()
 
 
 @gin.register
 def element_wise_huber_loss(prediction: Tensor, target: Tensor) -> Tensor:
+    """Return half of each element's squared error up to an error of 1, and a linear loss beyond."""
+    require_same_shape(prediction=prediction, target=target)
     return torch.nn.functional.huber_loss(prediction, target, reduction="none")

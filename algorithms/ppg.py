@@ -10,18 +10,20 @@ from torch import Tensor
 
 from algorithms.losses import ErrorLoss, element_wise_squared_loss
 from algorithms.ppo import PPOAlgorithm, PPOLoss
-from framework.config.annotations import Fraction, NonNegative, Positive, PositiveInt, builds
-from framework.data.batch import Batch
-from framework.data.replay_buffer import ReplayBuffer
+from algorithms.shapes import require_same_shape
+from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt, builds
+from framework.core.renamed import renamed_argument
+from framework.core.schedules import Schedule
+from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
+from framework.data.rollout_buffer import RolloutBuffer
 from framework.data.store import Tensors
-from framework.monitor.report import Report
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork
 from framework.training.algorithm import Setup
 from framework.training.learner import Learner
+from framework.training.logger import Logger
 from framework.training.optimizers import AdamTF, OptimizerCtor
-from framework.training.schedules import Schedule
 
 
 @gin.configurable
@@ -51,6 +53,7 @@ class PPGAuxPhaseLoss:
     policy_kl_loss_weight: NonNegative = 1.0
 
     def __call__(self, value: Tensor, aux_value: Tensor, target: Tensor, kl: Tensor) -> Tensors:
+        require_same_shape(value=value, aux_value=aux_value, target=target, kl=kl)
         value_loss = self.td_error_loss_fn(value, target).mean()
         aux_value_loss = self.td_error_loss_fn(aux_value, target).mean()
         kl = kl.mean()
@@ -59,7 +62,7 @@ class PPGAuxPhaseLoss:
 
 
 @gin.register(denylist=["setup"])
-@builds(DisjointPolicyValueNetwork, PPOLoss, PPGAuxOptions, PPGAuxPhaseLoss, ReplayBuffer.gather_all)
+@builds(DisjointPolicyValueNetwork, PPOLoss, PPGAuxOptions, PPGAuxPhaseLoss, RolloutBuffer.gather_all)
 class PPGAlgorithm(PPOAlgorithm):
     """Each phase has its own optimiser. The schedule and the clipping, as in PPO, apply to both."""
 
@@ -87,12 +90,12 @@ class PPGAlgorithm(PPOAlgorithm):
         self._aux_learner = Learner(
             self.network, aux_optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
-        self._aux_buffer = ReplayBuffer(self.device)
+        self._aux_buffer = RolloutBuffer(self.device)
         if self._options.enabled:
             buffer_rows = self._options.interval * self._rollout_rows
-            self._make_room(buffer_rows, self._options.mini_batch_size, self._aux_length)
-            self.appetite = replace(
-                self.appetite,
+            self._add_to_memory_estimate(buffer_rows, self._options.mini_batch_size, self._aux_length)
+            self.memory_estimate = replace(
+                self.memory_estimate,
                 weight_copies=5,
                 buffer_steps=buffer_rows,
                 buffer_name="auxiliary buffer",
@@ -105,19 +108,20 @@ class PPGAlgorithm(PPOAlgorithm):
     def next_update_is_long(self) -> bool:
         return self._options.enabled and self._aux_buffer.num_rollouts + 1 >= self._options.interval
 
-    def update(self, rollout: Rollout, env_steps: int, report: Report) -> None:
+    @renamed_argument(report="logger")
+    def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         next_value = self._next_values(rollout)
-        self._policy_phase(rollout, next_value, env_steps, report)
+        self._policy_phase(rollout, next_value, env_steps, logger)
         if not self._options.enabled:
             return
 
         advantage = self._advantages(rollout, next_value, self._aux_loss.gamma, self._aux_loss.td_lambda)
         self._aux_buffer.add(rollout, target=advantage + rollout.extras["value"])
-        report.scalar("memory/aux_buffer_gb", self._aux_buffer.nbytes / 1e9)
-        epoch_seconds = report.phase_seconds["policy"] / self.config.num_updates_per_train_iter
+        logger.scalar("memory/aux_buffer_gb", self._aux_buffer.nbytes / 1e9)
+        epoch_seconds = logger.phase_seconds["policy"] / self.config.num_updates_per_train_iter
         self.deferred_seconds += epoch_seconds * self._options.num_updates_per_train_iter
         if self._aux_buffer.num_rollouts >= self._options.interval:
-            self._aux_phase(self._aux_buffer.gather_all(), env_steps, report)
+            self._aux_phase(self._aux_buffer.gather_all(), env_steps, logger)
             self._aux_buffer.clear()
             self.deferred_seconds = 0.0
 
@@ -133,9 +137,9 @@ class PPGAlgorithm(PPOAlgorithm):
         self._aux_learner.optimizer.load_state_dict(state["aux_optimizer"])
         self._aux_buffer.load_state_dict(state["aux_buffer"])
 
-    def _aux_phase(self, batch: Batch, env_steps: int, report: Report) -> None:
+    def _aux_phase(self, batch: Batch, env_steps: int, logger: Logger) -> None:
         # The KL holds the policy to what it is now, not to the older ones that collected these steps.
-        with report.phase("aux_reference", math.ceil(len(batch) / self.micro_batch_size)) as advance:
+        with logger.phase("aux_reference", math.ceil(len(batch) / self.micro_batch_size)) as advance:
 
             def current_policy(part: Batch) -> Tensor:
                 advance()
@@ -148,12 +152,12 @@ class PPGAlgorithm(PPOAlgorithm):
         minibatches = batch.minibatches(
             options.mini_batch_size, self._aux_length, options.num_updates_per_train_iter
         )
-        report.scalar("learning_rate/aux", self._aux_learner.follow_schedule(env_steps))
-        with report.phase("aux", len(minibatches)) as advance:
+        logger.scalar("learning_rate/aux", self._aux_learner.follow_schedule(env_steps))
+        with logger.phase("aux", len(minibatches)) as advance:
             for minibatch in minibatches:
                 terms = self._aux_learner.step(minibatch.to(self.device), self._aux_phase_loss, "aux_")
-                report.losses(terms, "aux_")
-                report.scalar("health/aux_kl", terms["kl"])
+                logger.losses(terms, "aux_")
+                logger.scalar("health/aux_kl", terms["kl"])
                 advance()
 
     def _aux_phase_loss(self, batch: Batch) -> Tensors:

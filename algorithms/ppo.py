@@ -11,22 +11,24 @@ from torch import Tensor
 
 from algorithms.losses import ErrorLoss, clipped_surrogate_loss, element_wise_squared_loss, standardize
 from algorithms.returns import generalized_advantages
+from algorithms.shapes import require_same_shape
 from framework.collect.collector import Decision
-from framework.config.annotations import Fraction, NonNegative, Positive, builds
-from framework.data.batch import Batch
-from framework.data.replay_buffer import ReplayBuffer
+from framework.core.annotations import Fraction, NonNegative, Positive, builds
+from framework.core.errors import UserError
+from framework.core.renamed import renamed_argument
+from framework.core.schedules import Schedule, value_at
+from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
+from framework.data.rollout_buffer import RolloutBuffer
 from framework.data.store import Tensors
-from framework.errors import UserError
-from framework.monitor.health.finding import Remedies
-from framework.monitor.report import Report
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork, Prediction
 from framework.training.algorithm import Algorithm, Setup
 from framework.training.learner import Learner
+from framework.training.logger import Logger
 from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
-from framework.training.schedules import Schedule, value_at
+from framework.training.remedies import Remedies
 
 
 @gin.configurable
@@ -66,6 +68,9 @@ class PPOLoss:
         entropy: Tensor,
         env_steps: int = 0,
     ) -> Tensors:
+        require_same_shape(
+            log_ratio=log_ratio, advantage=advantage, value=value, target=target, entropy=entropy
+        )
         ratio, clipping = log_ratio.exp(), self.importance_ratio_clipping
         policy_loss = clipped_surrogate_loss(ratio, advantage, clipping).mean()
         value_loss = self.td_error_loss_fn(value, target).mean()
@@ -87,7 +92,7 @@ class PPOLoss:
 
 # Registered and not wrapped, so that these bindings do not reach a subclass.
 @gin.register(denylist=["setup"])
-@builds(DisjointPolicyValueNetwork, PPOLoss, ReplayBuffer.gather_all)
+@builds(DisjointPolicyValueNetwork, PPOLoss, RolloutBuffer.gather_all)
 class PPOAlgorithm(Algorithm):
     """PPO with generalised advantages.
 
@@ -123,19 +128,19 @@ class PPOAlgorithm(Algorithm):
         )
         self._row_bytes, self._rollout_rows = row_bytes, setup.num_environments * self.config.unroll_length
         length = self.config.mini_batch_length or self.config.unroll_length
-        self._make_room(self._rollout_rows, self.config.mini_batch_size, length)
+        self._add_to_memory_estimate(self._rollout_rows, self.config.mini_batch_size, length)
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
         self.remedies = Remedies("raise PPOLoss.entropy_regularization", slower, slower)
 
-    def _make_room(self, num_rows: int, mini_batch_size: int | None, length: int) -> None:
+    def _add_to_memory_estimate(self, num_rows: int, mini_batch_size: int | None, length: int) -> None:
         """In the memory plan, for the minibatches that are drawn from so many rows."""
         num_rows = min(num_rows, (mini_batch_size or num_rows) * length)
         activation_bytes = self._row_bytes * min(self.micro_batch_size, num_rows)
-        self.appetite = replace(
-            self.appetite,
-            activation_bytes=max(self.appetite.activation_bytes, activation_bytes),
+        self.memory_estimate = replace(
+            self.memory_estimate,
+            activation_bytes=max(self.memory_estimate.activation_bytes, activation_bytes),
             num_micro_batches=max(
-                self.appetite.num_micro_batches, math.ceil(num_rows / self.micro_batch_size)
+                self.memory_estimate.num_micro_batches, math.ceil(num_rows / self.micro_batch_size)
             ),
         )
 
@@ -160,8 +165,9 @@ class PPOAlgorithm(Algorithm):
     def value(self, observation: Tensors) -> Tensor:
         return self.network(observation).value
 
-    def update(self, rollout: Rollout, env_steps: int, report: Report) -> None:
-        self._policy_phase(rollout, self._next_values(rollout), env_steps, report)
+    @renamed_argument(report="logger")
+    def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
+        self._policy_phase(rollout, self._next_values(rollout), env_steps, logger)
 
     def training_state(self) -> dict[str, Any]:
         return {"optimizer": self._learner.optimizer.state_dict()}
@@ -169,15 +175,15 @@ class PPOAlgorithm(Algorithm):
     def load_training_state(self, state: Mapping[str, Any]) -> None:
         self._learner.optimizer.load_state_dict(state["optimizer"])
 
-    def _policy_phase(self, rollout: Rollout, next_value: Tensor, env_steps: int, report: Report) -> None:
+    def _policy_phase(self, rollout: Rollout, next_value: Tensor, env_steps: int, logger: Logger) -> None:
         config, loss, extras = self.config, self._loss, rollout.extras
         advantage = self._advantages(rollout, next_value, loss.gamma, loss.td_lambda)
         target = advantage + extras["value"]
-        self._summarize(rollout, advantage, target, report)
+        self._summarize(rollout, advantage, target, logger)
         if loss.normalize_advantages and not loss.compute_advantages_internally:
             advantage = standardize(advantage)
 
-        buffer = ReplayBuffer(self.device)
+        buffer = RolloutBuffer(self.device)
         buffer.add(
             rollout, sample=extras["sample"], log_prob=extras["log_prob"], advantage=advantage, target=target
         )
@@ -186,9 +192,9 @@ class PPOAlgorithm(Algorithm):
             config.mini_batch_size, length, config.num_updates_per_train_iter
         )
 
-        report.scalar("learning_rate/policy", self._learner.follow_schedule(env_steps))
+        logger.scalar("learning_rate/policy", self._learner.follow_schedule(env_steps))
         policy_loss = functools.partial(self._policy_loss, env_steps=env_steps)
-        with report.phase("policy", len(minibatches)) as advance:
+        with logger.phase("policy", len(minibatches)) as advance:
             for minibatch in minibatches:
                 # What depends on the whole minibatch is settled before it is split into micro-batches.
                 minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
@@ -196,9 +202,9 @@ class PPOAlgorithm(Algorithm):
                     advantage = standardize(minibatch["advantage"], minibatch.share)
                     minibatch = minibatch.with_columns(advantage=advantage)
                 terms = self._learner.step(minibatch.to(self.device), policy_loss)
-                report.losses(terms)
-                report.scalar("health/entropy", terms["entropy"])
-                report.scalar("health/kl", terms["approx_kl"])
+                logger.losses(terms)
+                logger.scalar("health/entropy", terms["entropy"])
+                logger.scalar("health/kl", terms["approx_kl"])
                 advance()
 
     def _policy_loss(self, batch: Batch, env_steps: int) -> Tensors:
@@ -224,15 +230,15 @@ class PPOAlgorithm(Algorithm):
             reward, value, next_value, rollout.terminated, rollout.truncated, gamma, td_lambda
         )
 
-    def _summarize(self, rollout: Rollout, advantage: Tensor, target: Tensor, report: Report) -> None:
-        if report.debug_summaries:
-            report.scalar("advantage/mean", advantage.mean())
-            report.scalar("advantage/std", advantage.std(correction=0))
-            report.scalar("value/mean", rollout.extras["value"].mean())
-            report.scalar(
+    def _summarize(self, rollout: Rollout, advantage: Tensor, target: Tensor, logger: Logger) -> None:
+        if logger.debug_summaries:
+            logger.scalar("advantage/mean", advantage.mean())
+            logger.scalar("advantage/std", advantage.std(correction=0))
+            logger.scalar("value/mean", rollout.extras["value"].mean())
+            logger.scalar(
                 "value/explained_variance",
                 1 - advantage.var(correction=0) / (target.var(correction=0) + 1e-8),
             )
-        if report.summarize_action_distributions:
+        if logger.summarize_action_distributions:
             for name, values in self.network.head.histograms(rollout.extras["policy"].flatten(0, 1)).items():
-                report.histograms[f"action_distribution/{name}"] = values
+                logger.histograms[f"action_distribution/{name}"] = values

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from algorithms.shapes import require_same_shape
+
 
 def generalized_advantages(
     reward: Tensor,
@@ -18,6 +20,9 @@ def generalized_advantages(
     `next_value` is that of the true next observation. It counts after a truncation and not after a
     termination, and either one keeps the next episode's errors out.
     """
+    require_same_shape(
+        reward=reward, value=value, next_value=next_value, terminated=terminated, truncated=truncated
+    )
     td_error = reward + gamma * next_value.masked_fill(terminated, 0.0) - value
     decay = gamma * td_lambda * ~(terminated | truncated)
     advantages = [torch.zeros_like(td_error[0])]
@@ -33,6 +38,9 @@ def n_step_returns(
 
     `reward` has axes [step, row], and the others [row]. The value counts unless the last step terminated.
     """
+    require_same_shape(
+        step_reward=reward[0], num_steps=num_steps, next_value=next_value, terminated=terminated
+    )
     if len(reward) == 1:  # the usual case, in a third of the operations
         return reward[0] + gamma * next_value.masked_fill(terminated, 0.0)
     step = torch.arange(len(reward))[:, None]

@@ -7,9 +7,9 @@ from typing import Any
 import gin
 import gymnasium
 
-from framework.config.annotations import PositiveInt
-from framework.errors import UserError, suggest
-from framework.spaces import ImageLayout
+from framework.core.annotations import PositiveInt
+from framework.core.errors import UserError, suggest
+from framework.core.spaces import ImageLayout
 
 _WRONG_ARGUMENTS = ("keyword argument", "required positional argument", "multiple values for")
 
@@ -60,6 +60,8 @@ def load(
     if isinstance(step_seconds := getattr(env.unwrapped, "dt", None), float) and step_seconds > 0:
         declared["render_fps"] = 1 / step_seconds  # Pendulum's own runs half as fast again as its physics
     preload = [*env.metadata.get("preload_modules", ()), type(env.unwrapped).__module__]
+    if not module and not preload[-1].startswith("gymnasium."):
+        preload.append("__main__")  # the running script may be what registers it
     env.metadata = {**env.metadata, **declared, "preload_modules": preload}
     return env
 

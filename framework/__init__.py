@@ -1,22 +1,120 @@
-"""The trainer. It knows no particular algorithm or simulator: gin wires them in."""
+"""The trainer, and its Python interface. It knows no particular algorithm or simulator: gin wires them in.
 
+The functions here leave the caller's gin bindings, signal handlers and random generators as they were. They
+import what they need when called, so that the command lines and the suites start without torch.
+"""
+
+import contextlib
+import json
+import signal
+from collections.abc import Iterator, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from framework.core.errors import Interrupted, RunError, UserError
+from framework.core.renamed import serve_released_modules
+from framework.core.run_files import WhichPolicy
 
 if TYPE_CHECKING:
+    import gymnasium
+
     from framework.training.policy import Policy
 
-__all__ = ["load_policy"]
+__all__ = ["RunError", "UserError", "evaluate_policy", "load_policy", "make_environment", "train_policy"]
 
-WhichPolicy = Literal["last", "best"]
+StrPath = str | PathLike[str]
+
+serve_released_modules()
 
 
-def load_policy(root_dir: str | PathLike[str], policy: WhichPolicy = "last") -> "Policy":
-    """Load a run's policy onto the CPU, without building a simulator or touching the caller's gin state."""
-    # Imported here so that the command lines and the suites start without torch.
-    from framework.config.registry import isolated_gin
+def train_policy(
+    conf: StrPath, root_dir: StrPath | None = None, bindings: Sequence[str] = (), *, dry_run: bool = False
+) -> Path:
+    """Train as `python -m framework.train` does, and return the run folder. A stopped run continues.
 
-    with isolated_gin():
+    Args:
+        conf: a gin file. 'confs/x.gin' finds the packaged file when no such path exists.
+        root_dir: the run folder (default: runs/<conf>-<settings hash>).
+        bindings: lines that override the conf, such as 'Adam.lr = 1e-4'.
+        dry_run: only check the conf, and print its settings and memory plan.
+    """
+    with _callers_state_kept():
+        from framework.run.start import train_conf
+
+        return train_conf(
+            _path(conf), None if root_dir is None else _path(root_dir), _lines(bindings), dry_run
+        )
+
+
+def evaluate_policy(
+    root_dir: StrPath,
+    num_episodes: int = 20,
+    seed: int = 0,
+    bindings: Sequence[str] = (),
+    *,
+    policy: WhichPolicy = "last",
+    sample: bool = False,
+    baselines: bool = False,
+) -> dict[str, Any]:
+    """Score a run's policy on test episodes, and return what `python -m framework.evaluate --json` prints.
+
+    Args:
+        seed: the number of the first test episode. The others follow it.
+        bindings: lines that change the environment, such as 'suite_metadrive.load.traffic_density = 0.4'.
+        policy: the 'last' one saved, or the 'best' on validation episodes.
+        sample: draw actions as training does, not greedily.
+        baselines: also score random, constant and the simulator's own drivers.
+    """
+    with _callers_state_kept():
+        from framework.evaluation.request import Evaluation
+        from framework.run.saved_run import score_run
+
+        evaluation = Evaluation(_path(root_dir), num_episodes, seed, _lines(bindings), policy, sample)
+        return json.loads(json.dumps(score_run(evaluation, baselines)))  # intervals become lists
+
+
+def make_environment(
+    root_dir: StrPath, bindings: Sequence[str] = (), *, render_mode: str | None = None
+) -> "gymnasium.Env":
+    """Build the Gymnasium environment that a run is scored on. `reset(seed=k)` starts its test episode k.
+
+    Args:
+        bindings: lines that change the environment.
+        render_mode: Gymnasium's, such as 'rgb_array'.
+    """
+    with _callers_state_kept():
+        from framework.run.saved_run import make_scored_env
+
+        return make_scored_env(_path(root_dir), _lines(bindings), render_mode)
+
+
+def load_policy(root_dir: StrPath, policy: WhichPolicy = "last") -> "Policy":
+    """Load a run's 'last' or 'best' policy onto the CPU, without building a simulator."""
+    with _callers_state_kept():
         from framework.training.policy_file import read_policy
 
-        return read_policy(root_dir, policy)
+        return read_policy(_path(root_dir), policy)
+
+
+@contextlib.contextmanager
+def _callers_state_kept() -> Iterator[None]:
+    """Import within this block too, as a locked gin refuses to register configurables."""
+    from framework.config.registry import isolated_gin
+    from framework.core.random_streams import random_streams_kept
+
+    try:
+        with isolated_gin(), random_streams_kept():
+            yield
+    except Interrupted as interruption:
+        if interruption.signal_number == signal.SIGINT:  # what scripts and notebooks expect of Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
+
+
+def _path(path: StrPath) -> Path:
+    return Path(path).expanduser()
+
+
+def _lines(bindings: Sequence[str]) -> list[str]:
+    return [bindings] if isinstance(bindings, str) else list(bindings)

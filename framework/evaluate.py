@@ -3,7 +3,8 @@
 import argparse
 import json
 
-from framework.cli import add_episode_flags, add_policy_flags, only_output, run_command
+from framework import evaluate_policy
+from framework.core.cli import add_episode_flags, add_policy_flags, only_output, run_command
 
 
 def main() -> None:
@@ -16,14 +17,24 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print the scores as JSON, and nothing else")
     args = parser.parse_args()
 
-    from framework.experiments.scorecard import format_scorecard
-    from framework.experiments.scoring import score_run
-    from framework.experiments.trial import Trial
-
-    trial = Trial(args.root_dir, args.num_episodes, args.seed, args.gin_param, args.policy, args.sample)
     with only_output() as output:
-        scores = score_run(trial, args.baselines)
-        print(json.dumps(scores) if args.json else format_scorecard(scores, trial), file=output)
+        scores = evaluate_policy(
+            args.root_dir,
+            args.num_episodes,
+            args.seed,
+            args.gin_param,
+            policy=args.policy,
+            sample=args.sample,
+            baselines=args.baselines,
+        )
+
+        from framework.evaluation.request import Evaluation
+        from framework.evaluation.scorecard import format_scorecard
+
+        evaluation = Evaluation(
+            args.root_dir, args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
+        )
+        print(json.dumps(scores) if args.json else format_scorecard(scores, evaluation), file=output)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import argparse
 
-from framework.cli import add_policy_flags, path, run_command
+from framework.core.cli import add_policy_flags, path, run_command
 
 
 def main() -> None:
@@ -11,8 +11,8 @@ def main() -> None:
     parser.add_argument("--output", type=path, help="the .onnx file (default: beside the policy's own file)")
     args = parser.parse_args()
 
-    from framework.experiments.exporting import export_run
-    from framework.training.policy_file import POLICY_FILES
+    from framework.core.run_files import POLICY_FILES
+    from framework.evaluation.exporting import export_run
 
     output = args.output or (args.root_dir / POLICY_FILES[args.policy]).with_suffix(".onnx")
     print(*export_run(args.root_dir, args.policy, output), sep="\n")

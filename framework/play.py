@@ -2,7 +2,7 @@
 
 import argparse
 
-from framework.cli import add_episode_flags, add_policy_flags, only_output, path, run_command
+from framework.core.cli import add_episode_flags, add_policy_flags, only_output, path, run_command
 
 
 def main() -> None:
@@ -12,12 +12,14 @@ def main() -> None:
     parser.add_argument("--record_file", type=path, help="an .mp4 or .gif to write (default: open a window)")
     args = parser.parse_args()
 
-    from framework.experiments.playing import play_run
-    from framework.experiments.trial import Trial
+    from framework.evaluation.request import Evaluation
+    from framework.run.saved_run import play_run
 
-    trial = Trial(args.root_dir, args.num_episodes, args.seed, args.gin_param, args.policy, args.sample)
+    evaluation = Evaluation(
+        args.root_dir, args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
+    )
     with only_output() as output:
-        print(*play_run(trial, args.record_file), sep="\n", file=output)
+        print(*play_run(evaluation, args.record_file), sep="\n", file=output)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import argparse
 
-from framework.cli import path, run_command
+from framework.core.cli import path, run_command
 
 
 def main() -> None:
@@ -12,7 +12,7 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    from framework.experiments.reporting.writing import write_report
+    from framework.reports.writing import write_report
 
     print(write_report(args.root_dir))
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from framework.cli import add_conf_flags, one_conf, run_command
+from framework.core.cli import add_conf_flags, one_conf, run_command
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     conf = one_conf(parser, args)
     print(f"Checking {conf}", flush=True)
 
-    from framework.experiments.sweeping.sweep import sweep
+    from framework.sweeps.sweep import sweep
 
     sweep(conf, args.gin_param, args.root_dir, args.ray_address, args.dry_run)
 

@@ -3,7 +3,8 @@
 import argparse
 import os
 
-from framework.cli import add_conf_flags, one_conf, run_command
+from framework import train_policy
+from framework.core.cli import add_conf_flags, one_conf, run_command
 
 
 def main() -> None:
@@ -17,23 +18,7 @@ def main() -> None:
     conf = one_conf(parser, args)
     if not args.dry_run and os.environ.get("RANK", "0") == "0":
         print(f"Checking {conf}", flush=True)
-
-    # Imported late, so that --help and the line above do not wait for torch.
-    from framework import ranks
-    from framework.training.experiment import load_experiment
-    from framework.training.plan import checked_plan
-    from framework.training.run_folder import prepare_start
-    from framework.training.trainer import train
-
-    with ranks.joined():
-        with ranks.failing_together():
-            experiment = load_experiment(conf, args.gin_param)
-        root_dir = args.root_dir or experiment.default_root_dir
-        if not args.dry_run:
-            train(experiment, root_dir)
-        elif ranks.is_leader():
-            prepare_start(root_dir, experiment)
-            print(experiment.describe(root_dir, checked_plan(experiment, root_dir).lines()))
+    train_policy(conf, args.root_dir, args.gin_param, dry_run=args.dry_run)
 
 
 if __name__ == "__main__":

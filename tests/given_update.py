@@ -9,9 +9,9 @@ from unittest import mock
 import numpy as np
 import torch
 
-from framework import ranks
+from framework.core import ranks
 from framework.data.priorities import Priorities
-from framework.monitor.report import Report
+from framework.training.logger import Logger
 from tests.support import load
 
 COMMON = (
@@ -33,16 +33,16 @@ CASES = {
 
 def update(conf, rollout):
     """Draws are fixed so that a minibatch holds the same rows, however many processes there are."""
-    experiment, report = load(conf, *COMMON, *CASES[conf]), Report(debug_summaries=True)
+    experiment, logger = load(conf, *COMMON, *CASES[conf]), Logger(debug_summaries=True)
     algorithm = experiment.algorithm
     with (
         mock.patch("torch.randperm", lambda n: torch.arange(n).view(2 // ranks.count(), -1).T.flatten()),
         mock.patch("torch.randint", lambda n, size: torch.arange(n)),
     ):
         algorithm.transformer.observe_rewards(rollout)
-        algorithm.update(rollout, 0, report)
+        algorithm.update(rollout, 0, logger)
         algorithm.transformer.observe_observations(rollout)
-    return algorithm.state_dict(), {k: v for k, v in report.scalars.items() if k.startswith("loss/")}
+    return algorithm.state_dict(), {k: v for k, v in logger.scalars.items() if k.startswith("loss/")}
 
 
 def own_part(rollout):

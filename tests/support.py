@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +13,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from framework.collect.collector import Collector
-from framework.training import trainer
-from framework.training.experiment import load_experiment
+from framework.run import trainer
+from framework.run.experiment import load_experiment
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -88,3 +89,8 @@ def outcome(root_dir):
     varying = ("time/", "memory/", "wall_seconds")
     lines = [{k: v for k, v in line.items() if not k.startswith(varying)} for line in metrics(root_dir)]
     return {name: each.numpy().tobytes() for name, each in weights.items()}, lines
+
+
+def examples_on(page):
+    """By file name. An example's first line is a comment that names its file."""
+    return dict(re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", page.read_text(), re.S))

@@ -4,8 +4,9 @@ import shutil
 import gin
 import pytest
 
+from framework.config.conf import Conf, check_conf
 from framework.config.registry import clear_bindings
-from framework.config.syntax import read_statements
+from framework.config.syntax import Binding, parse, read_statements
 from tests.support import BRIEFLY, HAS_ENVPOOL, HAS_METADRIVE, ROOT, load, metrics, needs_metadrive, train
 
 CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin") if not path.stem.startswith("sweep_"))
@@ -62,12 +63,19 @@ def test_the_main_conf_is_the_recipe():
     ) == (36, 2304, 4000)
 
 
+def bindings_in_gin():
+    """Every value in force, with macros expanded. 1e5 equals 100000."""
+    conf = Conf([], [each for each in parse(gin.config_str(), "gin") if isinstance(each, Binding)])
+    return {key: conf.expand(binding) for key, binding in conf.bindings.items()}
+
+
 def test_plain_gin_reads_it_the_same(conf, monkeypatch):
-    steps = load(conf).config.unroll_length
+    with check_conf(read_statements(ROOT / "confs" / f"{conf}.gin")).applied():
+        ours = bindings_in_gin()
     clear_bindings()
     monkeypatch.chdir(ROOT / "confs")
     gin.parse_config_file(f"{conf}.gin")
-    assert gin.query_parameter("TrainerConfig.unroll_length") == steps
+    assert bindings_in_gin() == ours and len(ours) > 10
 
 
 def test_a_copy_of_the_confs_reads_only_its_own_files(conf, tmp_path):

@@ -1,14 +1,14 @@
 """The examples in the docs, run as a reader would."""
 
 import re
+import sqlite3
 
 import pytest
 
-from framework.experiments.sweeping.sweep import sweep
-from tests.support import ROOT, load, metrics, needs_metadrive, run
+from framework.sweeps.sweep import sweep
+from tests.support import ROOT, examples_on, load, metrics, needs_metadrive, run
 
-# An example's first line is a comment that names its file.
-EXAMPLES = dict(re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S))
+EXAMPLES = examples_on(ROOT / "docs/extending.md")
 
 
 def run_example(folder, name, *gin_params):
@@ -54,6 +54,15 @@ def test_the_highway_term_is_logged(tmp_path):
 def test_the_health_check_reports(tmp_path):
     result = run_example(tmp_path, "leaning", "TrainerConfig.num_iterations = 2", "leaning_check.limit = 0.1")
     assert result.returncode == 0 and result.stderr.startswith("warning: iteration 2: [leaning] ")
+
+
+def test_the_callback_logs_to_mlflow(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    assert run_example(tmp_path, "tracking", "TrainerConfig.num_iterations = 3").returncode == 0
+    database = sqlite3.connect(tmp_path / "mlflow.db")
+    logged = database.execute("select step, value from metrics where key = 'average_return' order by step")
+    assert list(logged) == [(line["env_steps"], line["average_return"]) for line in metrics(tmp_path / "run")]
+    assert list(database.execute("select name, status from runs")) == [("run", "FINISHED")]
 
 
 @pytest.mark.parametrize("page", ["configuration", "dqn", "highway"])

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from framework.experiments.scoring import score_run
-from framework.experiments.trial import Trial
+from framework.evaluation.request import Evaluation
+from framework.run.saved_run import score_run
 from tests.support import ROOT, needs_envpool, needs_metadrive
 
 
@@ -14,7 +14,7 @@ from tests.support import ROOT, needs_envpool, needs_metadrive
 def test_a_published_policy_repeats_its_first_episodes(name):
     folder = ROOT / "benchmarks/results" / name
     published = json.loads((folder / "scorecard.json").read_text())
-    assert score_run(Trial(folder, num_episodes=2))["returns"] == pytest.approx(
+    assert score_run(Evaluation(folder, num_episodes=2))["returns"] == pytest.approx(
         published["returns"][:2], 1e-3
     )
 
@@ -23,5 +23,5 @@ def test_a_published_policy_repeats_its_first_episodes(name):
 def test_the_published_laptop_policy_follows_an_empty_road():
     # In traffic, another CPU's rounding can grow into another episode.
     empty = ["suite_metadrive.load.traffic_density = 0"]
-    scores = score_run(Trial(ROOT / "benchmarks/results/ppg_metadrive_cpu", 2, 0, empty))
+    scores = score_run(Evaluation(ROOT / "benchmarks/results/ppg_metadrive_cpu", 2, 0, empty))
     assert scores["mean_route_completion"] > 0.7

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.peaks import run_for_peak_bytes
+from benchmarks.memory.peaks import run_for_peak_bytes
 from benchmarks.peer.plot import plot
 from framework.monitor.metrics_file import read_metrics
 

@@ -78,7 +78,7 @@ def birdeye_ppo(seed: int) -> tuple[Any, int]:
 
 
 def _stock_birdeye() -> gymnasium.Env:
-    from benchmarks.stock import StockBirdEye
+    from benchmarks.speed.stock import StockBirdEye
 
     return StockBirdEye()
 

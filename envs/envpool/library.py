@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from envs.highway.suite import TASKS
-from framework.errors import UserError, suggest
+from framework.core.errors import UserError, suggest
 
 MakePool = Callable[..., Any]
 

@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
-from envs.envpool.batch import PoolBatch
 from envs.envpool.library import pool_maker, task_spec
-from framework.errors import UserError, suggest
+from envs.envpool.pool import PoolBatch
+from framework.core.errors import UserError, suggest
 
 _BY_THE_TRAINER = "The trainer sets it, from create_environment and TrainerConfig.random_seed."
 _REFUSED_OPTIONS = {

@@ -11,8 +11,8 @@ from envs import highway
 from envs.envpool.native import PoolEnv
 from envs.envpool.twin import prepare_twin
 from envs.highway.suite import TASKS, RenderMode
-from framework.config.annotations import builds
-from framework.errors import UserError
+from framework.core.annotations import builds
+from framework.core.errors import UserError
 
 
 @gin.configurable(module="suite_envpool", denylist=["env_name", "render_mode"])

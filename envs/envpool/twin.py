@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from envs.envpool.batch import PoolBatch
 from envs.envpool.library import pool_maker, task_spec
-from envs.highway.env import DrivingEnv
+from envs.envpool.pool import PoolBatch
+from envs.highway.env import HighwayTask
 from envs.highway.suite import default_options
-from framework.errors import UserError
+from framework.core.errors import UserError
 
 _SAME_NAME = (
     "lanes_count", "vehicles_count", "initial_lane_id", "duration", "simulation_frequency",
@@ -18,12 +18,12 @@ _SAME_NAME = (
 _ONLY_FOR_RENDERING = ("screen_width", "screen_height", "centering_position", "scaling", "show_trajectories")
 
 
-def prepare_twin(env: DrivingEnv) -> Callable[[int, int], PoolBatch]:
+def prepare_twin(env: HighwayTask) -> Callable[[int, int], PoolBatch]:
     options = _translate_options(env, task_spec(env.name).config._asdict())
     return functools.partial(PoolBatch, pool_maker(env.name, options), env.name, env)
 
 
-def _translate_options(env: DrivingEnv, pool_defaults: dict[str, Any]) -> dict[str, Any]:
+def _translate_options(env: HighwayTask, pool_defaults: dict[str, Any]) -> dict[str, Any]:
     """Refuses whatever the twin cannot do, so that training and evaluation see one task."""
     if env.mask_actions:
         raise _unsupported("has no action masks", "mask_actions")

@@ -22,7 +22,7 @@ class Camera:
         self._simulator, self._frames_per_tick = simulator, frames_per_second(frequency) // frequency
         self._poses, self._frames = self._current_poses(), [simulator.render()]
 
-    def film_tick(self) -> None:
+    def capture_tick(self) -> None:
         """After each step of the physics."""
         before, after = self._poses, self._current_poses()
         for number in range(1, self._frames_per_tick):
@@ -34,6 +34,8 @@ class Camera:
             _place(vehicle, pose)
         self._frames.append(self._simulator.render())
         self._poses = after
+
+    film_tick = capture_tick  # its released name
 
     def take_frames(self) -> list[np.ndarray]:
         frames, self._frames = self._frames, []

@@ -13,14 +13,14 @@ from envs.driving import METRIC_UNITS, Ride
 from envs.highway.camera import Camera, frames_per_second
 from envs.highway.idm import seat_idm
 from envs.highway.rewards import HighwayState, RewardTerm
-from framework.masks import MASK_KEY
-from framework.spaces import PLAIN_KEY
+from framework.core.masks import MASK_KEY
+from framework.core.spaces import PLAIN_KEY
 
 # Where highway-env ends these tasks.
 _MERGE_GOAL_X_M, _STRAIGHT_CROSSING_M, _INTERSECTION_EXIT_M = 370.0, 22.0, 25.0
 
 
-class DrivingEnv(gymnasium.Wrapper):
+class HighwayTask(gymnasium.Wrapper):
     def __init__(
         self,
         env: gymnasium.Env,
@@ -116,7 +116,7 @@ class DrivingEnv(gymnasium.Wrapper):
     def _after_tick(self) -> None:
         self._ride.add(self._velocity)
         if self._camera:
-            self._camera.film_tick()
+            self._camera.capture_tick()
 
     def _completion(self) -> float:
         """Of the way to the goal, or with no goal, of the time to last."""
@@ -177,3 +177,6 @@ def _by_name(terms: Sequence[RewardTerm]) -> dict[str, RewardTerm]:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", getattr(term, "__name__", type(term).__name__)).lower()
         named[f"{name}_{number}" if name in (*named, "simulator") else name] = term
     return named
+
+
+DrivingEnv = HighwayTask  # its released name

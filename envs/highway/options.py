@@ -6,7 +6,7 @@ from typing import Any
 
 from highway_env.envs.common import action, observation
 
-from framework.errors import UserError, suggest
+from framework.core.errors import UserError, suggest
 
 _PARTS: dict[str, dict[str, type]] = {
     "observation": {

@@ -7,7 +7,7 @@ from typing import Any
 
 import gin
 
-from framework.config.annotations import NonNegative, Positive
+from framework.core.annotations import NonNegative, Positive
 
 LaneIndex = tuple[
     str, str, int

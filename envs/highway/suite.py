@@ -11,12 +11,12 @@ from gymnasium.envs.registration import load_env_creator
 from highway_env.envs.common.action import DiscreteMetaAction
 from highway_env.utils import class_from_path
 
-from envs.highway.env import DrivingEnv
+from envs.highway.env import HighwayTask
 from envs.highway.options import resolve_options, setting_of
 from envs.highway.rewards import RewardTerm
-from framework.config.annotations import PositiveInt
-from framework.errors import UserError, suggest
-from framework.screen import default_to_offscreen
+from framework.core.annotations import PositiveInt
+from framework.core.errors import UserError, suggest
+from framework.core.screen import default_to_offscreen
 
 _FAMILIES = "highway|highway-fast|merge|roundabout|intersection|racetrack(-large|-oval)?|two-way|u-turn"
 TASKS = [name for name in gymnasium.registry if re.fullmatch(rf"({_FAMILIES})-v\d", name)]
@@ -39,7 +39,7 @@ def load(
     mask_actions: bool = False,
     reward_terms: Sequence[RewardTerm] = (),
     render_mode: RenderMode | None = None,
-) -> DrivingEnv:
+) -> HighwayTask:
     """Make a task. docs/highway.md explains each setting.
 
     Args:
@@ -75,7 +75,7 @@ def load(
             "suite_highway.load.mask_actions to False.",
             "suite_highway.load.mask_actions",
         )
-    return DrivingEnv(simulator, env_name, options, mask_actions, reward_terms, render_mode)
+    return HighwayTask(simulator, env_name, options, mask_actions, reward_terms, render_mode)
 
 
 def default_options(env_name: str) -> dict[str, Any]:

@@ -8,4 +8,4 @@ from envs.metadrive.suite import OBSERVATIONS, load
 __all__ = ["DrivingState", "load"]
 
 for _name in OBSERVATIONS:
-    gymnasium.register(f"{_name}-v0", entry_point="envs.metadrive:load", kwargs={"env_name": _name})
+    gymnasium.register(f"{_name}-v0", entry_point="envs.metadrive.suite:make", kwargs={"env_name": _name})

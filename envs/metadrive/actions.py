@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from framework.errors import UserError
+from framework.core.errors import UserError
 
 
 class Actions:

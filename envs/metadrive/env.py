@@ -19,7 +19,7 @@ FIRST_SCENARIO = {"train": 0, "validation": MAX_SCENARIOS, "test": 2 * MAX_SCENA
 _ENGINE_IMPORTS = ("direct.showbase.Transitions", "metadrive.engine.core.main_camera", "profile", "pstats")
 
 
-class DrivingEnv(gymnasium.Env):
+class MetaDriveTask(gymnasium.Env):
     """`reset(seed=s)` starts training scenario `s % num_scenarios`, unless options name a split or scenario.
 
     The option 'driver' hands the episode to one of MetaDrive's own, and the actions are then ignored.
@@ -43,7 +43,7 @@ class DrivingEnv(gymnasium.Env):
         "metric_units": METRIC_UNITS,
         "drivers": list(DRIVERS),
     }
-    _engine_owner: ClassVar["DrivingEnv | None"] = None
+    _engine_owner: ClassVar["MetaDriveTask | None"] = None
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class DrivingEnv(gymnasium.Env):
         self._driver = DRIVERS[options["driver"]](self.simulator) if "driver" in options else None
         self._scene: Any = None
         self._pictures: list[Any] = []
-        self._film()
+        self._keep_picture()
         return self._observation.observe(), {"scenario": scenario}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -103,7 +103,7 @@ class DrivingEnv(gymnasium.Env):
             self._speed_sum += self._state.speed
             reward += stock_reward + sum(term(self._state) for term in self._reward_terms)
             self._observation.advance()
-            self._film()
+            self._keep_picture()
             if terminated or out_of_time:
                 break
 
@@ -128,9 +128,9 @@ class DrivingEnv(gymnasium.Env):
     def close(self) -> None:
         if self.simulator is not None:
             self.simulator.close()
-            self.simulator = DrivingEnv._engine_owner = None
+            self.simulator = MetaDriveTask._engine_owner = None
 
-    def _film(self) -> None:
+    def _keep_picture(self) -> None:
         if self.render_mode == "rgb_array_list":
             self._pictures.append(self._draw())
 
@@ -143,9 +143,9 @@ class DrivingEnv(gymnasium.Env):
     def _take_engine(self) -> None:
         from envs.metadrive.simulator import Simulator
 
-        if DrivingEnv._engine_owner is not None:
-            DrivingEnv._engine_owner.close()
-        self.simulator, DrivingEnv._engine_owner = Simulator(self._simulator_config, self._is_fast), self
+        if MetaDriveTask._engine_owner is not None:
+            MetaDriveTask._engine_owner.close()
+        self.simulator, MetaDriveTask._engine_owner = Simulator(self._simulator_config, self._is_fast), self
 
     def _choose_scenario(self, seed: int | None, options: dict[str, Any]) -> int:
         split, scenario = options.get("split", "train"), options.get("scenario")
@@ -176,3 +176,6 @@ def _outcome(stock_info: Mapping[str, Any], terminated: bool) -> dict[str, Any]:
     else:
         outcome = "off_road" if terminated else "timeout"
     return {name: name == outcome for name in ("success", "crash", "off_road", "timeout")}
+
+
+DrivingEnv = MetaDriveTask  # its released name

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 
-from framework.config.annotations import Range
+from framework.core.annotations import Range
 
 _SPEED_UNIT = 100.0  # m/s
 

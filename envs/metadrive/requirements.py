@@ -4,8 +4,8 @@ import importlib
 import importlib.util
 import sys
 
-from framework.cli import warn
-from framework.errors import UserError
+from framework.core.console import warn
+from framework.core.errors import UserError
 
 
 def check_requirements() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import gin
 
-from framework.config.annotations import NonNegative
+from framework.core.annotations import NonNegative
 
 STEP_SECONDS = 0.1
 # Near a standstill the simulator's brakes judder, which is no fault of the driver's.

@@ -16,7 +16,7 @@ from metadrive.obs.observation_base import DummyObservation
 from envs.metadrive.fast.building import building_quickly
 from envs.metadrive.fast.stepping import Stepper
 from envs.metadrive.fast.traffic import FastTrafficManager
-from framework.screen import default_to_offscreen
+from framework.core.screen import default_to_offscreen
 
 # The engine would download its 3D assets, with no deadline. Physics, maps and lidar need none of them.
 BaseEngine.try_pull_asset = staticmethod(lambda: None)

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from importlib import metadata
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import gin
 
 from envs.metadrive import fast
 from envs.metadrive.actions import Actions
-from envs.metadrive.env import MAX_SCENARIOS, DrivingEnv
+from envs.metadrive.env import MAX_SCENARIOS, MetaDriveTask
 from envs.metadrive.observations import BirdEyeObservation, Observation, StateObservation
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import COSTS, RewardTerm
-from framework.config.annotations import Fraction, NonNegative, PositiveInt, Range, builds
-from framework.errors import UserError, suggest
+from framework.config import registry
+from framework.core.annotations import Fraction, NonNegative, PositiveInt, Range, builds
+from framework.core.errors import UserError, suggest
 
 OBSERVATIONS: dict[str, type[Observation]] = {"BirdEye": BirdEyeObservation, "State": StateObservation}
 
@@ -28,7 +29,7 @@ ScenarioCount = Annotated[int, Range(1, MAX_SCENARIOS)]
 GridSize = Annotated[int, Range(2, 101)]
 
 
-@gin.configurable(module="suite_metadrive", denylist=["env_name", "render_mode"])
+@gin.configurable(module="suite_metadrive", denylist=["env_name", "render_mode", "observation"])
 @builds(BirdEyeObservation, *COSTS)
 def load(
     env_name: str,
@@ -50,7 +51,8 @@ def load(
     extra_reward_terms: Sequence[RewardTerm] = (),
     stock_stepping: bool = False,
     render_mode: Literal["rgb_array", "rgb_array_list"] | None = None,
-) -> DrivingEnv:
+    observation: Observation | None = None,
+) -> MetaDriveTask:
     """ALF's driving task, seen as 'BirdEye' or 'State'. docs/metadrive.md explains each setting."""
     if env_name not in OBSERVATIONS:
         raise UserError(f"MetaDrive has no environment '{env_name}'. {suggest(env_name, OBSERVATIONS)}")
@@ -74,13 +76,29 @@ def load(
         "crash_object_penalty": crash_penalty,
         "out_of_road_penalty": out_of_road_penalty,
     }
-    return DrivingEnv(
+    return MetaDriveTask(
         simulator_config,
         {"train": num_scenarios, "validation": num_validation_scenarios, "test": num_test_scenarios},
-        OBSERVATIONS[env_name](),
+        observation or OBSERVATIONS[env_name](),
         Actions(action_grid, multi_discrete),
         [*(cost() for cost in COSTS), *extra_reward_terms],
         not stock_stepping and metadata.version("metadrive-simulator") == fast.VERSION,
         action_repeat,
         render_mode,
     )
+
+
+def make(env_name: str, render_mode: Any = None, **settings: Any) -> MetaDriveTask:
+    """Build the task for `gymnasium.make`. `settings` are those of `load` and of the observation."""
+    of_task = registry.parameters("suite_metadrive.load")
+    observation_name = registry.name_of(OBSERVATIONS[env_name])
+    of_observation = registry.parameters(observation_name) if observation_name else {}
+    for name in settings:
+        if name not in of_task | of_observation:
+            raise UserError(
+                f"{env_name}-v0 has no setting '{name}'. {suggest(name, of_task | of_observation)}"
+            )
+    observation = OBSERVATIONS[env_name](
+        **{name: settings.pop(name) for name in of_observation.keys() & settings.keys()}
+    )
+    return load(env_name, render_mode=render_mode, observation=observation, **settings)

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from framework.collect.batch import EnvBatch
+from framework.collect.env_batch import EnvBatch
 from framework.collect.episode import Episode
-from framework.collect.failures import Failures
-from framework.collect.faults import Setback
+from framework.collect.failures import EnvFailure, FailureLimit
 from framework.collect.journal import Journal
 from framework.collect.unroll import Decision, Unroll
 from framework.data.rollout import Rollout
@@ -46,7 +45,7 @@ class Collector:
         run_seed: int,
         episodes_started: Sequence[int],
         in_flight: Mapping[str, Any] | None = None,
-        failures: Failures | None = None,
+        failures: FailureLimit | None = None,
         may_run_ahead: bool = False,
         difficulty: float | None = None,
     ) -> None:
@@ -55,7 +54,7 @@ class Collector:
         With `may_run_ahead`, environments do not wait for a stalled one. That changes no result.
         """
         size = len(episodes_started)
-        self._envs, self._failures, self._may_run_ahead = envs, failures or Failures(), may_run_ahead
+        self._envs, self._failures, self._may_run_ahead = envs, failures or FailureLimit(), may_run_ahead
         self._journal, self._num_steps = Journal(run_seed, episodes_started), 0
         # The frames that the next step looks at: `stack_size` for each environment, oldest first.
         self._frames, self._stack = ObservationStore(), np.zeros((size, stack_size), np.int64)
@@ -65,7 +64,7 @@ class Collector:
             self._stack = in_flight["stack"].numpy().copy()
         self.set_difficulty(difficulty)
         self._cut_at_start = self._restore(
-            set(range(size)), hopeless=set() if in_flight else set(range(size))
+            set(range(size)), unrecoverable=set() if in_flight else set(range(size))
         )
 
     def set_difficulty(self, difficulty: float | None) -> None:
@@ -122,8 +121,8 @@ class Collector:
         actions = unroll.actions[0] if actions is None else actions
         try:
             ended = self._envs.step(actions, self._journal.next_seeds, is_ready, patience_seconds)
-        except Setback as setback:
-            self._recover(setback, is_ready | was_busy)
+        except EnvFailure as failure:
+            self._recover(failure, is_ready | was_busy)
         else:
             self._record(np.flatnonzero((is_ready | was_busy) & ~self._envs.is_busy), ended)
 
@@ -142,36 +141,38 @@ class Collector:
         if ended:
             self._take_first_frames([episode.env_index for episode in ended])
 
-    def _recover(self, setback: Setback, was_stepping: np.ndarray) -> None:
-        self._failures.note(setback, self._num_steps)
+    def _recover(self, failure: EnvFailure, was_stepping: np.ndarray) -> None:
+        self._failures.note(failure, self._num_steps)
         # Where an episode ended and then the reset raised, the step stands, and that seed is skipped.
-        unstarted = {episode.env_index for episode in setback.ended} & set(setback.raised)
-        failed, steps_taken = {*setback.raised, *setback.lost}, self._unroll.steps_taken
+        unstarted = {episode.env_index for episode in failure.ended} & set(failure.raised)
+        failed, steps_taken = {*failure.raised, *failure.lost}, self._unroll.steps_taken
         was_stepping[list(failed - unstarted)] = False
-        self._record(np.flatnonzero(was_stepping), setback.ended)
+        self._record(np.flatnonzero(was_stepping), failure.ended)
 
         # An exception, or a second loss at one step, would only come again.
-        hopeless = {
-            *setback.raised,
-            *(row for row in setback.lost if self._lost_at.get(row) == steps_taken[row]),
+        unrecoverable = {
+            *failure.raised,
+            *(row for row in failure.lost if self._lost_at.get(row) == steps_taken[row]),
         }
-        self._lost_at |= {row: steps_taken[row] for row in setback.lost}
-        for row in self._restore(failed, hopeless, unstarted):
+        self._lost_at |= {row: steps_taken[row] for row in failure.lost}
+        for row in self._restore(failed, unrecoverable, unstarted):
             self._unroll.cut(row)
             self._is_decided[row] = False
 
-    def _restore(self, rows: set[int], hopeless: set[int], unstarted: Set[int] = frozenset()) -> set[int]:
+    def _restore(
+        self, rows: set[int], unrecoverable: set[int], unstarted: Set[int] = frozenset()
+    ) -> set[int]:
         """Rebuild these environments' episodes, or else start new ones. Returns those with new ones."""
         while True:
             try:
-                hopeless = rows - self._rebuild(rows - hopeless)
-                if hopeless:
-                    self._restart(sorted(hopeless), num_cut=len(hopeless - unstarted))
-                return hopeless
-            except Setback as setback:
-                self._failures.note(setback, self._num_steps)
-                hopeless = hopeless | set(setback.raised) | (rows & set(setback.lost))
-                rows = rows | {*setback.raised, *setback.lost}
+                unrecoverable = rows - self._rebuild(rows - unrecoverable)
+                if unrecoverable:
+                    self._restart(sorted(unrecoverable), num_cut=len(unrecoverable - unstarted))
+                return unrecoverable
+            except EnvFailure as failure:
+                self._failures.note(failure, self._num_steps)
+                unrecoverable = unrecoverable | set(failure.raised) | (rows & set(failure.lost))
+                rows = rows | {*failure.raised, *failure.lost}
 
     def _rebuild(self, rows: set[int]) -> set[int]:
         if not rows:

@@ -11,15 +11,15 @@ from typing import Annotated, Any
 import gin
 import gymnasium
 
-from framework import ranks
-from framework.collect.batch import EnvBatch, LocalBatch, StepBuffers
-from framework.collect.making import make_curriculum_env, make_env, make_evaluation_env
+from framework.collect.env_batch import EnvBatch, LocalBatch, StepBuffers
+from framework.collect.factory import make_curriculum_env, make_env, make_evaluation_env
 from framework.collect.seeding import Split
 from framework.collect.workers import WorkerBatch
-from framework.config.annotations import Fraction, NonNegativeInt, Operational, Range
-from framework.errors import UserError
-from framework.spaces import Spaces
-from framework.training.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fraction, value_at
+from framework.core import ranks
+from framework.core.annotations import Fraction, NonNegativeInt, Operational, Range
+from framework.core.errors import UserError
+from framework.core.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fraction, value_at
+from framework.core.spaces import Spaces
 
 MAX_ENVIRONMENTS = 65_536
 MAX_WORKERS = 1_024
@@ -53,10 +53,12 @@ class Environments:
         return self.num_workers > 0 and "prepare_pool" not in self.metadata
 
     @property
-    def whereabouts(self) -> str:
+    def placement(self) -> str:
         if "prepare_pool" in self.metadata:
             return f"a pool of {self.num_workers} threads" if self.num_workers > 1 else "a pool of one thread"
         return f"{self.num_workers} worker processes" if self.num_workers else "this process"
+
+    whereabouts = placement  # its released name
 
     @property
     def render_mode(self) -> str | None:
@@ -138,9 +140,11 @@ class Environments:
         size = min(num_episodes, _num_cores(), max(1, self.num_workers))
         return self._in_workers(make, size, size)
 
-    def for_filming(self) -> contextlib.closing[WorkerBatch]:
+    def for_rendering(self) -> contextlib.closing[WorkerBatch]:
         """One environment in a worker: when it closes, a simulator that drew shuts pygame down for all."""
         return self._in_workers(functools.partial(make_evaluation_env, None, self.render_mode), 1, 1)
+
+    for_filming = for_rendering  # its released name
 
     def _in_process(self, make: Callable[[], gymnasium.Env], size: int) -> contextlib.closing[LocalBatch]:
         buffers = StepBuffers.allocate(self.spaces.observation, size)

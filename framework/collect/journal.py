@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from framework import ranks
-from framework.collect.batch import EnvBatch
 from framework.collect.curriculum import seed_with_difficulty
-from framework.collect.faults import Setback
+from framework.collect.env_batch import EnvBatch
+from framework.collect.failures import EnvFailure
 from framework.collect.seeding import training_seed
-from framework.spaces import Arrays
+from framework.core import ranks
+from framework.core.spaces import Arrays
 
 MAX_REBUILT_STEPS = 20_000  # an endless episode must not take endless memory, nor hours to rebuild
 
@@ -82,11 +82,11 @@ class Journal:
             is_due = is_live & (self._starts <= step) & (step < self._ends)
             try:
                 ended = envs.step(self._actions[step], [None] * size, is_due)
-            except Setback as setback:
-                if setback.lost:
+            except EnvFailure as failure:
+                if failure.lost:
                     raise
                 # An episode that has gone another way may well refuse the old one's action.
-                ended, is_live[setback.raised] = setback.ended, False
+                ended, is_live[failure.raised] = failure.ended, False
             is_live[[episode.env_index for episode in ended]] = False
 
         def has_arrived(row: int) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from framework.collect.batch import StepBuffers
+from framework.collect.env_batch import StepBuffers
 
 
 class SharedBuffers:

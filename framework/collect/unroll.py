@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framework.collect.batch import StepBuffers
+from framework.collect.env_batch import StepBuffers
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore, Tensors
 

@@ -14,10 +14,10 @@ import gin
 import gymnasium
 import numpy as np
 
-from framework.collect.batch import LocalBatch
-from framework.collect.faults import Setback
+from framework.collect.env_batch import LocalBatch
+from framework.collect.failures import EnvFailure
 from framework.collect.shared import SharedBuffers
-from framework.errors import RunError, UserError
+from framework.core.errors import RunError, UserError
 
 
 def serve(
@@ -42,8 +42,8 @@ def serve(
                 np.random.seed(first_seed)
             try:
                 result = getattr(batch, method)(*arguments)
-            except Setback as setback:
-                result = setback
+            except EnvFailure as failure:
+                result = failure
             if method == "close":
                 return
     except (UserError, RunError) as error:

@@ -4,8 +4,10 @@ import contextlib
 import math
 import multiprocessing
 import os
+import sys
 import time
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
@@ -17,9 +19,10 @@ import gymnasium
 import numpy as np
 
 from framework.collect.episode import Episode
-from framework.collect.faults import Setback, join_setbacks
+from framework.collect.failures import EnvFailure, join_failures
 from framework.collect.shared import SharedBuffers
 from framework.collect.worker import serve
+from framework.config import registry
 from framework.config.syntax import Import, parse
 
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
@@ -68,7 +71,10 @@ class WorkerBatch:
         self._workers: dict[range, _Worker] = {}
 
         # No conf has to import the framework's own configurables, but a worker must know them to read it.
-        self._gin_text = f"import framework.configurables\n{gin.config_str()}"
+        modules = registry.defining_modules()
+        ours = "".join(f"import {name}\n" for name in sorted(modules) if name.startswith("framework."))
+        self._gin_text = ours + gin.config_str()
+        self._needs_script = "__main__" in {*modules, *preload_modules}
         imports = [each.module for each in parse(self._gin_text, "gin") if isinstance(each, Import)]
         self._preload_modules = [serve.__module__, *imports, *preload_modules]
         try:
@@ -118,7 +124,8 @@ class WorkerBatch:
             ours, theirs = context.Pipe()
             arguments = theirs, self._gin_text, self._make_env, rows, self._shared
             process = context.Process(target=serve, args=arguments)
-            process.start()
+            with contextlib.nullcontext() if self._needs_script else _script_hidden():
+                process.start()
             theirs.close()
             self._workers[rows] = _Worker(process, ours, rows)
         self._replies(shares, max(self._timeout_seconds, _MIN_START_SECONDS))
@@ -142,7 +149,7 @@ class WorkerBatch:
         seconds, is_deadline = min(patience_seconds, timeout_seconds), timeout_seconds <= patience_seconds
         while not replies.keys() >= set(asked) and self._receive_some(replies, seconds, is_deadline):
             pass
-        if any(isinstance(reply, Setback) for reply in replies.values()):
+        if any(isinstance(reply, EnvFailure) for reply in replies.values()):
             while self._busy:
                 self._receive_some(replies, timeout_seconds, is_deadline=True)
         self.is_busy[:] = False
@@ -150,10 +157,10 @@ class WorkerBatch:
             self.is_busy[worker.rows] = True
 
         replies = {rows: replies[rows] for rows in self._shares if rows in replies}
-        if setbacks := {rows: reply for rows, reply in replies.items() if isinstance(reply, Setback)}:
-            _kill([self._workers.pop(rows) for rows, setback in setbacks.items() if setback.lost])
+        if failures := {rows: reply for rows, reply in replies.items() if isinstance(reply, EnvFailure)}:
+            _kill([self._workers.pop(rows) for rows, failure in failures.items() if failure.lost])
             ended = [episode for reply in replies.values() if isinstance(reply, list) for episode in reply]
-            raise join_setbacks(list(setbacks.values()), ended)
+            raise join_failures(list(failures.values()), ended)
         return list(replies.values())
 
     def _receive_some(self, replies: dict[range, Any], seconds: float, is_deadline: bool) -> bool:
@@ -163,7 +170,7 @@ class WorkerBatch:
             replies[worker.rows] = _receive(worker)
         while is_deadline and not ready and self._busy:
             _, worker = self._busy.popitem()
-            replies[worker.rows] = Setback(
+            replies[worker.rows] = EnvFailure(
                 f"{worker} gave no answer for {seconds:g} seconds. If the simulator is only slow, raise "
                 "create_environment.timeout_seconds.",
                 lost=worker.rows,
@@ -192,6 +199,16 @@ def _start_forkserver(modules: list[str]) -> None:
         os.environ.update(saved)
 
 
+@contextlib.contextmanager
+def _script_hidden() -> Iterator[None]:
+    """Keep a new worker from importing the user's script, which would start its training all over again."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
+
+
 def _send(worker: _Worker, method: str, arguments: Sequence[Any]) -> None:
     with contextlib.suppress(OSError):  # a dead worker is reported when its reply is missed
         worker.connection.send((method, arguments))
@@ -205,7 +222,7 @@ def _receive(worker: _Worker) -> Any:
         code = worker.process.exitcode or 0
         how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
         hint = " The system does that when memory runs out." if code == -9 else ""
-        return Setback(f"{worker} {how}.{hint}", lost=worker.rows)
-    if isinstance(reply, Exception) and not isinstance(reply, Setback):
+        return EnvFailure(f"{worker} {how}.{hint}", lost=worker.rows)
+    if isinstance(reply, Exception) and not isinstance(reply, EnvFailure):
         raise reply
     return reply

@@ -13,7 +13,7 @@ import gin
 from framework.config import registry
 from framework.config.syntax import Binding, Import, Macro, Reference, Statement, leaves, map_leaves
 from framework.config.values import Mismatch, conform, describe
-from framework.errors import UserError, suggest
+from framework.core.errors import UserError, suggest
 
 
 @dataclass(frozen=True)

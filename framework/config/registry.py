@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, get_args, get_origin
 
@@ -93,9 +93,19 @@ def recording_calls() -> Iterator[Calls]:
             calls[scope, _short(selector)] = dict(arguments)
 
 
+def defining_modules() -> set[str]:
+    """Return the names of the Python modules that define the registered configurables."""
+    return {entry.wrapped.__module__ for _, entry in gin_state._REGISTRY.items()}
+
+
+def copy_gin_state() -> list[Any]:
+    """Return gin's current bindings, for `isolated_gin` to bring back later."""
+    return [store.copy() for store in _STORES]
+
+
 @contextlib.contextmanager
-def isolated_gin() -> Iterator[None]:
-    """Give the block an empty, unlocked gin, and restore the caller's afterwards."""
+def isolated_gin(state: Sequence[Any] = ()) -> Iterator[None]:
+    """Give the block an unlocked gin that is empty or holds `state`, and restore the caller's afterwards."""
     with contextlib.ExitStack() as restore:
         restore.callback(gin_state._set_config_is_locked, gin.config_is_locked())
         for store in _STORES:
@@ -103,6 +113,8 @@ def isolated_gin() -> Iterator[None]:
             restore.callback(store.clear)
         restore.enter_context(gin.config_scope(None))
         clear_bindings()
+        for store, content in zip(_STORES, state, strict=False):
+            store.update(content)
         yield
 
 
@@ -117,7 +129,10 @@ def _short(selector: str) -> str:
     entry = gin_state._REGISTRY[selector]
     short = gin_state._REGISTRY.minimal_selector(selector)
     # An owner given by hand is part of the name: suite_gym.load, ReplayBuffer.gather_all.
-    if "." not in short and entry.module and entry.module != entry.wrapped.__module__:
+    has_owner = entry.module not in (None, "", entry.wrapped.__module__) and not selector.startswith(
+        "framework."
+    )
+    if "." not in short and has_owner:
         return ".".join(selector.split(".")[-2:])
     return short
 

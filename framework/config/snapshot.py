@@ -3,11 +3,11 @@
 from typing import Any
 
 from framework.config import registry
-from framework.config.annotations import OPERATIONAL
 from framework.config.conf import Conf, within
 from framework.config.registry import Calls
 from framework.config.syntax import Binding, Reference, leaves, map_leaves
 from framework.config.usage import find_usage, macros_in
+from framework.core.annotations import OPERATIONAL
 
 
 def snapshot(conf: Conf, calls: Calls) -> Conf:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gin import config_parser
 
-from framework.errors import UserError, suggest
+from framework.core.errors import UserError, suggest
 
 PACKAGED_CONFS = Path(__file__).resolve().parents[2] / "confs"
 MAX_CONF_BYTES = 1_000_000

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from framework.config import registry
-from framework.config.annotations import ChosenBy
 from framework.config.conf import Conf, within
 from framework.config.registry import Calls
 from framework.config.syntax import Binding, Macro, Reference, leaves, scoped
-from framework.errors import UserError, suggest
+from framework.core.annotations import ChosenBy
+from framework.core.errors import UserError, suggest
 
 Node = tuple[str, str]  # a configurable's scope and name
 

@@ -6,9 +6,9 @@ from collections import abc
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from framework.config import registry
-from framework.config.annotations import Range
 from framework.config.syntax import Macro, Reference
-from framework.errors import suggest
+from framework.core.annotations import Range
+from framework.core.errors import suggest
 
 _SCALARS = {
     bool: "True or False",
@@ -124,7 +124,7 @@ def _check_reference(reference: Reference, kind: Any, arguments: tuple[Any, ...]
         if reference.evaluate:
             _require(built is None or accepted is not ..., "Leave out the ().")
             _require(built is None or issubclass(built, abc.Callable))
-        elif built and _is_checkable(returned):
+        elif built and _is_checkable(returned := returned or types.NoneType):
             _require(issubclass(built, returned), "" if accepted is ... else "Add () after its name.")
     elif kind is type:
         _require(built is not None and not reference.evaluate)

@@ -6,14 +6,14 @@ import gin
 import torch
 from torch import Tensor, nn
 
-from framework.config.annotations import Operational
+from framework.core.annotations import Operational
+from framework.core.errors import UserError
+from framework.core.masks import MASK_KEY
+from framework.core.spaces import Spaces
 from framework.data.encoding import SpaceEncoding
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
 from framework.data.transformers import DataTransformer, FrameStacker
-from framework.errors import UserError
-from framework.masks import MASK_KEY
-from framework.spaces import Spaces
 
 TransformerCtor = Callable[..., DataTransformer]
 

@@ -8,10 +8,10 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor
 
+from framework.core.masks import MASK_KEY
+from framework.core.spaces import Spaces, is_image, is_pixels, leaf_spaces
 from framework.data.store import Tensors
 from framework.data.transformers import DataTransformer
-from framework.masks import MASK_KEY
-from framework.spaces import Spaces, is_image, is_pixels, leaf_spaces
 
 
 class SpaceEncoding(DataTransformer):

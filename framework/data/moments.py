@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from framework import ranks
+from framework.core import ranks
 
 
 class RunningMoments(nn.Module):

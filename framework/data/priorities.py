@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framework import ranks
-from framework.config.annotations import Fraction
+from framework.core import ranks
+from framework.core.annotations import Fraction
+from framework.core.schedules import Schedule, require_fraction, value_at
 from framework.data.sum_tree import SumTree
-from framework.training.schedules import Schedule, require_fraction, value_at
 
 _MIN_ERROR = 1e-6  # a transition without error can still be drawn again
 
@@ -48,8 +48,8 @@ class Priorities:
         priority = self._tree[slots]
         lowest, totals = min(_of_each_rank(priority.min())), _of_each_rank(self._tree.total)
         # Ranks draw alike, where one replay would draw more from those with more priority.
-        urgency = self._tree.total / statistics.fmean(totals)
-        return slots, urgency * (lowest / priority) ** value_at(self._importance_exponent, env_steps)
+        rank_weight = self._tree.total / statistics.fmean(totals)
+        return slots, rank_weight * (lowest / priority) ** value_at(self._importance_exponent, env_steps)
 
     def state_dict(self, num_slots: int) -> dict[str, Any]:
         return {"values": torch.from_numpy(self._tree[np.arange(num_slots)]), "top": self._top}

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framework import ranks
-from framework.config.annotations import Range, builds
-from framework.data.batch import Batch
+from framework.core import ranks
+from framework.core.annotations import Range, builds
+from framework.core.errors import UserError
+from framework.core.spaces import Arrays
+from framework.data.minibatch import Batch
 from framework.data.priorities import Priorities
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore
-from framework.errors import UserError
-from framework.spaces import Arrays
 
 MAX_CAPACITY = 100_000_000
 
@@ -68,7 +68,7 @@ class Replay:
     def nbytes(self) -> int:
         return self._frames.nbytes + sum(column[: len(self)].nbytes for column in self._columns.values())
 
-    def require_room(self, unroll_length: int) -> None:
+    def require_capacity(self, unroll_length: int) -> None:
         if self._length < unroll_length:
             width = self._width * ranks.count()
             raise UserError(
@@ -77,8 +77,10 @@ class Replay:
                 "Replay.capacity_transitions",
             )
 
+    require_room = require_capacity  # its released name
+
     def add(self, rollout: Rollout) -> None:
-        self.require_room(len(rollout.reward))
+        self.require_capacity(len(rollout.reward))
         index_here = self._adopt_frames(rollout)
         columns = {
             "frame_index": index_here[rollout.frame_index.numpy()],

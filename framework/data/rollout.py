@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from framework import ranks
+from framework.core import ranks
 from framework.data.store import ObservationStore, Tensors
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from framework.core.spaces import Arrays
 from framework.data.packing import Plain, choose_packing
-from framework.spaces import Arrays
 
 Tensors = dict[str, Tensor]
 

@@ -8,11 +8,11 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from framework.config.annotations import Fraction, Positive, PositiveInt
+from framework.core.annotations import Fraction, Positive, PositiveInt
+from framework.core.errors import UserError, suggest
+from framework.core.spaces import is_pixels
 from framework.data.moments import RunningMoments
 from framework.data.store import Tensors
-from framework.errors import UserError, suggest
-from framework.spaces import is_pixels
 
 Boxes = dict[str, Box]
 

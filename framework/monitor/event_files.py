@@ -1,49 +1,51 @@
-"""TensorBoard's files. Its own writer has a thread, which dies with a traceback or hangs on a full disk."""
+"""TensorBoard's event files: opening one, and cutting them back to a checkpoint."""
 
-import io
+import contextlib
 import os
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import SummaryWriter
 
-from framework.errors import write_error
+from framework.core.errors import write_error
 
 PREFIX = "events.out.tfevents"
 
 _FOLDERS = ("train", "eval")
 
 
-class EventFile:
-    """It reaches the disk at `flush`."""
-
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / f"{PREFIX}.{time.time():.6f}"  # readers go by the order of names
-        self._pending = [file_header()]
-
-    def add(self, summary: Any, step: int) -> None:
-        self._pending.append(record(summary=summary, step=step, wall_time=time.time()))
-
-    def flush(self) -> None:
-        try:
-            self._path.parent.mkdir(exist_ok=True)
-            with self._path.open("ab") as file:
-                file.writelines(self._pending)
-        except OSError as error:
-            raise write_error(self._path, error) from None
-        self._pending = []
+def open_writer(folder: Path, suffix: str = "") -> SummaryWriter:
+    """Start an event file that TensorBoard reads after those already in `folder`."""
+    # It goes by their names, which tell the time in whole seconds.
+    if any(folder.glob(f"{PREFIX}.{int(time.time())}.*")):
+        time.sleep(1 - time.time() % 1)
+    return SummaryWriter(str(folder), filename_suffix=suffix)
 
 
-def file_header() -> bytes:
-    return record(file_version="brain.Event:2", wall_time=time.time())
+def add_summary(writer: Any, summary: Any, step: int | None = None) -> None:
+    """Add a `Summary` message, for what a `SummaryWriter` has no method of its own."""
+    writer.file_writer.add_summary(summary, step)
 
 
-def record(**fields: Any) -> bytes:
-    RecordWriter(content := io.BytesIO()).write(Event(**fields).SerializeToString())
-    return content.getvalue()
+@contextlib.contextmanager
+def reporting_write_errors(folder: Path) -> Iterator[None]:
+    """Turn a full disk into one message. The writer's thread would also print a traceback for it."""
+    print_traceback = threading.excepthook
+
+    def unless_writer(failure: threading.ExceptHookArgs) -> None:
+        if not type(failure.thread).__module__.startswith("tensorboard."):
+            print_traceback(failure)
+
+    threading.excepthook = unless_writer
+    try:
+        yield
+    except OSError as error:
+        raise write_error(folder, error) from None
+    finally:
+        threading.excepthook = print_traceback
 
 
 def event_file_bytes(root_dir: Path) -> dict[str, int]:

@@ -8,10 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from framework.errors import UserError, write_error
-
-METRICS_FILE = "metrics.jsonl"
-HEALTH_FILE = "health.jsonl"
+from framework.core.errors import UserError, write_error
+from framework.core.run_files import HEALTH_FILE, METRICS_FILE  # noqa: F401
 
 _TAIL_BYTES = 1 << 16
 

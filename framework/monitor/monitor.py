@@ -1,4 +1,4 @@
-"""Sends each iteration's numbers to the metrics file, TensorBoard and the progress display."""
+"""Sends each iteration's numbers to the metrics file, TensorBoard, callbacks and the progress display."""
 
 import json
 import time
@@ -8,35 +8,32 @@ from typing import Any
 
 import torch
 
+from framework.collect.averages import average_episodes
 from framework.collect.episode import Episode
+from framework.core.drawing import join
+from framework.core.files import write_atomically
+from framework.core.formatting import format_number
+from framework.core.run_files import HEALTH_FILE, METRICS_FILE
 from framework.data.rollout import Rollout
-from framework.monitor.averages import average_episodes
+from framework.monitor.callbacks import CallbackList
 from framework.monitor.event_files import cut_event_files, event_file_bytes
 from framework.monitor.health.finding import Finding
 from framework.monitor.health.health import Health
 from framework.monitor.memory import MemoryGauge
-from framework.monitor.metrics_file import (
-    HEALTH_FILE,
-    METRICS_FILE,
-    append_metrics,
-    cut_metrics,
-    read_metrics,
-)
-from framework.monitor.numbers import format_number
-from framework.monitor.pictures import draw_input, join
+from framework.monitor.metrics_file import append_metrics, cut_metrics, read_metrics
+from framework.monitor.monitored_run import MonitoredRun
 from framework.monitor.progress import Progress, Status
-from framework.monitor.report import Report
 from framework.monitor.tensorboard import Summaries
-from framework.training.checkpoints import RunState
-from framework.training.experiment import Experiment
-from framework.training.files import write_atomically
+from framework.networks.input_picture import draw_input
+from framework.training.logger import Logger
+from framework.training.run_state import RunState
 
 _NUM_SAMPLE_OBSERVATIONS, _NUM_PICTURES_PER_RUN = 3, 10
 
 
 class Monitor:
     def __init__(
-        self, root_dir: Path, experiment: Experiment, state: RunState, saved: Mapping[str, Any] | None
+        self, root_dir: Path, experiment: MonitoredRun, state: RunState, saved: Mapping[str, Any] | None
     ) -> None:
         """`saved` is the `state_dict()` in the checkpoint that the run goes on from."""
         self._root_dir, self._experiment, self._config = root_dir, experiment, experiment.config
@@ -52,7 +49,7 @@ class Monitor:
         self._unsummarized: dict[str, float] = {}
         self._next_picture_iteration = 0.0
         if saved:
-            self._health.vitals.load_state_dict(saved["vitals"])
+            self._health.diagnostics.load_state_dict(saved["vitals"])
             self._unsummarized, self._next_picture_iteration = saved["unsummarized"], saved["next_picture"]
 
         self._first_iteration, self._started = state.iteration + 1, time.monotonic()
@@ -60,38 +57,43 @@ class Monitor:
         self._status = Status(state.iteration, experiment.last_iteration, state.env_steps)
         self._progress = Progress(root_dir, self._status, self._memory)
         self.say, self.warn = self._progress.say, self._progress.warn
+        self._callbacks = CallbackList(experiment.callbacks, self.warn)
         self._progress.start()
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "vitals": self._health.vitals.state_dict(),
+            "vitals": self._health.diagnostics.state_dict(),
             "unsummarized": {tag: float(value) for tag, value in self._unsummarized.items()},
             "next_picture": self._next_picture_iteration,
             "event_file_bytes": event_file_bytes(self._root_dir),
         }
 
-    def begin_iteration(self, iteration: int) -> Report:
+    def begin_iteration(self, iteration: int) -> Logger:
         if iteration == self._first_iteration:  # starting the workers says nothing of the speed
+            self._callbacks.on_start(self._root_dir)
             self._started = time.monotonic()
         wants_actions = self._config.summarize_action_distributions and self._is_summarized(iteration)
-        return Report(self._config.debug_summaries, wants_actions, self._show_phase)
+        return Logger(self._config.debug_summaries, wants_actions, self._show_phase)
 
     def end_iteration(
-        self, state: RunState, rollout: Rollout, episodes: Sequence[Episode], report: Report
+        self, state: RunState, rollout: Rollout, episodes: Sequence[Episode], logger: Logger
     ) -> None:
         averages = average_episodes([Episode(**episode) for episode in state.recent_episodes])
         metrics = {"env_steps": state.env_steps, "num_episodes": state.num_episodes, **averages}
         self._show_iteration(state, averages)
-        scalars = report.scalars | self._resources(report)
+        scalars = logger.scalars | self._resources(logger)
         line = {"iteration": state.iteration, "wall_seconds": state.wall_seconds, **metrics}
-        line |= _evaluation_metrics(report)
+        line |= _evaluation_metrics(logger)
         try:
             start = time.perf_counter()
-            vitals, findings = self._health.examine(line | scalars, rollout, episodes, report.warnings.append)
-            scalars |= vitals | {"time/health_seconds": time.perf_counter() - start}
+            diagnostics, findings = self._health.examine(
+                line | scalars, rollout, episodes, logger.warnings.append
+            )
+            scalars |= diagnostics | {"time/health_seconds": time.perf_counter() - start}
         finally:  # the iteration stands, even if it is interrupted here
             append_metrics(self._root_dir, line | scalars)
-        for warning in report.warnings:
+        self._callbacks.on_iteration(line | scalars)
+        for warning in logger.warnings:
             self._progress.warn(warning)
         for finding in findings:
             if self.record(finding, state.iteration):
@@ -100,19 +102,19 @@ class Monitor:
         self._unsummarized |= scalars
         if self._is_summarized(state.iteration):
             self._summaries.metrics(metrics, state.iteration, state.env_steps)
-            self._summarize(state.iteration, rollout, report)
-        if report.evaluation:
-            self._show_evaluation(state, report)
+            self._summarize(state.iteration, rollout, logger)
+        if logger.evaluation:
+            self._show_evaluation(state, logger)
         if state.iteration == self._status.last_iteration:
             self._status.phase = "finished"
             self._progress.say_status()
 
-    def add_evaluation(self, state: RunState, report: Report) -> None:
+    def add_evaluation(self, state: RunState, logger: Logger) -> None:
         """To an iteration that has ended without one."""
         *earlier, last = read_metrics(self._root_dir)
-        lines = (f"{json.dumps(each)}\n" for each in (*earlier, last | _evaluation_metrics(report)))
+        lines = (f"{json.dumps(each)}\n" for each in (*earlier, last | _evaluation_metrics(logger)))
         write_atomically(self._root_dir / METRICS_FILE, "".join(lines).encode())
-        self._show_evaluation(state, report)
+        self._show_evaluation(state, logger)
 
     def record(self, finding: Finding, iteration: int) -> bool:
         """Put a finding into health.jsonl and TensorBoard, and say whether it was new."""
@@ -128,17 +130,22 @@ class Monitor:
             self.say(f"Health findings: {count}, in {self._root_dir / HEALTH_FILE}")
 
     def close(self) -> None:
-        self._progress.close()
+        try:
+            self._callbacks.on_end()
+        finally:
+            self._progress.close()
+            for summaries in filter(None, (self._summaries, self._eval_summaries)):
+                summaries.close()
 
     def _is_summarized(self, iteration: int) -> bool:
         interval = self._config.summary_interval
         return iteration < interval or iteration % interval == 0 or iteration == self._status.last_iteration
 
-    def _summarize(self, iteration: int, rollout: Rollout, report: Report) -> None:
+    def _summarize(self, iteration: int, rollout: Rollout, logger: Logger) -> None:
         self._summaries.scalars(self._unsummarized, iteration)
         self._unsummarized = {}
-        self._summaries.histograms(report.histograms, iteration)
-        if report.summarize_action_distributions:
+        self._summaries.histograms(logger.histograms, iteration)
+        if logger.summarize_action_distributions:
             actions = rollout.action.reshape(rollout.reward.numel(), -1).unbind(1)
             self._summaries.histograms({f"action/{i}": each for i, each in enumerate(actions)}, iteration)
         if iteration >= self._next_picture_iteration:
@@ -156,18 +163,18 @@ class Monitor:
         picture = join([draw_input(seen, row) for row in range(len(index))], is_vertical=False)
         self._summaries.picture("observation/samples", picture, iteration)
 
-    def _show_evaluation(self, state: RunState, report: Report) -> None:
+    def _show_evaluation(self, state: RunState, logger: Logger) -> None:
         assert self._eval_summaries
-        self._eval_summaries.metrics(report.evaluation, state.iteration, state.env_steps)
-        if report.evaluation_gif:
-            self._eval_summaries.gif("video/first_episode", report.evaluation_gif, state.iteration)
+        self._eval_summaries.metrics(logger.evaluation, state.iteration, state.env_steps)
+        if logger.evaluation_gif:
+            self._eval_summaries.gif("video/first_episode", logger.evaluation_gif, state.iteration)
         self._eval_summaries.flush()
-        score = format_number(report.evaluation["average_return"], 1)
-        kept = ", kept as the best policy" if report.is_best_policy else ""
+        score = format_number(logger.evaluation["average_return"], 1)
+        kept = ", kept as the best policy" if logger.is_best_policy else ""
         self.say(f"Evaluation at iteration {state.iteration:,}: return {score}{kept}")
 
-    def _resources(self, report: Report) -> dict[str, float]:
-        resources = {f"time/{phase}_seconds": seconds for phase, seconds in report.phase_seconds.items()}
+    def _resources(self, logger: Logger) -> dict[str, float]:
+        resources = {f"time/{phase}_seconds": seconds for phase, seconds in logger.phase_seconds.items()}
         resources["time/steps_per_second"] = self._status.steps_per_second or 0.0
         resources["memory/total_gb"] = self._memory.total_bytes / 1e9
         resources["memory/trainer_gb"] = self._memory.trainer_bytes / 1e9
@@ -201,5 +208,5 @@ class Monitor:
         status.end_time = since + seconds_each * (status.last_iteration - status.iteration)
 
 
-def _evaluation_metrics(report: Report) -> dict[str, float]:
-    return {f"eval_{name}": each for name, each in report.evaluation.items()}
+def _evaluation_metrics(logger: Logger) -> dict[str, float]:
+    return {f"eval_{name}": each for name, each in logger.evaluation.items()}

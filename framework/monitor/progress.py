@@ -11,11 +11,10 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from framework.cli import warn
+from framework.core.console import warn
+from framework.core.formatting import format_number
+from framework.core.run_files import LOG_FILE
 from framework.monitor.memory import MemoryGauge
-from framework.monitor.numbers import format_number
-
-LOG_FILE = "train.log"
 
 _REFRESH_SECONDS = 0.5
 _LINE_SECONDS = 10.0

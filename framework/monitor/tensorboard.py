@@ -1,17 +1,20 @@
 """TensorBoard summaries, under ALF's tags."""
 
+import contextlib
+import functools
 import io
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch import Tensor, nn
-from torch.utils.tensorboard import summary
+from torch.utils.tensorboard import SummaryWriter
 
-from framework.monitor.event_files import EventFile
+from framework.monitor.event_files import add_summary, open_writer, reporting_write_errors
 
 _METRIC_TAGS = {
     "average_return": "AverageReturn",
@@ -26,9 +29,23 @@ class Summaries:
     """Writes under `folder`, with the iteration as the step unless a tag says otherwise."""
 
     def __init__(self, folder: Path, suite_group: str) -> None:
-        self._file = EventFile(folder)
-        self.flush = self._file.flush
-        self._suite_group = suite_group
+        self._folder, self._suite_group = folder, suite_group
+        self._writer: SummaryWriter | None = None
+        self._pending: list[Callable[[SummaryWriter], None]] = []
+
+    def flush(self) -> None:
+        """Write all that has been added. Until then nothing touches the disk."""
+        pending, self._pending = self._pending, []
+        with reporting_write_errors(self._folder):
+            self._writer = self._writer or open_writer(self._folder)
+            for add in pending:
+                add(self._writer)
+            self._writer.flush()
+
+    def close(self) -> None:
+        if self._writer:
+            with contextlib.suppress(OSError):  # `flush` has reported it
+                self._writer.close()
 
     def metrics(self, metrics: Mapping[str, float], iteration: int, env_steps: int) -> None:
         for name, value in metrics.items():
@@ -40,11 +57,12 @@ class Summaries:
 
     def scalars(self, scalars: Mapping[str, float], step: int) -> None:
         for tag, value in scalars.items():
-            self._file.add(summary.scalar(tag, value), step)
+            self._pending.append(methodcaller("add_scalar", tag, value, step))
 
     def histograms(self, histograms: Mapping[str, Tensor], iteration: int) -> None:
         for tag, values in histograms.items():
-            self._file.add(summary.histogram(tag, values.detach().double(), _HISTOGRAM_BINS), iteration)
+            numbers = values.detach().double().cpu()
+            self._pending.append(methodcaller("add_histogram", tag, numbers, iteration, _HISTOGRAM_BINS))
 
     def weights_and_gradients(self, module: nn.Module, iteration: int) -> None:
         """The gradients are those of the iteration's last step."""
@@ -57,14 +75,17 @@ class Summaries:
         self.scalars({f"{tag}_norm": tensor.norm().item() for tag, tensor in tensors.items()}, iteration)
 
     def picture(self, tag: str, picture: Image.Image, iteration: int) -> None:
-        self._file.add(summary.image(tag, np.asarray(picture), dataformats="HWC"), iteration)
+        self._pending.append(
+            methodcaller("add_image", tag, np.asarray(picture), iteration, dataformats="HWC")
+        )
 
     def gif(self, tag: str, content: bytes, iteration: int) -> None:
         # What add_video writes, without its need for moviepy and for all frames in memory.
         width, height = Image.open(io.BytesIO(content)).size
         image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=content)
-        self._file.add(Summary(value=[Summary.Value(tag=tag, image=image)]), iteration)
+        summary = Summary(value=[Summary.Value(tag=tag, image=image)])
+        self._pending.append(functools.partial(add_summary, summary=summary, step=iteration))
 
     def text(self, tag: str, text: str, iteration: int) -> None:
         # As a code block, or TensorBoard would read it as Markdown.
-        self._file.add(summary.text(tag, textwrap.indent(text, "    ")), iteration)
+        self._pending.append(methodcaller("add_text", tag, textwrap.indent(text, "    "), iteration))

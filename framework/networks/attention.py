@@ -8,8 +8,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from framework.config.annotations import PositiveInt
-from framework.errors import UserError
+from framework.core.annotations import PositiveInt
+from framework.core.errors import UserError
 from framework.networks.encoders import describe_shapes
 
 

@@ -1,34 +1,22 @@
-"""The distribution of discrete actions. torch's own takes longer to build than a small network to run."""
-
-from collections.abc import Sequence
+"""Draws discrete actions with torch's own `Categorical` and `multinomial`."""
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Categorical, Distribution, Independent
 
 
-class Choices(Distribution):
-    """Independent categoricals, from finite log-probabilities [batch, variable, choice]."""
-
-    def __init__(self, log_probabilities: Tensor) -> None:
-        super().__init__(log_probabilities.shape[:1], log_probabilities.shape[1:2], validate_args=False)
-        self._log_probabilities = log_probabilities
-
-    @property
-    def mode(self) -> Tensor:
-        return self._log_probabilities.argmax(2)
-
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return draw_index(self._log_probabilities.detach().exp().expand(*sample_shape, -1, -1, -1))
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return self._log_probabilities.gather(2, value.unsqueeze(2)).sum((1, 2))
-
-    def entropy(self) -> Tensor:
-        return -(self._log_probabilities.exp() * self._log_probabilities).sum((1, 2))
+def independent_categoricals(log_probabilities: Tensor) -> Distribution:
+    """Return a categorical for each variable, from finite log-probabilities [batch, variable, choice]."""
+    categorical = Categorical(logits=log_probabilities, validate_args=False)
+    # They are normalised already. Doing that again would cost a backward pass, and change their rounding.
+    categorical.logits, categorical.probs = log_probabilities, log_probabilities.exp()
+    return Independent(categorical, 1, validate_args=False)
 
 
 def draw_index(probabilities: Tensor) -> Tensor:
-    """Along the last axis, as `multinomial` does, but without its checks, which also make a GPU wait."""
-    waits = torch.empty_like(probabilities).exponential_().clamp_min_(1e-30)  # 0 / 0 would win
-    return (probabilities / waits).argmax(-1)
+    """Draw an index along the last axis. Rows of NaN give any, and are left for the learner to report."""
+    rows = probabilities.nan_to_num(1.0).reshape(-1, probabilities.shape[-1])
+    return torch.multinomial(rows, 1).view(probabilities.shape[:-1])
+
+
+Choices = independent_categoricals  # its released name

@@ -15,10 +15,10 @@ from gymnasium.spaces import Box, Dict
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, max_pool2d
 
-from framework.config.annotations import BySpaces, NonNegativeInt, Operational, PositiveInt
+from framework.core.annotations import BySpaces, NonNegativeInt, Operational, PositiveInt
+from framework.core.errors import UserError
+from framework.core.spaces import PLAIN_KEY, is_image
 from framework.data.store import Tensors
-from framework.errors import UserError
-from framework.spaces import PLAIN_KEY, is_image
 
 EncoderCtor = Callable[..., nn.Module]
 

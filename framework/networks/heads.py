@@ -17,11 +17,11 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, Independent, Normal, kl_divergence
 from torch.nn.functional import softplus
 
-from framework.config.annotations import NonNegative, Positive
-from framework.errors import UserError
-from framework.masks import choice_counts
-from framework.networks.choices import Choices
-from framework.spaces import is_bounded
+from framework.core.annotations import NonNegative, Positive
+from framework.core.errors import UserError
+from framework.core.masks import choice_counts
+from framework.core.spaces import is_bounded
+from framework.networks.choices import independent_categoricals
 
 
 class ProjectionNetwork(nn.Module, abc.ABC):
@@ -93,7 +93,7 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
         return logits.masked_fill(is_illegal, -1e30).log_softmax(-1)
 
     def distribution(self, parameters: Tensor) -> Distribution:
-        return Choices(parameters)
+        return independent_categoricals(parameters)
 
     def action(self, sample: Tensor) -> Tensor:
         return sample.view(-1, *self.start.shape) + self.start

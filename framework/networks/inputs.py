@@ -6,10 +6,10 @@ import torch
 from gymnasium.spaces import Box, Dict
 from torch import Tensor, nn
 
+from framework.core.errors import UserError
+from framework.core.masks import MASK_KEY
+from framework.core.spaces import PLAIN_KEY
 from framework.data.store import Tensors
-from framework.errors import UserError
-from framework.masks import MASK_KEY
-from framework.spaces import PLAIN_KEY
 
 
 def build_encoder(ctor: Callable[..., nn.Module], spaces: dict[str, Box]) -> nn.Module:

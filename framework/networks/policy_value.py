@@ -8,9 +8,9 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from framework.config.annotations import BySpaces
+from framework.core.annotations import BySpaces
+from framework.core.masks import MASK_KEY
 from framework.data.store import Tensors
-from framework.masks import MASK_KEY
 from framework.networks.encoders import EncoderCtor
 from framework.networks.heads import (
     CategoricalProjectionNetwork,

@@ -6,8 +6,8 @@ import gin
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from framework.core.masks import MASK_KEY
 from framework.data.store import Tensors
-from framework.masks import MASK_KEY
 from framework.networks.encoders import EncoderCtor
 from framework.networks.heads import linear_head
 from framework.networks.inputs import build_encoder, encode, feature_size

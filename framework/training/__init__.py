@@ -1,1 +1,1 @@
-"""The training loop, what it asks of an algorithm, and what it saves."""
+"""What algorithms are built from: `Algorithm`, `Policy`, `Learner` and the optimisers."""

@@ -9,15 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from framework.collect.collector import Decision
-from framework.data.batch import Batch
+from framework.core.errors import NonFiniteError, UserError
+from framework.core.renamed import forwarded_attribute
+from framework.core.spaces import Spaces
 from framework.data.chain import TransformerChain, move
+from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
-from framework.errors import NonFiniteError, UserError
-from framework.monitor.health.finding import Remedies
-from framework.monitor.report import Report
-from framework.spaces import Spaces
 from framework.training.config import TrainerConfig
+from framework.training.logger import Logger
+from framework.training.remedies import Remedies
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Appetite:
+class MemoryEstimate:
     """What the memory plan needs to know of an algorithm."""
 
     activation_bytes: int = 0  # that one micro-batch keeps for its backward pass
@@ -43,6 +44,9 @@ class Appetite:
     buffer_setting: str = "the buffer's size"
 
 
+Appetite = MemoryEstimate  # its released name
+
+
 class Algorithm(nn.Module, abc.ABC):
     """Its `state_dict()` is the policy: networks and transformer statistics.
 
@@ -51,7 +55,7 @@ class Algorithm(nn.Module, abc.ABC):
     """
 
     micro_batch_size: int | None = None  # saved with the run
-    appetite = Appetite()
+    memory_estimate = MemoryEstimate()
     # Whether `explore` keeps no state, and gives each row the same draws from torch whatever the other rows
     # hold. Then environments need not wait for a stalled one.
     explores_row_by_row = False
@@ -61,6 +65,13 @@ class Algorithm(nn.Module, abc.ABC):
     # and 'health/kl'.
     gamma: float | None = None
     remedies = Remedies()
+
+    appetite = forwarded_attribute("memory_estimate")  # its released name
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "appetite" in vars(cls):
+            cls.memory_estimate = forwarded_attribute("appetite")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -82,7 +93,7 @@ class Algorithm(nn.Module, abc.ABC):
         """In units of transformed rewards."""
 
     @abc.abstractmethod
-    def update(self, rollout: Rollout, env_steps: int, report: Report) -> None:
+    def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         """Learn from a rollout. `env_steps` counts the run's steps before it."""
 
     @abc.abstractmethod

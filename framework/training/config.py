@@ -8,9 +8,9 @@ from typing import Annotated
 import gin
 from torch import nn
 
-from framework.config.annotations import NonNegativeInt, Operational, PositiveInt, Range
+from framework.core.annotations import NonNegativeInt, Operational, PositiveInt, Range
+from framework.core.errors import UserError
 from framework.data.chain import TransformerCtor
-from framework.errors import UserError
 
 
 @gin.configurable
@@ -57,7 +57,7 @@ class TrainerConfig:
             )
         if self.summarize_eval_video and not self.evaluate:
             raise UserError(
-                "TrainerConfig.summarize_eval_video films evaluation, which is off. Set "
+                "TrainerConfig.summarize_eval_video records evaluation, which is off. Set "
                 "TrainerConfig.evaluate to True.",
                 "TrainerConfig.summarize_eval_video",
             )

@@ -7,15 +7,15 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from framework import ranks
-from framework.cli import warn
-from framework.data.batch import Batch
+from framework.core import ranks
+from framework.core.console import warn
+from framework.core.errors import NonFiniteError, RunError
+from framework.core.random_streams import random_position, random_streams_kept
+from framework.core.schedules import Schedule
+from framework.data.minibatch import Batch
 from framework.data.store import Tensors
-from framework.errors import NonFiniteError, RunError
 from framework.training.micro_batches import LossFunction, backpropagate_in_turn, backpropagate_side_by_side
 from framework.training.optimizers import OptimizerCtor
-from framework.training.random_streams import random_position, random_streams_kept
-from framework.training.schedules import Schedule
 
 T = TypeVar("T")
 
@@ -60,13 +60,12 @@ class Learner:
         terms = self._in_micro_batches(minibatch, lambda size: self._backpropagate(minibatch, loss, size))
         if ranks.count() > 1:
             terms = _average_over_ranks(self._parameters, terms, minibatch.share)
-        # For a small network, torch's helpers for the norm and the clipping take a tenth of the step.
         gradients = [each.grad for each in self._parameters if each.grad is not None]
-        norm = torch.stack(torch._foreach_norm(gradients)).norm()
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
         if not (math.isfinite(norm) and math.isfinite(terms["total"])):
             raise self.non_finite_error(self._first_non_finite(terms, prefix))
         if self._max_grad_norm and float(norm) > self._max_grad_norm:
-            torch._foreach_mul_(gradients, self._max_grad_norm / (norm + 1e-6))
+            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm, foreach=True)
         self.optimizer.step()
         return terms | {"grad_norm": norm}
 

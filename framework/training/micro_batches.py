@@ -9,10 +9,10 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from framework.data.batch import Batch
+from framework.core.threads import torch_threads
+from framework.data.minibatch import Batch
 from framework.data.store import Tensors
 from framework.networks.inputs import blank_input
-from framework.training.threads import torch_threads
 
 # Gives means over the rows that it is passed. The one named 'total' is minimised; the rest are for logging.
 LossFunction = Callable[[Batch], Tensors]

@@ -8,7 +8,7 @@ import gin
 import torch
 from torch import Tensor
 
-from framework.config.annotations import NonNegative, Positive, Range
+from framework.core.annotations import NonNegative, Positive, Range
 
 OptimizerCtor = Callable[..., torch.optim.Optimizer]
 Decay = Annotated[float, Range(0, 0.999_999)]
@@ -33,25 +33,6 @@ class Adam(torch.optim.AdamW):
     ) -> None:
         decays = float(betas[0]), float(betas[1])
         super().__init__(params, lr, decays, eps, weight_decay, foreach=not fused, fused=fused)
-
-    def step(self, closure: Any = None) -> Any:
-        """Straight to the kernel: for a small network, torch's way there takes longer than it does."""
-        (group,) = self.param_groups
-        weights = [each for each in group["params"] if each.grad is not None]
-        states = [self.state[each] for each in weights]
-        if closure or not group["fused"] or not all(states):
-            return super().step(closure)
-        means, squares, steps = (
-            [state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step")
-        )
-        gradients, (beta1, beta2) = [each.grad for each in weights], group["betas"]
-        options = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-        with torch.no_grad():
-            torch._foreach_add_(steps, 1)
-            torch._fused_adamw_(
-                weights, gradients, means, squares, [], steps, beta1=beta1, beta2=beta2, **options
-            )
-        return None
 
 
 @gin.configurable(denylist=["params"])

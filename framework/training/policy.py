@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from framework.core.masks import MASK_KEY, is_empty
+from framework.core.spaces import Arrays, Spaces, as_action, flatten
 from framework.data.store import Tensors
-from framework.masks import MASK_KEY, is_empty
-from framework.spaces import Arrays, Spaces, as_action, flatten
 from framework.training.algorithm import Algorithm
 
 

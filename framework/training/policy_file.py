@@ -5,19 +5,18 @@ from pathlib import Path
 
 import torch
 
-from framework import configurables  # noqa: F401
 from framework.config.conf import check_conf
+from framework.config.registry import isolated_gin
 from framework.config.syntax import parse
+from framework.core.errors import UserError
+from framework.core.run_files import METRICS_FILE, POLICY_FILES
+from framework.core.spaces import Spaces, from_plain, to_plain
+from framework.core.tensor_files import load_tensors, load_weights, save_tensors
 from framework.data.chain import create_data_transformer
-from framework.errors import UserError
-from framework.monitor.metrics_file import METRICS_FILE
-from framework.spaces import Spaces, from_plain, to_plain
+from framework.training import configurables  # noqa: F401
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.config import TrainerConfig
-from framework.training.files import load_tensors, load_weights, save_tensors
 from framework.training.policy import Policy
-
-POLICY_FILES = {"last": "policy.pt", "best": "best_policy.pt"}
 
 _WHEN_WRITTEN = {
     "last": "A run writes one with each checkpoint: when it is stopped, and about every ten minutes.",
@@ -51,7 +50,7 @@ def best_validation_return(root_dir: Path) -> float | None:
 
 
 def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
-    """Replaces gin's bindings: `framework.load_policy` shields the caller from that."""
+    """Load the 'last' or the 'best' policy of a run onto the CPU. The caller's gin state is kept."""
     if which not in POLICY_FILES:
         raise UserError(f"there is no policy '{which}'. Ask for 'last' or 'best'.")
     path = Path(root_dir) / POLICY_FILES[which]
@@ -61,7 +60,11 @@ def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
     spaces = Spaces(
         from_plain(saved["observation_space"]), from_plain(saved["action_space"]), saved["image_layout"]
     )
-    with check_conf(parse(saved["gin"], str(path))).applied(), torch.random.fork_rng(devices=[]):
+    with (
+        isolated_gin(),
+        check_conf(parse(saved["gin"], str(path))).applied(),
+        torch.random.fork_rng(devices=[]),
+    ):
         config, cpu = TrainerConfig(), torch.device("cpu")
         transformer = create_data_transformer(config.data_transformer_ctor, spaces, cpu, device="cpu")
         algorithm = build_algorithm(Setup(config, spaces, transformer, cpu))

@@ -14,15 +14,15 @@ from algorithms.dqn import DQNLoss, TargetNetwork
 from algorithms.exploration import Boltzmann, EpsilonGreedy
 from algorithms.losses import element_wise_squared_loss
 from algorithms.returns import n_step_returns
+from framework.core.errors import UserError
+from framework.core.schedules import LinearSchedule
+from framework.core.spaces import Spaces
 from framework.data.chain import create_data_transformer
 from framework.data.replay import Replay
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore
-from framework.errors import UserError
-from framework.monitor.report import Report
 from framework.networks.encoders import as_float
-from framework.spaces import Spaces
-from framework.training.schedules import LinearSchedule
+from framework.training.logger import Logger
 from tests.probes import OBSERVATION_SPACES
 from tests.support import CPU, collect, load, metrics, probe, train
 
@@ -199,7 +199,7 @@ def test_micro_batches_change_neither_the_weights_nor_the_priorities():
     for size in (5, 128):
         settings = AT_ONCE, "Replay.prioritized = True", "DQNAlgorithm.optimizer = @SGD"
         experiment = load("dqn_cartpole", *settings, f"TrainerConfig.micro_batch_size = {size}")
-        experiment.algorithm.update(collect(experiment), 0, Report())
+        experiment.algorithm.update(collect(experiment), 0, Logger())
         states.append(
             (
                 experiment.algorithm.state_dict(),
@@ -240,9 +240,9 @@ def test_settings_that_would_do_nothing_are_pointed_out():
 @pytest.mark.parametrize("observation", OBSERVATION_SPACES)
 def test_the_cartpole_conf_is_a_template_for_any_observation(observation):
     brief = AT_ONCE, "TrainerConfig.num_updates_per_train_iter = 1", "TrainerConfig.mini_batch_size = 4"
-    experiment, report = load("dqn_cartpole", *probe("AnySpaces", observation=observation), *brief), Report()
-    experiment.algorithm.update(collect(experiment, 4), 0, report)
-    assert report.scalars["loss/total"] > 0
+    experiment, logger = load("dqn_cartpole", *probe("AnySpaces", observation=observation), *brief), Logger()
+    experiment.algorithm.update(collect(experiment, 4), 0, logger)
+    assert logger.scalars["loss/total"] > 0
     assert bool(experiment.warnings) == (observation in ("chw_pixels", "grayscale"))
 
 

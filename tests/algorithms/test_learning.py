@@ -5,8 +5,8 @@ import pytest
 
 from framework import load_policy
 from framework.collect.seeding import evaluation_seeds
-from framework.experiments.scoring import score_run
-from framework.experiments.trial import Trial
+from framework.evaluation.request import Evaluation
+from framework.run.saved_run import score_run
 from tests.probes import Beacon
 from tests.support import metrics, probe, train
 
@@ -96,7 +96,7 @@ def test_the_beacon_is_learnt_and_the_no_op_is_not(tmp_path, conf, num_environme
     for seed in evaluation_seeds("test", 20):
         env.reset(seed=seed)
         best += sum(env.step(env.best_action())[1] for _ in range(24)) / 20
-    assert score_run(Trial(tmp_path, 20))["mean_return"] > 0.9 * best > 5
+    assert score_run(Evaluation(tmp_path, 20))["mean_return"] > 0.9 * best > 5
 
 
 @both
@@ -115,7 +115,7 @@ def test_each_head_learns_and_the_loaded_policy_keeps_its_statistics(tmp_path, c
     # Under noise as wide as the box, the best mean would lie at its edge.
     narrow = ["NormalProjectionNetwork.init_std = 0.2"] if action == "box" else []
     train(tmp_path, conf, *probe("Match", action=action), *iterations(25), NORMALISED, *narrow)
-    assert score_run(Trial(tmp_path, 20))["mean_return"] > 0.85
+    assert score_run(Evaluation(tmp_path, 20))["mean_return"] > 0.85
 
 
 def test_the_stable_head_learns_through_tanh(tmp_path):
@@ -125,7 +125,7 @@ def test_the_stable_head_learns_through_tanh(tmp_path):
         "StableNormalProjectionNetwork.state_dependent_std = True",
     ]
     train(tmp_path, "ppg_cartpole", *probe("Match", action="box"), *iterations(25), NORMALISED, *head)
-    assert score_run(Trial(tmp_path, 20))["mean_return"] > 0.85
+    assert score_run(Evaluation(tmp_path, 20))["mean_return"] > 0.85
 
 
 @both
@@ -137,10 +137,10 @@ def test_pictures_are_learnt_through_a_shared_encoder(tmp_path, conf, bfloat16):
         "DisjointPolicyValueNetwork.is_sharing_encoder = True",
     )
     train(tmp_path, conf, *probe("Match", picture=True), *iterations(8), *network)
-    assert score_run(Trial(tmp_path, 20))["mean_return"] == 1
+    assert score_run(Evaluation(tmp_path, 20))["mean_return"] == 1
 
 
 def test_a_frame_stack_remembers(tmp_path):
     stack = "TrainerConfig.data_transformer_ctor = @FrameStacker", "FrameStacker.stack_size = 2"
     train(tmp_path, "ppo_cartpole", *probe("Recall"), *iterations(15), *stack)
-    assert score_run(Trial(tmp_path, 20))["mean_return"] == 1
+    assert score_run(Evaluation(tmp_path, 20))["mean_return"] == 1

@@ -1,12 +1,21 @@
+import functools
 import math
 
+import pytest
 import torch
 from pytest import approx
 from torch import tensor
 
-from algorithms.losses import clipped_surrogate_loss, element_wise_huber_loss, standardize
+from algorithms.dqn import DQNLoss
+from algorithms.losses import (
+    clipped_surrogate_loss,
+    element_wise_huber_loss,
+    element_wise_squared_loss,
+    standardize,
+)
 from algorithms.ppg import PPGAuxPhaseLoss
 from algorithms.ppo import PPOLoss
+from algorithms.returns import generalized_advantages, n_step_returns
 
 
 def test_clipping_removes_only_the_incentive_to_move_further():
@@ -65,3 +74,23 @@ def test_huber_loss_is_linear_beyond_one():
 def test_standardize_is_finite_for_a_single_row():
     assert standardize(tensor([1.0, 5.0])).tolist() == [-1, 1]
     assert standardize(tensor([7.0])).tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("function", "num_tensors", "rest"),
+    [
+        (clipped_surrogate_loss, 2, [0.2]),
+        (element_wise_squared_loss, 2, []),
+        (element_wise_huber_loss, 2, []),
+        (PPOLoss(), 5, []),
+        (PPGAuxPhaseLoss(), 4, []),
+        (DQNLoss(), 3, []),
+        (generalized_advantages, 5, [0.9, 0.9]),
+        (functools.partial(n_step_returns, torch.ones(2, 4)), 3, [0.9]),
+    ],
+)
+def test_a_spare_axis_on_any_input_is_refused(function, num_tensors, rest):
+    for wrong in range(num_tensors):
+        tensors = [torch.ones(4, 1) if place == wrong else torch.ones(4) for place in range(num_tensors)]
+        with pytest.raises(ValueError, match=r"same shape, but .*\[4, 1\]"):
+            function(*tensors, *rest)

@@ -1,12 +1,14 @@
 """What single updates of PPO and PPG do."""
 
+import copy
+
 import pytest
 import torch
 
 from algorithms.ppo import PPOLoss
-from framework.errors import UserError
-from framework.monitor.report import Report
-from framework.training.schedules import LinearSchedule
+from framework.core.errors import UserError
+from framework.core.schedules import LinearSchedule
+from framework.training.logger import Logger
 from tests.support import collect, load, probe
 
 ONE_STEP = ("TrainerConfig.num_updates_per_train_iter = 1", "TrainerConfig.mini_batch_size = None")
@@ -18,9 +20,9 @@ TANH_HEAD = (
 
 
 def update(experiment, rollout=None):
-    report = Report(debug_summaries=True)
-    experiment.algorithm.update(rollout or collect(experiment), 0, report)
-    return report.scalars
+    logger = Logger(debug_summaries=True)
+    experiment.algorithm.update(rollout or collect(experiment), 0, logger)
+    return logger.scalars
 
 
 def gradients(module):
@@ -35,10 +37,26 @@ def test_the_first_minibatch_has_ratio_one_despite_dropout_and_batch_norm():
 
 
 def test_a2c_follows_the_plain_policy_gradient():
-    experiment = load("a2c_cartpole", "TrainerConfig.data_transformer_ctor = None", *probe("Match"))
-    rollout = collect(experiment)  # each episode has one step, so an advantage is reward − value
-    advantage = rollout.reward - rollout.extras["value"]
-    assert update(experiment, rollout)["loss/policy"] == pytest.approx(-advantage.mean().item(), abs=1e-5)
+    unclipped = "TrainerConfig.data_transformer_ctor = None", "PPOAlgorithm.max_grad_norm = None"
+    experiment = load(
+        "a2c_cartpole", *unclipped, *probe("Match", picture=True), "ImpalaEncoder.cnn_channel_list = [2]"
+    )
+    rollout, network = collect(experiment), experiment.algorithm.network
+    before = copy.deepcopy(network)
+    advantage = rollout.reward - rollout.extras["value"]  # each episode has one step
+    for index, action, weight in zip(
+        rollout.frame_index.flatten(), rollout.action.flatten(), advantage.flatten(), strict=True
+    ):
+        log_probabilities = before(experiment.algorithm.live_input(rollout.frames.read(index))).policy
+        (-weight * log_probabilities[0, 0, action] / advantage.numel()).backward()
+
+    update(experiment, rollout)
+    for part in ("encoder", "head"):  # the value has an encoder of its own
+        expected = gradients(getattr(before, part))
+        assert (gradients(getattr(network, part)) - expected).norm() < 1e-4 * expected.norm()
+
+
+def test_advantages_cannot_be_normalised_only_in_minibatches():
     with pytest.raises(UserError, match="Set both to False"):
         load("a2c_cartpole", "PPOLoss.compute_advantages_internally = True")
 

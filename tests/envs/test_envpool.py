@@ -6,9 +6,9 @@ from gymnasium.utils.env_checker import check_env
 from highway_env.envs.highway_env import HighwayEnvFast
 
 from envs import envpool, highway
-from framework.errors import RunError, UserError
-from framework.experiments.scoring import score_run
-from framework.experiments.trial import Trial
+from framework.core.errors import RunError, UserError
+from framework.evaluation.request import Evaluation
+from framework.run.saved_run import score_run
 from tests.support import BRIEFLY, collect, load, metrics, needs_envpool, train
 
 FASTER, SLOWER = 3, 4
@@ -98,7 +98,7 @@ def test_threads_change_nothing_and_evaluation_is_on_highway_env(tmp_path, monke
     assert metrics(tmp_path / "2")[-1]["loss/total"] == metrics(tmp_path / "0")[-1]["loss/total"]
     monkeypatch.setitem(sys.modules, "envpool", None)
     monkeypatch.setattr(HighwayEnvFast, "_reward", lambda self, action: 100)
-    scores = score_run(Trial(tmp_path / "0", 1))
+    scores = score_run(Evaluation(tmp_path / "0", 1))
     assert scores["mean_return"] == 100 * scores["mean_length"] and "crash_rate" in scores
 
 
@@ -115,7 +115,7 @@ def test_atari_is_scored_and_its_frames_are_kept_once(tmp_path):
     replay = train(tmp_path, "dqn_atari", SMALL, short, "TrainerConfig.num_iterations = 4").algorithm.replay
     planes = replay.state_dict()["frames"]["columns"]["observation"]["lengths"]
     assert len(replay) == 512 and len(planes) <= 512 + 8
-    assert score_run(Trial(tmp_path, 2))["mean_length"] == 100
+    assert score_run(Evaluation(tmp_path, 2))["mean_length"] == 100
 
 
 @needs_envpool

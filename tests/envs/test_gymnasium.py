@@ -1,6 +1,6 @@
 import pytest
 
-from framework.errors import UserError
+from framework.core.errors import UserError
 from tests.support import load, probe
 
 

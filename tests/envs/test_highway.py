@@ -14,7 +14,7 @@ from highway_env.vehicle.kinematics import Vehicle
 from envs import highway
 from envs.highway.rewards import KeepRightCost, LaneChangeCost, RightOvertakingCost, SafeDistanceCost
 from envs.highway.suite import default_options
-from framework.errors import UserError
+from framework.core.errors import UserError
 from tests.support import BRIEFLY, ROOT, collect, load, metrics, train
 
 LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)

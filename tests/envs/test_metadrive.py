@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from envs import metadrive
 from framework import load_policy
 from framework.collect.seeding import evaluation_seeds, training_seed
-from framework.errors import UserError
+from framework.core.errors import UserError
 from tests.support import load, metrics, needs_metadrive, run
 
 pytestmark = needs_metadrive
@@ -127,7 +127,7 @@ def test_a_used_worker_repeats_the_episode_of_a_fresh_one(conf):
 
 
 def test_our_picture_agrees_with_metadrives_on_road_and_traffic():
-    from benchmarks.drawing import draw_scenes
+    from benchmarks.speed.drawing import draw_scenes
 
     scenes = [scene for scene in draw_scenes(range(4), steps=200) if scene.step % 10 == 0]
     ours, stock = np.stack([s.ours for s in scenes]), np.stack([s.stock_upright for s in scenes])
@@ -155,7 +155,7 @@ def test_the_picture_keeps_older_traffic_and_forgets_it_at_a_reset():
 
 
 def test_both_simulators_draw_with_the_one_pygame():
-    from benchmarks.drawing import draw_scenes
+    from benchmarks.speed.drawing import draw_scenes
 
     (scene,) = draw_scenes(range(1), steps=1)
     assert os.environ.get("SDL_VIDEODRIVER") != "dummy"

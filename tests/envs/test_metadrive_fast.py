@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.stepping import drive, gaps
+from benchmarks.speed.stepping import drive, gaps
 from envs import metadrive
 from envs.metadrive import fast
 from tests.support import needs_metadrive

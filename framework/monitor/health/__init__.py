@@ -1,4 +1,4 @@
-"""Health checks. `vitals` puts numbers into each iteration's metrics, and checks judge those numbers.
+"""Health checks. `diagnostics` puts numbers into each iteration's metrics, and checks judge those numbers.
 
 So a check costs almost nothing, and a continued run restores its checks from metrics.jsonl.
 """

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import gin
 
 from framework.collect.environment import Environments
-from framework.config.annotations import Operational
+from framework.core.annotations import Operational
+from framework.core.errors import UserError, suggest
+from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.rollout import Rollout
-from framework.errors import UserError, suggest
 from framework.monitor.health.data_checks import ConstantObservation, ObservationScale, RewardScale
 from framework.monitor.health.finding import Finding, Metrics
 from framework.monitor.health.memory_check import MemoryGrowth
@@ -20,7 +21,6 @@ from framework.monitor.health.policy_checks import (
     ValueDivergence,
 )
 from framework.monitor.health.return_checks import ConstantReturn, ReturnCollapse, Returns
-from framework.spaces import Spaces, leaf_spaces
 from framework.training.algorithm import Algorithm
 
 Check = Callable[[Metrics], Finding | None]

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from gymnasium.spaces import Box
 
-from framework.masks import MASK_KEY
+from framework.core.masks import MASK_KEY
+from framework.core.spaces import PLAIN_KEY, Spaces, is_picture, leaf_spaces
 from framework.monitor.health.finding import Finding, Metrics, Streak
-from framework.spaces import PLAIN_KEY, Spaces, is_picture, leaf_spaces
 
 _CONSTANT_STEPS, _FROZEN_STEPS = 200, 2000
 _LARGE_INPUT, _TINY_INPUT = 100.0, 1e-3

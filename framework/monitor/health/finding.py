@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from framework.training.remedies import Remedies  # noqa: F401  (released here)
+
 Metrics = Mapping[str, float]  # one line of metrics.jsonl
 
 
@@ -15,16 +17,6 @@ class Finding:
 
     def __str__(self) -> str:
         return f"[{self.code}] {self.seen}\n  Likely cause: {self.cause}\n  Try: {self.remedy}"
-
-
-@dataclass(frozen=True)
-class Remedies:
-    """What to try, in terms of an algorithm's own settings."""
-
-    explore_more: str = "make the algorithm explore more"
-    learn_slower: str = "lower the optimiser's learning rate"
-    steady_values: str = "lower the optimiser's learning rate"
-    steady_aux_phase: str = "lower the auxiliary phase's learning rate"
 
 
 class Streak:

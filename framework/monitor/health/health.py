@@ -7,16 +7,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 from framework.collect.episode import Episode
+from framework.core.files import write_atomically
+from framework.core.run_files import HEALTH_FILE
 from framework.data.rollout import Rollout
+from framework.monitor.health.diagnostics import Diagnostics
 from framework.monitor.health.finding import Finding, Metrics
-from framework.monitor.health.vitals import Vitals
-from framework.monitor.metrics_file import HEALTH_FILE, append_line, read_lines, read_metrics
-from framework.training.experiment import Experiment
-from framework.training.files import write_atomically
+from framework.monitor.metrics_file import append_line, read_lines, read_metrics
+from framework.monitor.monitored_run import MonitoredRun
 
 
 class Health:
-    def __init__(self, root_dir: Path, experiment: Experiment, iteration: int) -> None:
+    def __init__(self, root_dir: Path, experiment: MonitoredRun, iteration: int) -> None:
         """Go on from `iteration`, to which the metrics have been cut."""
         self._path, self._settings = root_dir / HEALTH_FILE, experiment.health_checks
         kept = [line for line in read_lines(self._path) if line["iteration"] <= iteration]
@@ -24,7 +25,7 @@ class Health:
         self.codes = [line["code"] for line in kept]
 
         algorithm, environments = experiment.algorithm, experiment.environments
-        self.vitals = Vitals(algorithm, environments.spaces, experiment.rollout_size)
+        self.diagnostics = Diagnostics(algorithm, environments.spaces, experiment.rollout_size)
         self._checks = self._settings.built_in(algorithm, environments)
         self._extra_checks = list(self._settings.extra_checks)
         for line in read_metrics(root_dir) if self._settings.enabled else ():
@@ -35,11 +36,11 @@ class Health:
     def examine(
         self, metrics: Metrics, rollout: Rollout, episodes: Sequence[Episode], warn: Callable[[str], None]
     ) -> tuple[dict[str, float], list[Finding]]:
-        """The iteration's vitals, and what the checks find in them."""
+        """The iteration's diagnostics, and what the checks find in them."""
         if not self._settings.enabled:
             return {}, []
-        vitals = self.vitals.read(rollout, episodes, metrics)
-        metrics = {**metrics, **vitals}
+        diagnostics = self.diagnostics.read(rollout, episodes, metrics)
+        metrics = {**metrics, **diagnostics}
         found = [check(metrics) for check in self._checks]
         for extra_check in list(self._extra_checks):
             try:
@@ -48,7 +49,7 @@ class Health:
                 self._extra_checks.remove(extra_check)
                 trace = traceback.format_exc().rstrip()
                 warn(f"one of HealthChecks.extra_checks failed, and the run goes on without it:\n{trace}")
-        return vitals, [each for each in found if each and each.code not in self._settings.ignore]
+        return diagnostics, [each for each in found if each and each.code not in self._settings.ignore]
 
     def record(self, finding: Finding, iteration: int, env_steps: int) -> bool:
         """Whether the finding was new."""

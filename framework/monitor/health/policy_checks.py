@@ -3,9 +3,10 @@
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from framework.monitor.health.finding import Finding, Metrics, Remedies, Streak
+from framework.monitor.health.diagnostics import NEARLY
+from framework.monitor.health.finding import Finding, Metrics, Streak
 from framework.monitor.health.return_checks import Returns
-from framework.monitor.health.vitals import NEARLY
+from framework.training.remedies import Remedies
 
 _NEARLY_ALWAYS = 0.96
 _COLLAPSED_RANDOMNESS = 0.03

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from framework.monitor.health.finding import Finding, Metrics, Remedies, Streak
+from framework.monitor.health.finding import Finding, Metrics, Streak
+from framework.training.remedies import Remedies
 
 _MIN_EPISODES = 30
 _CLEAR_STANDARD_ERRORS = 4.0

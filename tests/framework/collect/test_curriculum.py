@@ -4,9 +4,9 @@ import pytest
 
 from framework.collect.curriculum import CurriculumEnv, seed_with_difficulty
 from framework.collect.seeding import SEED_RANGES, split_of
-from framework.errors import UserError
-from framework.experiments.reporting.comparison import compare
-from framework.experiments.reporting.runs import find_runs, read_run
+from framework.core.errors import UserError
+from framework.reports.comparison import compare
+from framework.reports.runs import find_runs, read_run
 from tests.probes import Graded
 from tests.support import BRIEFLY, load, metrics, outcome, probe, train
 

@@ -6,11 +6,11 @@ import gymnasium
 import pytest
 import torch
 
-from framework.collect.batch import LocalBatch, StepBuffers
 from framework.collect.collector import Collector, Decision
-from framework.collect.failures import Failures
+from framework.collect.env_batch import LocalBatch, StepBuffers
+from framework.collect.failures import FailureLimit
 from framework.collect.seeding import training_seed
-from framework.errors import RunError
+from framework.core.errors import RunError
 from tests.probes import Counter
 from tests.support import BRIEFLY, load, metrics, outcome, probe, train
 
@@ -48,7 +48,9 @@ def test_a_failed_step_is_made_up_for(tmp_path, fault, num_workers, may_run_ahea
     )
     explore = Mock(return_value=Decision(torch.zeros(2).long()))
     with load("ppo_cartpole", *flaky, *two).environments.for_training() as envs:
-        collector = Collector(envs, 1, 0, [0, 0], failures=Failures(1, print), may_run_ahead=may_run_ahead)
+        collector = Collector(
+            envs, 1, 0, [0, 0], failures=FailureLimit(1, print), may_run_ahead=may_run_ahead
+        )
         rollout, _ = collector.collect(explore, 6)
     assert rollout.reward.tolist() == [[1, 1]] * 6 and rollout.truncated.sum() == (fault == "raise")
     assert explore.call_count == num_decisions
@@ -103,7 +105,7 @@ def test_no_false_transition_is_stored():
 
     buffers = StepBuffers.allocate(Counter.observation_space, 3)
     envs = LocalBatch(lambda: Unreliable(Counter(length=4)), range(3), buffers)
-    collector, last = Collector(envs, 1, 0, [0] * 3, failures=Failures(10**6, lambda text: None)), None
+    collector, last = Collector(envs, 1, 0, [0] * 3, failures=FailureLimit(10**6, lambda text: None)), None
     for _ in range(60):
         rollout, episodes = collector.collect(explore, 5)
         before, after = (
@@ -131,7 +133,7 @@ def test_a_reset_that_raises_costs_one_failure_and_no_step():
         ),
         [],
     )
-    collector = Collector(envs, 1, 0, [0], failures=Failures(1, warnings.append))
+    collector = Collector(envs, 1, 0, [0], failures=FailureLimit(1, warnings.append))
     rollout, episodes = collector.collect(lambda frames: Decision(torch.zeros(1).long()), 4)
     assert [episode.seed for episode in episodes] == [training_seed(0, 0, 0), training_seed(0, 0, 2)]
     assert rollout.terminated.flatten().tolist() == [False, True] * 2 and not rollout.truncated.any()

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from framework.errors import RunError
+from framework.core.errors import RunError
 from tests.support import BRIEFLY, ROOT, collect, command, load, probe, run
 
 TWO_WORKERS = "create_environment.num_parallel_environments = 2", "create_environment.num_workers = 2"

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from framework.errors import UserError
-from framework.training.experiment import load_experiment
+from framework.core.errors import UserError
+from framework.run.experiment import load_experiment
 from tests.support import load
 
 MISTAKES = [

@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framework.data.batch import Batch
-from framework.data.replay_buffer import ReplayBuffer
+from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
+from framework.data.rollout_buffer import RolloutBuffer
 from framework.data.store import ObservationStore
 from tests.support import CPU, through_a_file
 
@@ -63,12 +63,12 @@ def test_a_store_returns_what_it_was_given(operations):
 
 @given(st.integers(1, 4), st.integers(1, 5), st.integers(1, 3))
 def test_a_buffer_keeps_rows_with_their_frames_in_sequences(rollouts, length, envs):
-    buffer, expected = ReplayBuffer(CPU), []
+    buffer, expected = RolloutBuffer(CPU), []
     for number in range(rollouts):
         rollout = numbered_rollout(number * length * envs, length, envs)
         buffer.add(rollout, reward=rollout.reward)
         expected += rollout.reward.T.flatten().tolist()
-        state, buffer = through_a_file(buffer.state_dict()), ReplayBuffer(CPU)
+        state, buffer = through_a_file(buffer.state_dict()), RolloutBuffer(CPU)
         buffer.load_state_dict(state)
     batch = buffer.gather_all()
     frames = batch.read_frames()
@@ -81,13 +81,13 @@ def test_a_buffer_keeps_rows_with_their_frames_in_sequences(rollouts, length, en
 
 
 def test_pictures_are_kept_compressed():
-    buffer = ReplayBuffer(CPU)
+    buffer = RolloutBuffer(CPU)
     buffer.add(numbered_rollout(0, 10, 10))
     assert buffer.nbytes < 100 * 5 * 84 * 84 / 100
 
 
 def test_gather_all_moves_to_the_device_only_when_asked(accelerator):
-    buffer, rollout = ReplayBuffer(accelerator), numbered_rollout(0, 3, 2)
+    buffer, rollout = RolloutBuffer(accelerator), numbered_rollout(0, 3, 2)
     buffer.add(rollout, reward=rollout.reward)
     for convert, device in [(False, CPU), (True, accelerator)]:
         gin.bind_parameter("ReplayBuffer.gather_all.convert_to_default_device", convert)

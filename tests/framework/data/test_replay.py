@@ -11,13 +11,13 @@ from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from framework.collect.batch import LocalBatch, StepBuffers
 from framework.collect.collector import Collector, Decision
+from framework.collect.env_batch import LocalBatch, StepBuffers
+from framework.core.errors import UserError
+from framework.core.schedules import LinearSchedule
+from framework.core.spaces import flatten
 from framework.data.replay import Replay
 from framework.data.sum_tree import SumTree
-from framework.errors import UserError
-from framework.spaces import flatten
-from framework.training.schedules import LinearSchedule
 from tests.support import through_a_file
 
 SIDE = 48

@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
+from framework.core.errors import UserError
+from framework.core.spaces import Spaces
 from framework.data.chain import create_data_transformer
 from framework.data.moments import RunningMoments
 from framework.data.transformers import (
@@ -20,9 +22,7 @@ from framework.data.transformers import (
     RewardScaling,
     RewardShifting,
 )
-from framework.errors import UserError
 from framework.networks.encoders import as_float
-from framework.spaces import Spaces
 from tests.support import CPU
 
 BOXES = {"picture": Box(0, 255, (1, 1, 2), np.uint8), "speed": Box(0, 100, (1,))}

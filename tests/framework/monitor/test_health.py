@@ -5,12 +5,12 @@ import re
 import pytest
 import torch
 
-from framework.errors import UserError
+from framework.core.errors import UserError
 from framework.monitor import memory
 from framework.monitor.health.checks import CODES
-from framework.monitor.health.finding import Remedies
 from framework.monitor.health.return_checks import ReturnCollapse, Returns
 from framework.monitor.monitor import Monitor
+from framework.training.remedies import Remedies
 from tests.support import BRIEFLY, ROOT, events, findings, load, metrics, probe, train
 
 FEW_UPDATES = "TrainerConfig.num_updates_per_train_iter = 2"

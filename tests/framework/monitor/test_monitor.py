@@ -2,8 +2,10 @@ import time
 
 import pytest
 
-from framework.monitor.numbers import format_number
+from framework.core.errors import RunError
+from framework.core.formatting import format_number
 from framework.monitor.progress import Status, format_duration
+from framework.monitor.tensorboard import Summaries
 from tests.support import BRIEFLY, events, metrics, probe, train
 
 FLAG_TAGS = {
@@ -75,3 +77,17 @@ def test_the_time_left_is_a_lower_bound_until_an_update_has_been_timed():
     assert status.figures(0).endswith("time left over 1d 1h")
     status.counts_updates = True
     assert status.figures(0).endswith("time left 1d 1h")
+
+
+def test_a_full_disk_under_tensorboard_is_one_message(tmp_path, capfd):
+    summaries = Summaries(tmp_path, "Environment")
+    summaries.flush()
+    (path,) = tmp_path.iterdir()
+    path.unlink()
+    path.symlink_to("/dev/full")
+    with pytest.raises(RunError, match="No space left"):
+        for step in range(100):  # the writer's thread hands its error to a later call
+            summaries.scalars({"loss": 1.0}, step)
+            summaries.flush()
+    summaries.close()
+    assert capfd.readouterr().err == ""

@@ -4,7 +4,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 
-from framework.errors import UserError
+from framework.core.errors import UserError
 from framework.networks.attention import EgoAttentionEncoder
 
 

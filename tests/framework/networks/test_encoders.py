@@ -5,7 +5,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from torch import nn
 from torch.nn import functional
 
-from framework.errors import UserError
+from framework.core.errors import UserError
 from framework.networks.encoders import ImagePlanesEncoder, ImpalaEncoder, NatureCnnEncoder
 from framework.networks.policy_value import DisjointPolicyValueNetwork
 

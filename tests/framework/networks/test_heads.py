@@ -8,7 +8,7 @@ from pytest import approx
 from torch import tensor
 from torch.distributions import AffineTransform, Normal, TanhTransform, TransformedDistribution
 
-from framework.errors import UserError
+from framework.core.errors import UserError
 from framework.networks.heads import (
     CategoricalProjectionNetwork,
     NormalProjectionNetwork,

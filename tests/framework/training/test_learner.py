@@ -10,16 +10,16 @@ from gymnasium.spaces import Box, Discrete
 from pytest import approx
 from torch import nn
 
-from framework.data.batch import Batch
+from framework.core.random_streams import seed_random_streams
+from framework.core.schedules import CosineSchedule, LinearSchedule
+from framework.core.threads import torch_threads
+from framework.data.minibatch import Batch
 from framework.data.store import ObservationStore
 from framework.networks.encoders import ImpalaEncoder, MlpEncoder
 from framework.networks.policy_value import DisjointPolicyValueNetwork
 from framework.training.learner import Learner
 from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import SGD, Adam, AdamTF
-from framework.training.random_streams import seed_random_streams
-from framework.training.schedules import CosineSchedule, LinearSchedule
-from framework.training.threads import torch_threads
 from tests.support import CPU
 
 

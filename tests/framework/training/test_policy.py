@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from framework import load_policy
-from framework.errors import UserError
+from framework.core.errors import UserError
 from tests.probes import ACTION_SPACES, OBSERVATION_SPACES
 from tests.support import BRIEFLY, probe, train
 

@@ -1,0 +1,1 @@
+"""Benchmarks of resuming, fault recovery and health checks."""

@@ -1,0 +1,205 @@
+"""The batch of environments that the collector and evaluation step, and its in-process form."""
+
+import contextlib
+import math
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import gymnasium
+import numpy as np
+
+from framework.collect.episode import Episode
+from framework.collect.failures import EnvFailure, join_failures
+from framework.collect.seeding import split_of
+from framework.collect.step_checks import empty_mask_error, require_finite
+from framework.core.errors import RunError, UserError
+from framework.core.masks import MASK_KEY, is_empty
+from framework.core.spaces import Arrays, as_action, flatten, leaf_spaces
+
+
+@dataclass(frozen=True)
+class StepBuffers:
+    """What the latest step gave, with one row for each environment. The next step overwrites it."""
+
+    stepped: Arrays  # the observation that the action led to, also when the episode ended there
+    started: Arrays  # the first observation of the latest episode
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+    @classmethod
+    def allocate(
+        cls, space: gymnasium.Space, size: int, zeros: Callable[..., Any] = np.zeros
+    ) -> "StepBuffers":
+        def observations() -> Arrays:
+            return {key: zeros((size, *(s.shape or ())), s.dtype) for key, s in leaf_spaces(space).items()}
+
+        flags = zeros((size,), bool), zeros((size,), bool)
+        return cls(observations(), observations(), zeros((size,), np.float32), *flags)
+
+
+class EnvBatch(Protocol):
+    """Its methods raise `EnvFailure` when some environments fail."""
+
+    buffers: StepBuffers
+    is_busy: np.ndarray  # for each environment, whether its worker is still at a step
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        """Start an episode in each environment that is given a seed."""
+
+    def step(
+        self,
+        actions: np.ndarray,
+        next_seeds: Sequence[int | None],
+        is_active: np.ndarray | None = None,
+        patience_seconds: float = math.inf,
+    ) -> list[Episode]:
+        """Step each environment, or each active one, and return the episodes that ended.
+
+        Such an environment starts its next episode within this call, so every step is a real transition.
+        With None for its next seed it goes idle instead, and ignores further actions.
+
+        After `patience_seconds` with no answer it may leave some busy, whose results come with a later call.
+        A call with none active waits for the first of those. After a `EnvFailure`, none is busy.
+        """
+
+    def close(self) -> None: ...
+
+
+class LocalBatch:
+    """Environments stepped in turn in this process. They fill the given rows of the buffers."""
+
+    def __init__(self, make_env: Callable[[], gymnasium.Env], rows: range, buffers: StepBuffers) -> None:
+        self.buffers, self.is_busy = buffers, np.zeros(len(rows), bool)
+        self._make_env, self._rows = make_env, rows
+        self._envs = [make_env() for _ in rows]
+        self._observation_space = self._envs[0].observation_space
+        self._action_space = self._envs[0].action_space
+        self._episodes: dict[int, Episode] = {}  # by row; an idle environment has none
+        self._broken: set[int] = set()  # after an exception, an environment's state is not to be trusted
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        starts = {row: seed for row, seed in zip(self._rows, seeds, strict=True) if seed is not None}
+        if failures := self._start_all(starts):
+            raise join_failures(failures)
+
+    def step(
+        self,
+        actions: np.ndarray,
+        next_seeds: Sequence[int | None],
+        is_active: np.ndarray | None = None,
+        patience_seconds: float = math.inf,
+    ) -> list[Episode]:
+        first, running, ended, failures = self._rows.start, self._episodes, [], []
+        for place, env in enumerate(self._envs):
+            if (episode := running.get(first + place)) and (is_active is None or is_active[place]):
+                try:
+                    if self._advance(env, episode, actions[place]):
+                        ended.append(episode)
+                except EnvFailure as failure:
+                    failures.append(failure)
+        require_finite(
+            self.buffers.stepped, self.buffers.reward, slice(first, self._rows.stop), running.__getitem__
+        )
+        if ended:
+            rows = [running.pop(episode.env_index).env_index for episode in ended]
+            failures += self._start_all(
+                {row: seed for row in rows if (seed := next_seeds[row - first]) is not None}
+            )
+        if failures:
+            raise join_failures(failures, ended)
+        return ended
+
+    def render(self) -> list[np.ndarray | None]:
+        """The first environment's pictures since the last call, or one None if it draws none."""
+        env = self._envs[0]
+        try:
+            pictures: Any = env.render() if env.render_mode else None
+            pictures = pictures if isinstance(pictures, list) and pictures else [pictures]
+            return [None if each is None else _as_pixels(each) for each in pictures]
+        except Exception:
+            raise RunError(_with_traceback("the environment failed to render")) from None
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _start_all(self, seeds: dict[int, int]) -> list[EnvFailure]:
+        failures = []
+        for row, seed in seeds.items():
+            try:
+                self._episodes[row] = self._start(row, seed)
+            except EnvFailure as failure:
+                failures.append(failure)
+        return failures
+
+    def _start(self, row: int, seed: int) -> Episode:
+        place = row - self._rows.start
+        if row in self._broken:
+            with contextlib.suppress(Exception):
+                self._envs[place].close()
+            self._envs[place] = self._make_env()
+            self._broken.remove(row)
+        env = self._envs[place]
+        options = {"split": split_of(seed)} if env.metadata.get("has_splits") else None
+        try:
+            observation, _ = env.reset(seed=seed, options=options)
+            self._write(self.buffers.started, row, observation)
+        except UserError:
+            raise
+        except (Exception, SystemExit):
+            raise self._failure(row, f"failed to reset with seed {seed}") from None
+        episode = Episode(row, seed)
+        require_finite(self.buffers.started, None, slice(row, row + 1), lambda _: episode)
+        self._check_mask(self.buffers.started, env, episode)
+        return episode
+
+    def _advance(self, env: gymnasium.Env, episode: Episode, action: np.ndarray) -> bool:
+        row, buffers = episode.env_index, self.buffers
+        episode.length += 1
+        try:
+            observation, reward, terminated, truncated, info = env.step(as_action(self._action_space, action))
+            self._write(buffers.stepped, row, observation)
+            buffers.reward[row] = reward = np.asarray(reward).item()
+            buffers.terminated[row], buffers.truncated[row] = terminated, truncated
+            episode.total_reward += float(reward)
+            if terminated or truncated:
+                episode.metrics = _episode_metrics(info)
+        except (Exception, SystemExit):
+            raise self._failure(row, f"failed at step {episode.length} of {episode.name}") from None
+        if not terminated:  # after a truncation, the best legal action still gives the value
+            self._check_mask(buffers.stepped, env, episode)
+        return bool(terminated or truncated)
+
+    def _failure(self, row: int, what: str) -> EnvFailure:
+        self._broken.add(row)
+        return EnvFailure(_with_traceback(f"environment {row} {what}"), raised=[row])
+
+    def _check_mask(self, arrays: Arrays, env: gymnasium.Env, episode: Episode) -> None:
+        if MASK_KEY in arrays and is_empty(arrays[MASK_KEY][episode.env_index], self._action_space):
+            name = env.spec.id if env.spec else type(env.unwrapped).__name__
+            raise empty_mask_error(name, episode)
+
+    def _write(self, arrays: Arrays, row: int, observation: Any) -> None:
+        for key, array in flatten(self._observation_space, observation).items():
+            arrays[key][row] = array
+
+
+def _as_pixels(picture: Any) -> np.ndarray:
+    pixels = np.asarray(picture)
+    if pixels.dtype.kind == "f":
+        raise TypeError(f"render() must give integers from 0 to 255, not {pixels.dtype}.")
+    return pixels.astype(np.uint8)
+
+
+def _episode_metrics(info: dict[str, Any]) -> dict[str, bool | float]:
+    metrics = {name: np.asarray(value).item() for name, value in info.get("episode_metrics", {}).items()}
+    if not all(isinstance(value, int | float) for value in metrics.values()):
+        raise TypeError(f"info['episode_metrics'] must hold only bools and numbers, not {metrics}.")
+    return metrics
+
+
+def _with_traceback(what: str) -> str:
+    return f"{what}:\n{traceback.format_exc().rstrip()}"

@@ -1,0 +1,65 @@
+"""Builds the environment that the conf names, for training or for evaluation."""
+
+import inspect
+import random
+from typing import Any
+
+import gin
+import gymnasium
+import numpy as np
+import torch
+
+from framework.collect.curriculum import CurriculumEnv
+from framework.core.screen import default_to_offscreen
+
+# Where the environment has no limit of its own, a policy that stands still must not stall evaluation.
+EVALUATION_STEP_LIMIT = 10_000
+
+
+class EvaluationEnv(gymnasium.Wrapper):
+    """Its episodes follow from their seeds alone, and always end.
+
+    `driver` names one of the simulator's own, which then drives whatever the actions are.
+    """
+
+    def __init__(self, env: gymnasium.Env, driver: str | None) -> None:
+        super().__init__(env)
+        self._options = {"driver": driver} if driver else {}
+        self._has_limit = has_time_limit(env)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        assert seed is not None
+        # For environments that draw from the global generators. No other environment shares this process.
+        for seed_generator in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            seed_generator(seed)
+        self._steps = 0
+        return self.env.reset(seed=seed, options=(options or {}) | self._options or None)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        if self._steps >= EVALUATION_STEP_LIMIT and not (self._has_limit or terminated or truncated):
+            truncated, info = True, info | {"episode_metrics": {"timeout": True}}
+        return observation, reward, terminated, truncated, info
+
+
+def has_time_limit(env: gymnasium.Env) -> bool:
+    return bool(env.metadata.get("has_time_limit") or (env.spec and env.spec.max_episode_steps))
+
+
+def make_env(render_mode: str | None = None) -> gymnasium.Env:
+    # Read from gin, not passed along: a scoped reference does not pickle on its way to a worker.
+    bindings = gin.get_bindings("framework.collect.environment.create_environment")
+    load, name = bindings["env_load_fn"], bindings["env_name"]
+    can_render = render_mode and "render_mode" in inspect.signature(load).parameters
+    return load(name, render_mode=render_mode) if can_render else load(name)
+
+
+def make_curriculum_env() -> gymnasium.Env:
+    return CurriculumEnv(make_env())
+
+
+def make_evaluation_env(driver: str | None = None, render_mode: str | None = None) -> gymnasium.Env:
+    if render_mode:
+        default_to_offscreen()
+    return EvaluationEnv(make_env(render_mode), driver)

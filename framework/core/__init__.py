@@ -1,0 +1,1 @@
+"""Errors, spaces, masks, ranks, schedules and files, which every other package uses."""

@@ -1,0 +1,107 @@
+"""What every command line shares: flags, output, exit statuses and error messages."""
+
+import argparse
+import contextlib
+import importlib.util
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NoReturn, TextIO
+
+from framework.core.errors import Interrupted, RunError, UserError
+
+
+def add_gin_param(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--gin_param",
+        action="append",
+        default=[],
+        metavar="'NAME=VALUE'",
+        help="a binding that overrides the conf; repeatable",
+    )
+
+
+def add_conf_flags(parser: argparse.ArgumentParser, root_dir_help: str, dry_run_help: str) -> None:
+    parser.add_argument("--conf", required=True, type=path, action="append", help="a gin file: yours or ours")
+    parser.add_argument("--root_dir", type=path, help=root_dir_help)
+    add_gin_param(parser)
+    parser.add_argument("--dry_run", action="store_true", help=dry_run_help)
+
+
+def one_conf(parser: argparse.ArgumentParser, args: argparse.Namespace) -> Path:
+    if len(args.conf) > 1:
+        parser.error("give one --conf. To combine several, write a conf that includes them.")
+    return args.conf[0]
+
+
+def add_policy_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--root_dir", required=True, type=path, help="the run folder")
+    parser.add_argument(
+        "--policy",
+        choices=["last", "best"],
+        default="last",
+        help="the last one saved (the default), or the best on validation episodes",
+    )
+
+
+def add_episode_flags(parser: argparse.ArgumentParser, num_episodes: int) -> None:
+    parser.add_argument(
+        "--num_episodes", type=int, default=num_episodes, help="how many (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the first one's; the next has the next (default: 0)"
+    )
+    parser.add_argument("--sample", action="store_true", help="draw actions as training does, not greedily")
+    add_gin_param(parser)
+
+
+def path(text: str) -> Path:
+    """The type of a path flag. The shell leaves the ~ of --flag=~/x alone, and an unset variable is empty."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
+@contextlib.contextmanager
+def only_output() -> Iterator[TextIO]:
+    """Standard output, for the result alone. What simulators print, also from C, goes to standard error."""
+    with os.fdopen(os.dup(sys.stdout.fileno()), "w", errors="replace") as output:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        yield output
+
+
+def run_command(command: Callable[[], None]) -> NoReturn:
+    """Run `command` and exit: 0 done, 2 a user's mistake, 1 a failure, 128 + signal when interrupted."""
+    try:
+        _refuse_shadowed_packages()
+        command()
+    except UserError as error:
+        _exit(2, f"error: {error.message}")
+    except RunError as error:
+        _exit(1, f"error: {error}")
+    except Interrupted as interruption:
+        _exit(128 + interruption.signal_number, "Interrupted.")
+    except KeyboardInterrupt:
+        _exit(128 + signal.SIGINT, "Interrupted.")
+    sys.exit(0)
+
+
+def _exit(status: int, message: str) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)
+
+
+def _refuse_shadowed_packages() -> None:
+    installed = Path(__file__).resolve().parents[2]
+    for name in ("algorithms", "envs"):
+        spec = importlib.util.find_spec(name)
+        if spec is None or spec.origin is None:
+            continue
+        origin = Path(spec.origin).resolve()
+        found = origin.parent if spec.submodule_search_locations else origin
+        if found != installed / name:
+            raise UserError(
+                f"{found} hides phasedrive's own '{name}' package. Rename it, or run from another folder."
+            )

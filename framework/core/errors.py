@@ -1,0 +1,57 @@
+"""The failures that a command reports in one message."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake in the user's input.
+
+    `setting` picks the conf's line to show: 'Name.parameter' for a binding, '@Name' for a reference.
+    """
+
+    def __init__(self, message: str, setting: str | None = None) -> None:
+        super().__init__(message)
+        # gin appends its call stack to str(error); this attribute stays clean.
+        self.message = message
+        self.setting = setting
+
+
+class RunError(Exception):
+    """A failure while running, whose message says all that a traceback would."""
+
+
+class NonFiniteError(RunError):
+    """Built from what was seen and where, its likely cause, and what to try."""
+
+    def __str__(self) -> str:
+        seen, cause, remedy = self.args
+        return f"{seen}\n  Likely cause: {cause}\n  Try: {remedy}"
+
+
+class NonFiniteStepError(NonFiniteError):
+    """From an environment, before anything has learnt from it."""
+
+
+def write_error(path: object, error: OSError) -> RunError:
+    return RunError(
+        f"cannot write {path}: {error.strerror}. Earlier checkpoints are unharmed: make room, and the same "
+        "command goes on from the latest."
+    )
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that names the valid name nearest to `name`, or a few valid ones when none is near."""
+    by_lower = {candidate.lower(): candidate for candidate in sorted(valid)}
+    if nearest := difflib.get_close_matches(name.lower(), by_lower, n=1):
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    closest = difflib.get_close_matches(name.lower(), by_lower, n=8, cutoff=0)
+    return f"Valid names include: {', '.join(by_lower[key] for key in closest)}." if closest else ""
+
+
+class Interrupted(BaseException):
+    """Ctrl-C or SIGTERM stopped the run."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number

@@ -1,0 +1,15 @@
+"""The names of the files in a run folder, which docs/run-folder.md describes."""
+
+from typing import Literal
+
+WhichPolicy = Literal["last", "best"]
+
+CHECKPOINT_FOLDER = "checkpoints"
+CONFIG_FILE = "config.gin"
+HEALTH_FILE = "health.jsonl"
+LOCK_FILE = ".lock"
+LOG_FILE = "train.log"
+METRICS_FILE = "metrics.jsonl"
+POLICY_FILES = {"last": "policy.pt", "best": "best_policy.pt"}
+RUN_FILE = "run.json"
+SCORECARD_FILE = "scorecard.json"

@@ -1,0 +1,56 @@
+"""Schedules: functions of the environment steps taken.
+
+Each has its own duration, so that lengthening a run rewrites no step that it has taken.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import gin
+
+from framework.core.annotations import NonNegative, PositiveInt
+from framework.core.errors import UserError
+
+Schedule = Callable[[int], float]
+
+FAR_FUTURE_ENV_STEPS = 10**15  # by when any schedule has reached its end
+_GIN_MODULE = "framework.training.schedules"  # confs may spell out this released prefix
+
+
+@gin.configurable(module=_GIN_MODULE)
+@dataclass(frozen=True)
+class LinearSchedule:
+    duration_env_steps: PositiveInt
+    start: NonNegative = 1.0
+    end: NonNegative = 0.0
+
+    def __call__(self, env_steps: int) -> float:
+        return self.start + (self.end - self.start) * min(1.0, env_steps / self.duration_env_steps)
+
+
+@gin.configurable(module=_GIN_MODULE)
+@dataclass(frozen=True)
+class CosineSchedule:
+    duration_env_steps: PositiveInt
+    start: NonNegative = 1.0
+    end: NonNegative = 0.0
+
+    def __call__(self, env_steps: int) -> float:
+        remaining = (1 + math.cos(math.pi * min(1.0, env_steps / self.duration_env_steps))) / 2
+        return self.end + (self.start - self.end) * remaining
+
+
+def value_at(setting: float | Schedule, env_steps: int) -> float:
+    """Of a setting that is a number or a schedule."""
+    return float(setting(env_steps) if callable(setting) else setting)
+
+
+def require_fraction(setting: float | Schedule, name: str) -> None:
+    start, end = value_at(setting, 0), value_at(setting, FAR_FUTURE_ENV_STEPS)
+    if not (0 <= start <= 1 and 0 <= end <= 1):
+        raise UserError(
+            f"{name} must stay from 0 to 1, but its schedule goes from {start:g} to {end:g}. Change the "
+            "schedule's start and end.",
+            name,
+        )

@@ -1,0 +1,164 @@
+"""The Gymnasium spaces that we support, and observations as flat dicts of arrays."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from framework.core.errors import UserError
+from framework.core.masks import check_mask_space
+
+ImageLayout = Literal["CHW", "HWC"]
+Arrays = dict[str, np.ndarray]
+
+PLAIN_KEY = "observation"  # the one entry of an observation that is no Dict or Tuple
+_LEAVES = (Box, Discrete, MultiDiscrete, MultiBinary)
+_MIN_IMAGE_SIDE = 16  # smaller grids do better in an MLP
+_LARGEST_BOUND = 1e9
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """All that a policy needs to know of its environment."""
+
+    observation: Space
+    action: Space
+    image_layout: ImageLayout | None = None
+
+    def check(self, env_name: str) -> None:
+        supported = "Box, Discrete, MultiDiscrete, MultiBinary"
+        if not isinstance(self.action, _LEAVES):
+            kind = type(self.action).__name__
+            raise UserError(f"{env_name} has a {kind} action space. Wrap it as one of: {supported}.")
+        entries = leaf_spaces(self.observation)
+        if not entries:
+            raise UserError(f"{env_name} has an empty observation space. Give it something to observe.")
+        check_mask_space(entries, self.action, env_name)
+        for key, space in entries.items():
+            if not isinstance(space, _LEAVES):
+                raise UserError(
+                    f"{env_name} has a {type(space).__name__} space for '{key}'. An observation must be one "
+                    f"of {supported}, or a Dict or Tuple of them: wrap the environment to convert it."
+                )
+            self.is_channels_last(key)
+
+    def is_channels_last(self, key: str) -> bool:
+        """Whether an entry is an image with its channels on the last axis."""
+        space = leaf_spaces(self.observation)[key]
+        if not isinstance(space, Box) or len(space.shape) != 3:
+            return False
+        if self.image_layout:
+            return self.image_layout == "HWC"
+        first, middle, last = space.shape
+        channels_first, channels_last = first < min(middle, last), last < min(first, middle)
+        if channels_first == channels_last and sorted(space.shape)[1] >= _MIN_IMAGE_SIDE:
+            raise UserError(
+                f"the shape {space.shape} of '{key}' does not tell which axis holds the channels. "
+                "Set suite_gym.load.image_layout to 'CHW' or 'HWC'."
+            )
+        return channels_last
+
+
+def is_pixels(space: Space) -> bool:
+    return isinstance(space, Box) and space.dtype == np.uint8 and space.high.max() == 255
+
+
+def is_picture(space: Space) -> bool:
+    """Whether a raw entry is an image, in any layout."""
+    shape = space.shape or ()
+    return isinstance(space, Box) and len(shape) in (2, 3) and sorted(shape)[-2] >= _MIN_IMAGE_SIDE
+
+
+def is_bounded(space: Box) -> np.ndarray:
+    """For each element. Environments write "unbounded" as infinity, or as the largest number of a dtype."""
+    return np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float))) < _LARGEST_BOUND
+
+
+def is_image(space: Box) -> bool:
+    """Whether a channels-first space is large enough for a convolutional encoder."""
+    return len(space.shape) == 3 and min(space.shape[1:]) >= _MIN_IMAGE_SIDE
+
+
+def leaf_spaces(space: Space) -> dict[str, Space]:
+    """The entries of an observation space. Nested keys are joined by '/'."""
+    return {key: leaf for key, leaf, _ in _walk(space, None, ())}
+
+
+def entries_of(space: Space, observation: Any) -> dict[str, Any]:
+    """The entries of an observation, or of a batch of them, as they are."""
+    return {key: value for key, _, value in _walk(space, observation, ())}
+
+
+def flatten(space: Space, observation: Any) -> Arrays:
+    """An observation's entries, checked against its space and converted to the dtypes there."""
+    arrays = {}
+    for key, leaf, value in _walk(space, observation, ()):
+        arrays[key] = np.asarray(value, dtype=leaf.dtype)
+        if arrays[key].shape != leaf.shape:
+            raise ValueError(f"'{key}' has shape {arrays[key].shape}, but its space has shape {leaf.shape}.")
+    return arrays
+
+
+def as_action(space: Space, action: np.ndarray) -> Any:
+    """One row of a batch of actions, as an environment expects it."""
+    if isinstance(space, Discrete):
+        return int(action)
+    action = np.array(action, dtype=space.dtype)
+    # Networks clip in float32, where a float64 bound such as 0.1 rounds to just outside itself.
+    return action.clip(space.low, space.high, out=action) if isinstance(space, Box) else action
+
+
+def to_plain(space: Space) -> dict[str, Any]:
+    """A space as built-in values, which load without unpickling any class."""
+    match space:
+        case Dict():
+            return {"kind": "Dict", "entries": {key: to_plain(entry) for key, entry in space.items()}}
+        case Tuple():
+            return {"kind": "Tuple", "entries": [to_plain(entry) for entry in space]}
+        case Discrete():
+            return {
+                "kind": "Discrete",
+                "n": int(space.n),
+                "start": int(space.start),
+                "dtype": str(space.dtype),
+            }
+        case MultiBinary():
+            return {"kind": "MultiBinary", "n": np.asarray(space.n).tolist()}
+        case MultiDiscrete():
+            counts = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+            return {"kind": "MultiDiscrete", **counts, "dtype": str(space.dtype)}
+        case Box():
+            bounds = {"low": _compact(space.low), "high": _compact(space.high)}
+            return {"kind": "Box", **bounds, "shape": space.shape, "dtype": str(space.dtype)}
+    raise TypeError(f"unsupported space {space}")
+
+
+def from_plain(plain: Mapping[str, Any]) -> Space:
+    match plain["kind"]:
+        case "Dict":  # given pairs, Dict keeps their order
+            return Dict([(key, from_plain(entry)) for key, entry in plain["entries"].items()])
+        case "Tuple":
+            return Tuple(map(from_plain, plain["entries"]))
+        case "Discrete":
+            return Discrete(plain["n"], start=plain["start"], dtype=plain["dtype"])
+        case "MultiBinary":
+            return MultiBinary(plain["n"])
+        case "MultiDiscrete":
+            return MultiDiscrete(plain["nvec"], plain["dtype"], start=plain["start"])
+    low, high = (np.full(plain["shape"], plain[bound], plain["dtype"]) for bound in ("low", "high"))
+    return Box(low, high, dtype=plain["dtype"])
+
+
+def _compact(bound: np.ndarray) -> Any:
+    return bound.flat[0].item() if (bound == bound.flat[0]).all() else bound.tolist()
+
+
+def _walk(space: Space, value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Space, Any]]:
+    if isinstance(space, Dict | Tuple):
+        for key, entry in space.items() if isinstance(space, Dict) else enumerate(space):
+            yield from _walk(entry, None if value is None else value[key], (*path, str(key)))
+    else:
+        yield "/".join(path) or PLAIN_KEY, space, value

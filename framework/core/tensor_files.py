@@ -1,0 +1,46 @@
+"""Saves and loads tensors in files that carry a format version and checksums."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+
+from framework.core.errors import RunError, UserError
+from framework.core.files import FORMAT_VERSION, check_version, replacing
+
+
+def save_tensors(path: Path, content: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        torch.save({"format_version": FORMAT_VERSION, **content}, file)
+        file.flush()
+        if unloadable := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
+            raise RunError(
+                f"{path} could not be loaded again, as it would hold {', '.join(sorted(unloadable))}. Keep "
+                "only tensors and built-in values in an algorithm's state."
+            )
+
+
+def load_tensors(path: Path, remedy: str) -> dict[str, Any]:
+    """Load what `save_tensors` wrote. `remedy` is what the user can do if the file is damaged."""
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them
+            is_intact = archive.testzip() is None
+        content = torch.load(path, map_location="cpu", weights_only=True) if is_intact else None
+    except PermissionError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}.") from None
+    except (OSError, RuntimeError, EOFError, ValueError, LookupError, UnpicklingError, zipfile.BadZipFile):
+        content = None
+    return check_version(content, path, remedy)
+
+
+def load_weights(module: torch.nn.Module, state_dict: Mapping[str, Any], path: Path) -> None:
+    try:
+        module.load_state_dict(state_dict)
+    except RuntimeError as error:
+        raise UserError(
+            f"{path} does not fit the network that the conf builds now. Restore the code of your encoder or "
+            f"environment as it was, or train in another --root_dir. {error}"
+        ) from None

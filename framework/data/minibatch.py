@@ -1,0 +1,80 @@
+"""Rows of training data, and their division into minibatches and micro-batches."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from framework.core import ranks
+from framework.data.store import Frames, Tensors
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows that point at their frames, which stay undecoded until `read_frames`."""
+
+    frames: Frames
+    frame_index: Tensor  # [row, stack], always on the CPU
+    columns: Tensors  # each [row, ...]
+    share: float | None = None  # of the minibatch that all ranks make up together, if not an equal one
+
+    def __len__(self) -> int:
+        return self.frame_index.shape[0]
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.columns[name]
+
+    def read_frames(self) -> Tensors:
+        return self.frames.read(self.frame_index)
+
+    def with_columns(self, **columns: Tensor) -> "Batch":
+        return replace(self, columns=self.columns | columns)
+
+    def to(self, device: torch.device) -> "Batch":
+        """Move the columns. The frames stay where they are."""
+        return replace(self, columns={name: column.to(device) for name, column in self.columns.items()})
+
+    def split(self, size: int) -> Iterator["Batch"]:
+        """Consecutive parts of at most `size` rows."""
+        for start in range(0, len(self), size):
+            yield self if len(self) <= size else self.select(slice(start, start + size))
+
+    def minibatches(self, num_sequences: int | None, sequence_length: int, epochs: int) -> "Minibatches":
+        return Minibatches(self, num_sequences or len(self) * ranks.count(), sequence_length, epochs)
+
+    def select(self, rows: Tensor | slice) -> "Batch":
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Batch(self.frames, self.frame_index[rows], columns)
+
+
+@dataclass(frozen=True)
+class Minibatches:
+    """Each epoch shuffles the batch's sequences of consecutive rows, and deals them all out.
+
+    `num_sequences` counts over all ranks, which supply them in turn.
+    """
+
+    batch: Batch
+    num_sequences: int
+    sequence_length: int
+    epochs: int
+
+    def __len__(self) -> int:
+        return self.epochs * math.ceil(self._total / self.num_sequences)
+
+    def __iter__(self) -> Iterator[Batch]:
+        sequences = torch.arange(len(self.batch)).view(-1, self.sequence_length)
+        starts = range(0, self._total, self.num_sequences)
+        sizes = [min(self.num_sequences, self._total - start) for start in starts]
+        own_sizes = list(map(ranks.share_of, sizes, starts))
+        for _ in range(self.epochs):
+            for chosen, size in zip(torch.randperm(len(sequences)).split(own_sizes), sizes, strict=True):
+                # A rank that gets none still has to take the step, on rows that count for nothing.
+                rows = sequences[chosen].flatten() if len(chosen) else sequences[0]
+                yield replace(self.batch.select(rows), share=len(chosen) / size)
+
+    @property
+    def _total(self) -> int:
+        return len(self.batch) // self.sequence_length * ranks.count()

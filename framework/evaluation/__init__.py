@@ -1,0 +1,1 @@
+"""Judging a policy: scorecards, video and ONNX export."""

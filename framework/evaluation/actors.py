@@ -1,0 +1,132 @@
+"""Who acts in an evaluation episode: a policy or a baseline. An actor is made from its episode's seed."""
+
+import copy
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete
+
+from framework.core.masks import MASK_KEY, choice_counts
+from framework.core.spaces import Arrays, is_bounded
+from framework.data.store import Tensors
+from framework.training.policy import Policy
+
+Actor = Callable[[Arrays], np.ndarray]
+MakeActor = Callable[[int], Actor]
+
+_MAX_CONSTANT_ACTIONS = 32
+
+
+class PolicyActor:
+    """It sees one observation at a time, or the number of workers would change its rounding."""
+
+    def __init__(self, policy: Policy, is_sampled: bool, seed: int) -> None:
+        self._policy = copy.copy(policy)
+        self._policy.reset()
+        # Not the seed itself, from which the environment draws.
+        self._random_state = torch.Generator().manual_seed(seed ^ 2**31).get_state() if is_sampled else None
+        self.network_input: Tensors = {}
+
+    @torch.no_grad()
+    def __call__(self, frame: Arrays) -> np.ndarray:
+        policy = self._policy
+        self.network_input = policy.see(frame)
+        if self._random_state is None:
+            return policy.algorithm.greedy_action(self.network_input).cpu().numpy()[0]
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(self._random_state)
+            action = policy.algorithm.sampled_action(self.network_input, policy.env_steps)
+            self._random_state = torch.get_rng_state()
+        return action.numpy()[0]
+
+    def value(self) -> float:
+        """Of the latest observation."""
+        return self._policy.value_of(self.network_input)
+
+
+def random_actor(space: Space, seed: int) -> Actor:
+    """Uniform over the legal actions, or standard normal where a continuous one has no bounds."""
+    generator = np.random.default_rng([seed, 1])
+
+    def act(frame: Arrays) -> np.ndarray:
+        if not isinstance(space, Box):
+            return _from_choices(space, [generator.choice(legal) for legal in _legal_choices(space, frame)])
+        low, high = _finite_bounds(space)
+        action = np.where(is_bounded(space), generator.uniform(low, high), generator.normal(size=space.shape))
+        return action if np.issubdtype(space.dtype, np.floating) else action.round()
+
+    return act
+
+
+def constant_actors(space: Space, metadata: Mapping[str, Any]) -> dict[str, MakeActor]:
+    """Each discrete action, or where they are many or continuous, a few. The suite may name those."""
+    if "constant_actions" in metadata:
+        actions = metadata["constant_actions"]
+    elif isinstance(space, Box):
+        low, high = _finite_bounds(space)
+        actions = [low + share * (high - low) for share in (0, 0.25, 0.5, 0.75, 1)]
+    else:
+        counts = choice_counts(space).astype(int)
+        if math.prod(counts.tolist()) <= _MAX_CONSTANT_ACTIONS:
+            actions = [_from_choices(space, choices) for choices in np.ndindex(*counts)]
+        else:
+            actions = [_from_choices(space, (counts - 1) * quarters // 4) for quarters in range(5)]
+    arrays = (np.asarray(action).astype(space.dtype) for action in actions)
+    return {
+        f"always {describe_action(action, space, metadata)}": functools.partial(
+            _constant_actor, space, action
+        )
+        for action in arrays
+    }
+
+
+def describe_action(action: np.ndarray, space: Space, metadata: Mapping[str, Any]) -> str:
+    """The suite's 'action_names' are those of the choices of a Discrete space, or else of the dimensions."""
+    names = metadata.get("action_names")
+    if isinstance(space, Discrete):
+        return str(names[int(action) - space.start] if names else action)
+    numbers = [f"{number:z.{_decimals(space)}f}" for number in action.ravel().tolist()]
+    return ", ".join(map(" ".join, zip(names, numbers, strict=True)) if names else numbers)
+
+
+def _decimals(space: Space) -> int:
+    """Enough to tell actions apart also in a narrow range."""
+    if not (isinstance(space, Box) and space.dtype.kind == "f"):
+        return 0
+    widths = space.high.astype(float) - space.low
+    return 2 + max(0, math.ceil(-math.log10(widths[widths > 0].min(initial=1))))
+
+
+def _constant_actor(space: Space, action: np.ndarray, seed: int) -> Actor:
+    """Where a mask forbids its choice, it takes the first legal one."""
+
+    def act(frame: Arrays) -> np.ndarray:
+        if MASK_KEY not in frame:
+            return action
+        choices = zip(
+            (action - getattr(space, "start", 0)).ravel(), _legal_choices(space, frame), strict=True
+        )
+        return _from_choices(space, [choice if choice in legal else legal[0] for choice, legal in choices])
+
+    return act
+
+
+def _legal_choices(space: Space, frame: Arrays) -> list[np.ndarray]:
+    """For each variable."""
+    counts = choice_counts(space).astype(int)
+    mask = frame.get(MASK_KEY, np.ones(counts.sum()))
+    return [np.flatnonzero(part) for part in np.split(mask, counts.cumsum()[:-1])]
+
+
+def _from_choices(space: Space, choices: Any) -> np.ndarray:
+    return np.reshape(choices, space.shape or ()) + getattr(space, "start", 0)
+
+
+def _finite_bounds(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    low, high = (np.clip(unit, space.low, space.high) for unit in (-1.0, 1.0))
+    return np.where(is_bounded(space), space.low, low), np.where(is_bounded(space), space.high, high)

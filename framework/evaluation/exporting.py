@@ -1,0 +1,163 @@
+"""Exports a policy to ONNX, and checks the file against the policy."""
+
+import contextlib
+import io
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from framework.core.errors import RunError, UserError
+from framework.core.files import output_file
+from framework.core.masks import MASK_KEY, choice_counts
+from framework.core.run_files import WhichPolicy
+from framework.core.spaces import Arrays, is_bounded, is_pixels, leaf_spaces
+from framework.training.policy import Policy
+from framework.training.policy_file import read_policy
+
+NUM_CHECKED = 100
+OUTPUTS = ("action", "value")
+_TOLERANCE = 1e-3  # as a share of the largest output
+_CHECKED_BATCH_SIZES = (1, 7, 28, 32, 32)
+
+
+class _Graph(nn.Module):
+    """Each input is [batch, ...], or with a frame stack [batch, stack, ...], oldest first."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.algorithm, self._keys = policy.algorithm, list(leaf_spaces(policy.observation_space))
+        self._action_dtype = torch.from_numpy(np.empty(0, policy.action_space.dtype)).dtype
+
+    def forward(self, entries: list[Tensor]) -> tuple[Tensor, Tensor]:
+        algorithm, transformer = self.algorithm, self.algorithm.transformer
+        rows = [entry.flatten(0, 1) if transformer.stack_size > 1 else entry for entry in entries]
+        observation = transformer.transform_observation(dict(zip(self._keys, rows, strict=True)))
+        action = algorithm.greedy_action(observation).to(self._action_dtype)
+        return action, transformer.restore_value(algorithm.value(observation))
+
+
+def export_run(root_dir: Path, which: WhichPolicy, output: Path) -> list[str]:
+    """Write the file only if it passes its check. Returns a description of it."""
+    policy = read_policy(root_dir, which)
+    entries, stack_size = leaf_spaces(policy.observation_space), policy.algorithm.transformer.stack_size
+    generator = np.random.default_rng(0)
+    stacks = {key: _draw(space, (NUM_CHECKED, stack_size), generator) for key, space in entries.items()}
+    if MASK_KEY in stacks:
+        _allow_one_choice(stacks[MASK_KEY], policy.action_space, generator)
+    inputs = {
+        f"observation/{key}" if key in OUTPUTS else key: each if stack_size > 1 else each[:, 0]
+        for key, each in stacks.items()
+    }
+    with output_file(output, "--output", ".onnx") as partial:
+        partial.write_bytes(_convert(policy, inputs))
+        session = onnxruntime.InferenceSession(partial, providers=["CPUExecutionProvider"])
+        verdict = _compare(_run_policy(policy, stacks), _run_onnx(session, inputs), policy.action_space)
+    ports = {"input ": session.get_inputs(), "output": session.get_outputs()}
+    return [
+        f"Wrote {output}",
+        *(f"  {kind} {port.name}: {port.type} {port.shape}" for kind, each in ports.items() for port in each),
+        verdict,
+    ]
+
+
+@torch.no_grad()
+def _convert(policy: Policy, inputs: Arrays) -> bytes:
+    example = [torch.from_numpy(entry[:2].copy()) for entry in inputs.values()]
+    batch = torch.export.Dim("batch")
+    # The exporter talks of its own internals, on every channel that it has.
+    with contextlib.ExitStack() as quiet:
+        quiet.enter_context(warnings.catch_warnings(action="ignore"))
+        quiet.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        quiet.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()
+        try:
+            program = torch.onnx.export(
+                _Graph(policy).eval().requires_grad_(False),
+                (example,),
+                input_names=list(inputs),
+                output_names=OUTPUTS,
+                dynamic_shapes=([{0: batch}] * len(example),),
+                dynamo=True,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise _not_exportable(str(error.__cause__ or error).strip().partition("\n")[0]) from None
+    assert program
+    model = program.model_proto
+    if not model.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
+        raise _not_exportable("it fixes the size of the batch")
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    return model.SerializeToString()
+
+
+def _not_exportable(reason: str) -> UserError:
+    return UserError(
+        f"the network cannot be exported: {reason}. In your own encoder or transformer, write x.shape[0] for "
+        "len(x), and use neither NumPy nor an 'if' on a tensor's values."
+    )
+
+
+def _draw(space: Space, leading: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
+    """Observations of many sizes, as large ones alone would saturate a normaliser and hide a mistake."""
+    shape = (*leading, *(space.shape or ()))
+    if isinstance(space, Box) and space.dtype.kind == "f":
+        spread = np.where(is_bounded(space), space.high.astype(float) - space.low, 10.0)
+        scale = 10 ** generator.uniform(-3, 0, (*leading, *[1] * len(space.shape)))
+        drawn = np.clip(0, space.low, space.high) + scale * spread * generator.normal(size=shape)
+        return drawn.clip(space.low, space.high).astype(space.dtype)
+    if is_pixels(space):
+        return generator.integers(256, size=shape, dtype=np.uint8)
+    space.seed(int(generator.integers(2**31)))
+    return np.array([space.sample() for _ in np.ndindex(leading)], space.dtype).reshape(shape)
+
+
+def _allow_one_choice(masks: np.ndarray, space: Space, generator: np.random.Generator) -> None:
+    counts = choice_counts(space).astype(int)
+    choices = counts.cumsum() - counts + generator.integers(counts, size=(*masks.shape[:-1], len(counts)))
+    np.put_along_axis(masks, choices, 1, axis=-1)
+
+
+@torch.no_grad()
+def _run_policy(policy: Policy, stacks: Arrays) -> list[np.ndarray]:
+    """Frame by frame, as in an episode."""
+    actions, values = [], []
+    for row in range(NUM_CHECKED):
+        policy.reset()
+        for place in range(policy.algorithm.transformer.stack_size):
+            observation = policy.see({key: np.asarray(each[row, place]) for key, each in stacks.items()})
+        actions.append(policy.algorithm.greedy_action(observation).numpy()[0])
+        values.append(policy.value_of(observation))
+    return [np.array(actions), np.array(values)]
+
+
+def _run_onnx(session: onnxruntime.InferenceSession, inputs: Arrays) -> list[np.ndarray]:
+    batches = np.split(np.arange(NUM_CHECKED), np.cumsum(_CHECKED_BATCH_SIZES)[:-1])
+    results = [session.run(OUTPUTS, {name: each[rows] for name, each in inputs.items()}) for rows in batches]
+    return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+
+def _compare(expected: list[np.ndarray], exported: list[np.ndarray], space: Space) -> str:
+    action_gap, value_gap = (
+        np.abs(ours.astype(float) - theirs).reshape(NUM_CHECKED, -1).max(1)
+        for ours, theirs in zip(expected, exported, strict=True)
+    )
+    action_limit, value_limit = (_TOLERANCE * np.abs(each).max() + 1e-6 for each in expected)
+    is_continuous = np.issubdtype(space.dtype, np.floating)
+    num_same = int((action_gap <= (action_limit if is_continuous else 0)).sum())
+    actions = f"within {action_gap.max():.1g}" if is_continuous else f"the same on {num_same}"
+    verdict = f"on {NUM_CHECKED} observations, actions {actions} and values within {value_gap.max():.1g}"
+    # Rounding may tip one choice between two that are all but tied.
+    if num_same < NUM_CHECKED - (not is_continuous) or not value_gap.max() <= value_limit:
+        raise RunError(
+            f"the exported file disagrees with the policy, so it was not written: {verdict}. Look in your "
+            "own encoder or transformer for random numbers, or for state that changes between calls."
+        )
+    return f"Checked against the policy under onnxruntime: {verdict}."

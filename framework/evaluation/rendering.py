@@ -1,0 +1,69 @@
+"""Renders episodes as frames: the scene, and beside it what the policy saw, did and got."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping
+
+import numpy as np
+from PIL import Image
+
+from framework.collect.environment import Environments
+from framework.collect.episode import Episode
+from framework.collect.workers import WorkerBatch
+from framework.core.formatting import format_number
+from framework.evaluation.actors import PolicyActor, describe_action
+from framework.evaluation.video_frame import compose, draw_readings
+from framework.networks.input_picture import draw_input
+
+_DEFAULT_FRAMES_PER_SECOND = 15
+
+
+def frames_per_second(environments: Environments) -> float:
+    """The rate at which the film runs in real time."""
+    return environments.metadata.get("render_fps") or _DEFAULT_FRAMES_PER_SECOND
+
+
+def render_episodes(
+    make_actor: Callable[[int], PolicyActor],
+    environments: Environments,
+    titles: Mapping[int, str],
+    on_episode: Callable[[Episode], None] = lambda episode: None,
+) -> Generator[Image.Image, None, None]:
+    """The frames of one episode for each seed in `titles`."""
+    with environments.for_rendering() as envs:
+        for seed, title in titles.items():
+            yield from _render_episode(make_actor(seed), envs, environments, seed, title, on_episode)
+
+
+def _render_episode(
+    actor: PolicyActor,
+    envs: WorkerBatch,
+    environments: Environments,
+    seed: int,
+    title: str,
+    on_episode: Callable[[Episode], None],
+) -> Iterator[Image.Image]:
+    space, buffers = environments.spaces.action, envs.buffers
+    envs.reset([seed])
+    observations, scenes = buffers.started, envs.render()
+    ended: list[Episode] = []
+    length, total_reward = 0, 0.0
+    while not ended:
+        action = actor({key: array[0] for key, array in observations.items()})
+        ended = envs.step(np.array([action], space.dtype), [None])
+        observations, length = buffers.stepped, length + 1
+        total_reward += float(buffers.reward[0])
+        readings = {
+            "step": f"{length:,}",
+            "action": describe_action(action, space, environments.metadata),
+            "value": format_number(actor.value()),
+            "reward": format_number(float(buffers.reward[0])),
+            "return": format_number(total_reward),
+            "outcome": "",
+        }
+        # A step's pictures run from the scene that it decided on to just before the next one's.
+        scenes = [scenes[-1], *envs.render()]
+        seen, panel = draw_input(actor.network_input), draw_readings(title, readings)
+        yield from (compose(scene, seen, panel) for scene in scenes[:-1])
+
+    outcome = ended[0].outcome or ("terminated" if buffers.terminated[0] else "timeout")
+    on_episode(ended[0])
+    yield compose(scenes[-1], seen, draw_readings(title, readings | {"outcome": outcome}))

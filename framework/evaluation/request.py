@@ -1,0 +1,40 @@
+"""What `evaluate` and `play` are asked to do: which policy to run, how, and on which test episodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from framework.collect.seeding import SEED_RANGES, evaluation_seeds
+from framework.core.errors import UserError
+from framework.core.run_files import WhichPolicy
+from framework.evaluation.actors import PolicyActor
+from framework.training.policy import Policy
+
+MAX_EPISODES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Which policy to try, how, and on what. `gin_params` change the environment."""
+
+    root_dir: Path
+    num_episodes: int
+    seed: int = 0  # the number of the first test episode; the others follow it
+    gin_params: Sequence[str] = ()
+    policy: WhichPolicy = "last"
+    is_sampled: bool = False
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.num_episodes <= MAX_EPISODES:
+            raise UserError(f"--num_episodes must be from 1 to {MAX_EPISODES:,}, not {self.num_episodes}.")
+        last = len(SEED_RANGES["test"]) - self.num_episodes
+        if not 0 <= self.seed <= last:
+            raise UserError(f"--seed must be from 0 to {last:,}, as in a scorecard, not {self.seed}.")
+
+    @property
+    def episode_seeds(self) -> list[int]:
+        """As the environment takes them."""
+        return evaluation_seeds("test", self.num_episodes, self.seed)
+
+    def actor(self, policy: Policy, episode_seed: int) -> PolicyActor:
+        return PolicyActor(policy, self.is_sampled, episode_seed)

@@ -1,0 +1,79 @@
+"""Scores as text."""
+
+import shlex
+
+from framework.core.formatting import format_number, format_table
+from framework.evaluation.request import Evaluation
+from framework.evaluation.scoring import Scores
+
+_BASELINE_COLUMNS = ("success_rate", "crash_rate", "mean_speed", "mean_route_completion")
+
+
+def format_scorecard(scores: Scores, evaluation: Evaluation) -> str:
+    first, count = scores["seed"], scores["episodes"]
+    episodes = f"{count:,} test episodes (seeds {first} to {first + count - 1})"
+    steps = f" after {scores['env_steps']:,} steps" if scores["env_steps"] else ""
+    title = (
+        f"{scores['environment']}: the {scores['policy']} policy{steps}, {scores['actions']} actions, "
+        f"{episodes if count > 1 else f'the test episode with seed {first}'}"
+    )
+    parts = ["\n".join([title, *(f"  with {each}" for each in evaluation.gin_params)]), _scores(scores)]
+    if "baselines" in scores:
+        parts.append(_baselines(scores))
+    return "\n\n".join([*parts, _worst(scores), f"Watch the worst: {_play_command(scores, evaluation)}"])
+
+
+def _scores(scores: Scores) -> str:
+    rows = [["", "mean", "95% interval"]]
+    for name, interval in scores["intervals"].items():
+        ends = " to ".join(_number(scores, name, end) for end in interval) if interval else "-"
+        rows.append([_label(scores, name), _number(scores, name, scores[name]), ends])
+    return format_table(rows)
+
+
+def _baselines(scores: Scores) -> str:
+    columns = [name for name in _BASELINE_COLUMNS if name in scores]
+    rows = [["same episodes", "return", "policy's lead", *(_label(scores, name) for name in columns)]]
+    for name, each in {"the policy": scores, **scores["baselines"]}.items():
+        others = (_number(scores, column, each[column]) if column in each else "-" for column in columns)
+        rows.append([name, _with_margin(each, "mean_return"), _with_margin(each, "policy_lead"), *others])
+    return format_table(rows)
+
+
+def _worst(scores: Scores) -> str:
+    has_outcomes = any(each["outcome"] for each in scores["worst"])
+    rows = [["worst episodes", "return", "length", "outcome" if has_outcomes else ""]]
+    for each in scores["worst"]:
+        rows.append(
+            [f"seed {each['seed']}", format_number(each["return"]), f"{each['length']:,}", each["outcome"]]
+        )
+    return format_table(rows)
+
+
+def _play_command(scores: Scores, evaluation: Evaluation) -> str:
+    words = ["python", "-m", "framework.play", "--root_dir", str(evaluation.root_dir)]
+    words += ["--seed", str(scores["worst"][0]["seed"])]
+    words += ["--policy", "best"] if evaluation.policy == "best" else []
+    words += ["--sample"] if evaluation.is_sampled else []
+    words += [word for each in evaluation.gin_params for word in ("--gin_param", each)]
+    return shlex.join([*words, "--record_file", "worst.mp4"])
+
+
+def _label(scores: Scores, name: str) -> str:
+    label = name.removeprefix("mean_") if name.startswith("mean_") else name.removesuffix("_rate")
+    unit = scores["units"].get(name, "%")
+    return label.replace("_", " ") + ("" if unit == "%" else f" ({unit})")
+
+
+def _number(scores: Scores, name: str, value: float) -> str:
+    is_rate = not name.startswith("mean_")
+    return f"{value:.1%}" if is_rate or scores["units"].get(name) == "%" else format_number(value)
+
+
+def _with_margin(scores: Scores, name: str) -> str:
+    if name not in scores:
+        return ""
+    interval = scores["intervals"][name]
+    return format_number(scores[name]) + (
+        f" ± {format_number(interval[1] - scores[name])}" if interval else ""
+    )

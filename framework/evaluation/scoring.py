@@ -1,0 +1,92 @@
+"""Scores a run's policy, and baselines, on test episodes. docs/evaluation.md lists the scores."""
+
+import functools
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from framework.collect.averages import metric_columns
+from framework.collect.environment import Environments
+from framework.collect.episode import Episode
+from framework.core.console import progress_bar
+from framework.evaluation.actors import MakeActor, constant_actors, random_actor
+from framework.evaluation.episodes import run_episodes
+from framework.evaluation.intervals import mean_interval, rate_interval
+from framework.evaluation.request import Evaluation
+from framework.training.policy import Policy
+
+Scores = dict[str, Any]
+
+_NUM_WORST = 5
+
+
+def score_policy(
+    policy: Policy, environments: Environments, evaluation: Evaluation, with_baselines: bool
+) -> Scores:
+    """Run the test episodes, and return the scores that `evaluate --json` prints."""
+    units = {f"mean_{name}": unit for name, unit in environments.metadata.get("metric_units", {}).items()}
+
+    def score(label: str, make_actor: MakeActor, driver: str | None = None) -> Scores:
+        with progress_bar(f"Scoring {label}", evaluation.num_episodes) as advance:
+            episodes = run_episodes(make_actor, environments, evaluation.episode_seeds, advance, driver)
+        return _summarize(episodes, evaluation.seed, units)
+
+    scores = {
+        "environment": environments.name,
+        "policy": evaluation.policy,
+        "env_steps": policy.env_steps,
+        "actions": "sampled" if evaluation.is_sampled else "greedy",
+        "episodes": evaluation.num_episodes,
+        "seed": evaluation.seed,
+        "units": units,
+        **score("the policy", functools.partial(evaluation.actor, policy)),
+    }
+    if with_baselines:
+        scores["baselines"] = {
+            name: _compare(score(name, *baseline), scores)
+            for name, baseline in _baselines(environments).items()
+        }
+    return scores
+
+
+def _baselines(environments: Environments) -> dict[str, tuple[MakeActor, str | None]]:
+    space, metadata = environments.spaces.action, environments.metadata
+    at_random = functools.partial(random_actor, space)
+    return {
+        "random": (at_random, None),
+        **{name: (actor, None) for name, actor in constant_actors(space, metadata).items()},
+        **{name: (at_random, name) for name in metadata.get("drivers", ())},  # they ignore the actions
+    }
+
+
+def _summarize(episodes: Sequence[Episode], first_seed: int, units: Mapping[str, str]) -> Scores:
+    returns = [episode.total_reward for episode in episodes]
+    columns: dict[str, Sequence[float]] = {
+        "mean_return": returns,
+        "mean_length": [e.length for e in episodes],
+    }
+    columns |= {name: column for name, column in metric_columns(episodes).items() if name not in columns}
+    intervals = {}
+    for name, column in columns.items():
+        interval = rate_interval(column) if isinstance(column[0], bool) else mean_interval(column)
+        is_share = interval and units.get(name) == "%"
+        intervals[name] = (
+            (max(0.0, interval[0]), min(1.0, interval[1])) if interval and is_share else interval
+        )
+    worst = sorted(enumerate(episodes, first_seed), key=lambda each: each[1].total_reward)[:_NUM_WORST]
+    return {
+        **{name: statistics.fmean(column) for name, column in columns.items()},
+        "intervals": intervals,
+        "returns": returns,
+        "worst": [
+            {"seed": seed, "return": each.total_reward, "length": each.length, "outcome": each.outcome}
+            for seed, each in worst
+        ],
+    }
+
+
+def _compare(baseline: Scores, scores: Scores) -> Scores:
+    """Episode by episode, which cancels the luck of the scenarios."""
+    leads = [ours - theirs for ours, theirs in zip(scores["returns"], baseline["returns"], strict=True)]
+    intervals = baseline["intervals"] | {"policy_lead": mean_interval(leads)}
+    return baseline | {"policy_lead": statistics.fmean(leads), "intervals": intervals}

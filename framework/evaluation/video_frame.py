@@ -1,0 +1,57 @@
+"""Lays out one frame of a video: the scene, the network's input and the step's readings."""
+
+import textwrap
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from framework.core.drawing import BACKGROUND, LABEL, LINE_HEIGHT, MARGIN, TEXT, font, join, padded
+
+_HIGHLIGHT = (255, 200, 60)
+_READINGS_WIDTH, _SCENE_SIDE = 264, 480
+_ACTION_COLUMNS = 22
+
+
+def draw_readings(title: str, readings: Mapping[str, str]) -> Image.Image:
+    lines = [("", title)]
+    for name, text in readings.items():
+        if name == "action":  # always two lines, or the frames would differ in size
+            lines += zip([name, " "], _two_lines(text), strict=True)
+        else:
+            lines.append((name, text))
+    picture = Image.new("RGB", (_READINGS_WIDTH - 2 * MARGIN, LINE_HEIGHT * len(lines)), BACKGROUND)
+    draw = ImageDraw.Draw(picture)
+    for number, (name, text) in enumerate(lines):
+        colour = _HIGHLIGHT if name == "outcome" else TEXT if name else LABEL
+        draw.text((0, number * LINE_HEIGHT), name, LABEL, font(15))
+        draw.text((76 if name else 0, number * LINE_HEIGHT), text, colour, font(15))
+    return padded(picture, _READINGS_WIDTH)
+
+
+def compose(scene: np.ndarray | None, seen: Image.Image, readings: Image.Image) -> Image.Image:
+    """A frame of a video. Its sides are even, as MP4 needs."""
+    if scene is None:
+        frame = join([seen, readings], is_vertical=False)
+    elif scene.shape[1] >= 2 * scene.shape[0]:
+        below = join([seen, readings], is_vertical=False)
+        frame = join([_fitted(scene, below.width), below], is_vertical=True)
+    else:
+        frame = join(
+            [_fitted(scene, _SCENE_SIDE), join([readings, seen], is_vertical=True)], is_vertical=False
+        )
+    return frame.crop((0, 0, frame.width // 2 * 2, frame.height // 2 * 2))
+
+
+def _two_lines(text: str) -> list[str]:
+    """Broken at a comma, so that a name keeps its number."""
+    first, comma, _ = text[: _ACTION_COLUMNS + 1].rpartition(", ")
+    cut = len(first + comma) if comma and len(text) > _ACTION_COLUMNS else _ACTION_COLUMNS
+    return [text[:cut], textwrap.shorten(text[cut:], _ACTION_COLUMNS, placeholder=" ...")]
+
+
+def _fitted(scene: np.ndarray, side: int) -> Image.Image:
+    scale = side / max(scene.shape[:2])
+    size = round(scene.shape[1] * scale), max(1, round(scene.shape[0] * scale))
+    resampling = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.BILINEAR
+    return Image.fromarray(scene).resize(size, resampling)

@@ -1,1 +1,0 @@
-"""Work on whole runs: scoring, filming and exporting their policies."""

@@ -1,0 +1,1 @@
+"""One run: its training loop, folder, checkpoints, validation, signals and memory plan."""

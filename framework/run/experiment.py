@@ -1,0 +1,158 @@
+"""From a conf file to the checked and built parts of a run. Nothing is started or written here."""
+
+import contextlib
+import hashlib
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from framework.collect.environment import Environments, create_environment
+from framework.config.conf import Conf, check_conf
+from framework.config.registry import recording_calls
+from framework.config.snapshot import learning_settings, self_contained, snapshot
+from framework.config.syntax import Binding, Statement, read_statements
+from framework.config.usage import find_usage, unused_error
+from framework.core import ranks
+from framework.core.errors import UserError
+from framework.core.masks import MASK_KEY
+from framework.core.random_streams import seed_random_streams
+from framework.core.spaces import leaf_spaces
+from framework.core.threads import torch_threads
+from framework.data.chain import create_data_transformer
+from framework.monitor.callbacks import AnyCallback, Logging
+from framework.monitor.health.checks import HealthChecks
+from framework.run import (
+    configurables,  # noqa: F401
+    resources,
+)
+from framework.run.compatibility import find_warnings, refuse_blind_attention
+from framework.training.algorithm import Algorithm, Setup, build_algorithm
+from framework.training.config import TrainerConfig
+
+# Below this, handing work to a second thread costs more than it saves.
+_MIN_WEIGHTS_FOR_THREADS = 300_000
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    conf: Conf  # resolved: what the run saves as config.gin
+    policy_conf: Conf  # the part of it that rebuilds the algorithm
+    history: Sequence[Binding]  # every binding that was read, in order
+    inactive: list[Binding]
+    warnings: list[str]
+    config: TrainerConfig
+    environments: Environments
+    algorithm: Algorithm
+    health_checks: HealthChecks
+    callbacks: Sequence[AnyCallback] = ()
+
+    @property
+    def default_root_dir(self) -> Path:
+        digest = hashlib.sha256(json.dumps(learning_settings(self.conf)).encode()).hexdigest()
+        return Path("runs") / f"{self.name}-{digest[:8]}"
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.config.unroll_length * self.environments.total_size
+
+    @property
+    def rollout_size(self) -> int:
+        """The steps of an iteration that this rank takes."""
+        return self.config.unroll_length * self.environments.size
+
+    @property
+    def last_iteration(self) -> int:
+        return self.config.last_iteration(self.environments.total_size)
+
+    @property
+    def num_threads(self) -> int:
+        has_convolutions = any(isinstance(module, nn.Conv2d) for module in self.algorithm.modules())
+        is_small = not has_convolutions and self._num_weights < _MIN_WEIGHTS_FOR_THREADS
+        return self.config.num_threads or (1 if is_small else torch.get_num_threads())
+
+    def outline(self, root_dir: Path) -> list[str]:
+        envs, last = self.environments, self.last_iteration
+        masked = " with an action mask" if MASK_KEY in leaf_spaces(envs.spaces.observation) else ""
+        each = f", on each of {ranks.count()} ranks" if ranks.count() > 1 else ""
+        return [
+            f"Run folder:   {root_dir}",
+            f"Environments: {envs.size} × {envs.name}{masked}, in {envs.placement}{each}",
+            f"Algorithm:    {type(self.algorithm).__name__} with {self._num_weights:,} weights, "
+            f"on {self.algorithm.device}",
+            f"Length:       {last:,} iterations, {last * self.steps_per_iteration:,} environment steps",
+            *(f"Inactive:     {binding} ({binding.where})" for binding in self.inactive),
+        ]
+
+    def describe(self, root_dir: Path, plan: Sequence[str] = ()) -> str:
+        """The resolved settings as a gin file, with the outline and the plan as comments."""
+        warnings = (f"Warning:      {each}" for each in self.warnings)
+        comments = "\n".join([*self.outline(root_dir), *plan, *warnings])
+        return self.conf.text() + "".join(f"\n# {line}" for line in comments.splitlines())
+
+    @property
+    def _num_weights(self) -> int:
+        return sum(parameter.numel() for parameter in self.algorithm.parameters())
+
+
+def load_experiment(
+    conf_file: Path, gin_params: Sequence[str] = (), device: torch.device | None = None
+) -> Experiment:
+    """Check a conf by building all that it describes. Raises `UserError` for any mistake in it."""
+    statements = read_statements(conf_file, gin_params)
+    if any(isinstance(each, Binding) and each.name == "Sweep" for each in statements):
+        command = shlex.join(["python", "-m", "framework.sweep", "--conf", str(conf_file)])
+        raise UserError(f"{conf_file} describes a sweep. Run it with: {command}")
+    device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    experiment, unused = build_experiment(conf_file.stem, statements, device)
+    if unused:
+        raise unused[0][1]
+    return experiment
+
+
+def build_experiment(
+    name: str, statements: Sequence[Statement], device: torch.device
+) -> tuple[Experiment, list[tuple[Binding, UserError]]]:
+    """Also returns the bindings that nothing can reach, each with its error."""
+    conf = check_conf(statements, roots=("TrainerConfig", "create_environment"))
+    with conf.applied():
+        with recording_calls() as environment_calls:
+            environments = create_environment()
+            environments.check_training()
+            health_checks = HealthChecks()
+            health_checks.check_names(environments.spaces)
+            callbacks = Logging().callbacks
+        # The first weights must not depend on the cores at hand.
+        with recording_calls() as algorithm_calls, torch_threads(1):
+            config, spaces = TrainerConfig(), environments.spaces
+            seed_random_streams(config.random_seed)
+            transformer = create_data_transformer(config.data_transformer_ctor, spaces, device)
+            with contextlib.nullcontext() if config.ignore_memory_plan else resources.weights_that_fit():
+                algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
+        refuse_blind_attention(algorithm, environments.metadata)
+        if config.evaluate:
+            environments.require_scenarios(
+                "validation", config.num_eval_episodes, "TrainerConfig.num_eval_episodes"
+            )
+
+    calls = environment_calls | algorithm_calls
+    usage = find_usage(conf, calls)
+    experiment = Experiment(
+        name=name,
+        conf=snapshot(conf, calls),
+        policy_conf=self_contained(snapshot(conf, algorithm_calls)),
+        history=conf.history,
+        inactive=usage.displaced + usage.switched_off,
+        warnings=conf.warnings + environments.warnings + find_warnings(algorithm, spaces),
+        config=config,
+        environments=environments,
+        algorithm=algorithm,
+        health_checks=health_checks,
+        callbacks=callbacks,
+    )
+    return experiment, [(binding, unused_error(binding, conf, calls)) for binding in usage.unused]

@@ -1,0 +1,65 @@
+"""What one step takes in an observation store. Pictures compress, so the plan samples a few."""
+
+import contextlib
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from framework.collect.environment import Environments
+from framework.collect.seeding import SEED_RANGES
+from framework.core.errors import RunError
+from framework.core.random_streams import random_streams_kept
+from framework.core.spaces import leaf_spaces
+from framework.data.packing import Compressed, choose_packing
+from framework.data.store import ObservationStore
+from framework.evaluation.actors import random_actor
+from framework.run.experiment import Experiment
+
+_MAX_STEPS, _MAX_SECONDS = 200, 2.0
+_SAVING_BYTES_PER_PLANE = 200  # the tables that find the shared ones
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes for each step."""
+
+    raw: int
+    stored: float
+    on_disk: float
+    while_saving: float  # on top of `stored`
+
+
+def measure_footprint(experiment: Experiment) -> Footprint:
+    environments = experiment.environments
+    entries = [
+        (s.shape or (), np.dtype(s.dtype)) for s in leaf_spaces(environments.spaces.observation).values()
+    ]
+    raw = sum(math.prod(shape) * dtype.itemsize for shape, dtype in entries)
+    if any(isinstance(choose_packing(*entry), Compressed) for entry in entries):
+        # Training reports a failing environment, and may survive it.
+        with experiment.conf.applied(), contextlib.suppress(RunError):
+            return _sampled(environments, raw)
+    return Footprint(raw, raw * 1.25, raw, raw)  # a store keeps a quarter to spare
+
+
+def _sampled(environments: Environments, raw: int) -> Footprint:
+    """From random actions."""
+    frames, seed = ObservationStore(), SEED_RANGES["train"][0]
+    act, space = random_actor(environments.spaces.action, seed), environments.spaces.action
+    with random_streams_kept(), environments.for_evaluation(1) as envs:
+        envs.reset([seed])
+        now, deadline = envs.buffers.started, time.monotonic() + _MAX_SECONDS
+        index = frames.append(now)
+        while len(frames) < _MAX_STEPS and time.monotonic() < deadline:
+            action = act({key: array[0] for key, array in now.items()})
+            has_ended = envs.step(np.array([action], space.dtype), [seed + len(frames)])
+            now = envs.buffers.started if has_ended else envs.buffers.stepped
+            index = frames.append(now, index)
+    columns = frames.state_dict()["columns"].values()
+    on_disk = sum(getattr(each, "nbytes", 0) for column in columns for each in column.values()) / len(frames)
+    num_planes = sum(len(column.get("lengths", ())) for column in columns) / len(frames)
+    return Footprint(
+        raw, frames.nbytes / len(frames), on_disk, on_disk + _SAVING_BYTES_PER_PLANE * num_planes
+    )

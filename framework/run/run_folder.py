@@ -1,0 +1,151 @@
+"""Opens a run folder for one trainer, and records in it what the run is."""
+
+import contextlib
+import json
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from framework.config.snapshot import learning_settings
+from framework.core import ranks
+from framework.core.errors import UserError
+from framework.core.files import FORMAT_VERSION, check_version, remove_partial_files, write_atomically
+from framework.core.run_files import (
+    CHECKPOINT_FOLDER,
+    CONFIG_FILE,
+    HEALTH_FILE,
+    LOCK_FILE,
+    LOG_FILE,
+    METRICS_FILE,
+    POLICY_FILES,
+    RUN_FILE,
+)
+from framework.run.checkpoints import latest_iteration
+from framework.run.experiment import Experiment
+from framework.training.policy_file import start_from_policy
+
+_PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadrive-simulator", "highway-env"}
+
+
+@contextlib.contextmanager
+def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
+    """Lock the folder for the block."""
+    with contextlib.ExitStack() as stack:
+        with ranks.failing_together():
+            if ranks.is_leader():
+                stack.enter_context(locked(root_dir))
+                prepare_start(root_dir, experiment)
+                _write_record(root_dir, experiment)
+        with ranks.failing_together():
+            if not (root_dir / RUN_FILE).exists():
+                raise UserError(f"rank {ranks.index()} cannot see {root_dir}. Put it on shared storage.")
+        yield
+
+
+@contextlib.contextmanager
+def locked(root_dir: Path) -> Iterator[None]:
+    """Make the folder this process's alone."""
+    lock = filelock.FileLock(root_dir / LOCK_FILE)
+    try:
+        root_dir.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"another trainer is using {root_dir}. Stop it, or give another --root_dir."
+        ) from None
+    except OSError as error:
+        raise UserError(
+            f"cannot use {root_dir} as a run folder: {error.strerror}. Give another --root_dir."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _write_record(root_dir: Path, experiment: Experiment) -> None:
+    for folder in (root_dir, root_dir / CHECKPOINT_FOLDER, *root_dir.glob(f"{CHECKPOINT_FOLDER}/rank-*")):
+        remove_partial_files(folder)
+    # A conf that ends before the latest checkpoint must not replace the longer run's record.
+    if latest_iteration(root_dir) <= experiment.last_iteration:
+        write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment), indent=2).encode())
+        write_atomically(root_dir / CONFIG_FILE, experiment.conf.text().encode())
+
+
+def _record(experiment: Experiment) -> dict[str, Any]:
+    installed = {
+        package.name: package.version for name in _PACKAGES for package in metadata.distributions(name=name)
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "random_seed": experiment.config.random_seed,
+        "last_iteration": experiment.last_iteration,
+        "versions": {"python": platform.python_version(), **dict(sorted(installed.items()))},
+        "device": str(experiment.algorithm.device),
+        "num_ranks": ranks.count(),
+        "num_threads": experiment.num_threads,
+        "micro_batch_size": experiment.algorithm.micro_batch_size,
+        "learning_settings": learning_settings(experiment.conf),
+    }
+
+
+def prepare_start(root_dir: Path, experiment: Experiment) -> None:
+    """Check the folder, and give a new run its initial policy. It writes nothing."""
+    _refuse_other_work(root_dir, experiment)
+    if experiment.config.initial_policy and not latest_iteration(root_dir):
+        start_from_policy(experiment.algorithm, experiment.config.initial_policy)
+
+
+def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
+    """Raise if training in the folder would overwrite anything but this same run."""
+    settings, remedy = learning_settings(experiment.conf), "Give another --root_dir."
+    path = root_dir / RUN_FILE
+    if not path.exists():
+        for name in (
+            CONFIG_FILE,
+            METRICS_FILE,
+            HEALTH_FILE,
+            *POLICY_FILES.values(),
+            LOG_FILE,
+            CHECKPOINT_FOLDER,
+        ):
+            if (root_dir / name).exists():
+                raise UserError(
+                    f"{root_dir} is no run folder, and training would overwrite its {name}. {remedy}"
+                )
+        return
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError:
+        record = None
+    record = check_version(record, path, remedy)
+    saved = record["learning_settings"]
+
+    has_checkpoint = latest_iteration(root_dir) > 0
+    if (root_dir / POLICY_FILES["last"]).exists() and not has_checkpoint:
+        raise UserError(
+            f"{root_dir} has no checkpoint to go on from, and a new run would replace its policy. {remedy}"
+        )
+    start_anew = (
+        f"give another --root_dir; there TrainerConfig.initial_policy = {str(root_dir)!r} starts from this "
+        "run's weights."
+    )
+    if has_checkpoint and (num_ranks := record.get("num_ranks", 1)) != ranks.count():
+        raise UserError(
+            f"{root_dir} was trained with a world size of {num_ranks}, and now it is {ranks.count()}. "
+            f"Restore that, or {start_anew}"
+        )
+    metrics = root_dir / METRICS_FILE
+    has_best = (root_dir / POLICY_FILES["best"]).exists()
+    has_work = has_checkpoint or has_best or (metrics.exists() and metrics.stat().st_size)
+    if saved != settings and has_work:
+        changes = "".join(
+            f"\n  {key}: {saved.get(key, 'the default')} there, {settings.get(key, 'the default')} now"
+            for key in sorted(saved | settings)
+            if saved.get(key) != settings.get(key)
+        )
+        raise UserError(f"{root_dir} holds a run with other settings. Restore them, or {start_anew}{changes}")

@@ -1,0 +1,89 @@
+"""Opens a run folder's policy and environment, to score, play or step them."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import gymnasium
+
+from framework.collect.environment import Environments, create_environment
+from framework.collect.factory import make_env
+from framework.config.conf import check_conf
+from framework.config.registry import recording_calls
+from framework.config.syntax import read_statements
+from framework.config.usage import find_usage
+from framework.core.errors import UserError
+from framework.core.files import output_file
+from framework.core.run_files import CONFIG_FILE
+from framework.core.screen import has_screen
+from framework.core.threads import torch_threads
+from framework.evaluation.playing import play_policy
+from framework.evaluation.request import Evaluation
+from framework.evaluation.scored_env import ScoredEnv
+from framework.evaluation.scoring import Scores, score_policy
+from framework.run import configurables  # noqa: F401
+from framework.training.policy import Policy
+from framework.training.policy_file import read_policy
+
+
+def score_run(evaluation: Evaluation, with_baselines: bool = False) -> Scores:
+    """Score a run's policy, and return what `evaluate --json` prints."""
+    with open_evaluation(evaluation) as (policy, environments):
+        return score_policy(policy, environments, evaluation, with_baselines)
+
+
+def play_run(evaluation: Evaluation, record_file: Path | None) -> list[str]:
+    """Play a run's policy into `record_file` or a window, and return the lines that `play` prints."""
+    if record_file is None and not has_screen():
+        raise UserError("there is no screen for a window. Give --record_file drive.mp4, or drive.gif.")
+    with contextlib.ExitStack() as stack:
+        partial = record_file and stack.enter_context(
+            output_file(record_file, "--record_file", ".mp4", ".gif")
+        )
+        lines = play_policy(*stack.enter_context(open_evaluation(evaluation)), evaluation, partial)
+    return [*lines, f"Wrote {record_file}"] if record_file else lines
+
+
+def make_scored_env(root_dir: Path, gin_params: Sequence[str], render_mode: str | None) -> gymnasium.Env:
+    """Build the environment that the run is scored on, with `gin_params` changed."""
+    with _open_environments(root_dir, gin_params):
+        return ScoredEnv(make_env(render_mode))
+
+
+@contextlib.contextmanager
+def open_evaluation(evaluation: Evaluation) -> Iterator[tuple[Policy, Environments]]:
+    """Yield the policy and its environments, once they are known to fit each other and the request."""
+    policy = read_policy(evaluation.root_dir, evaluation.policy)
+    # One observation at a time gains nothing from more threads.
+    with torch_threads(1), _open_environments(evaluation.root_dir, evaluation.gin_params) as environments:
+        _require_same_spaces(policy, environments)
+        environments.require_scenarios("test", evaluation.num_episodes, "--num_episodes")
+        yield policy, environments
+
+
+@contextlib.contextmanager
+def _open_environments(root_dir: Path, gin_params: Sequence[str]) -> Iterator[Environments]:
+    """Apply the run's conf and `gin_params` for the block, and yield the environments that they describe."""
+    if not (root_dir / CONFIG_FILE).is_file():
+        raise UserError(f"there is no {CONFIG_FILE} in {root_dir}. Give a run folder.")
+    conf = check_conf(read_statements(root_dir / CONFIG_FILE, gin_params), roots=("create_environment",))
+    with conf.applied():
+        with recording_calls() as calls:
+            environments = create_environment()
+        usage = find_usage(conf, calls)
+        for binding in usage.unused + usage.displaced:
+            if binding.where.startswith("--gin_param"):
+                raise binding.error(
+                    f"{binding.key} does not affect the environment, and a policy is fixed. Remove it."
+                )
+        yield environments
+
+
+def _require_same_spaces(policy: Policy, environments: Environments) -> None:
+    for name in ("observation", "action"):
+        trained, now = getattr(policy.spaces, name), getattr(environments.spaces, name)
+        if trained != now:
+            raise UserError(
+                f"the policy was trained with the {name} space {trained}, but the environment now has {now}. "
+                "Undo the change that altered it."
+            )

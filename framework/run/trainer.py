@@ -1,0 +1,229 @@
+"""The training loop: collect, update, log, checkpoint. It never asks which algorithm it holds."""
+
+import contextlib
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from framework.collect.collector import Collector, Decision
+from framework.collect.env_batch import EnvBatch
+from framework.collect.episode import Episode
+from framework.collect.failures import FailureLimit
+from framework.core import ranks
+from framework.core.console import warn
+from framework.core.errors import NonFiniteError, NonFiniteStepError
+from framework.core.random_streams import random_state, set_random_state
+from framework.core.threads import torch_threads
+from framework.data.rollout import Rollout
+from framework.data.store import Tensors
+from framework.monitor.health import Finding
+from framework.monitor.metrics_file import read_last_metrics
+from framework.monitor.monitor import Monitor
+from framework.monitor.null_monitor import NullMonitor
+from framework.run.checkpoints import load_latest_checkpoint, save_checkpoint
+from framework.run.experiment import Experiment
+from framework.run.memory_plan import checked_plan
+from framework.run.rank_sync import share_iteration, start_alike
+from framework.run.run_folder import open_run_folder
+from framework.run.signals import GRACE_SECONDS, StopSignals
+from framework.run.validation import Validation
+from framework.training.allocator import reuse_freed_memory, share_one_heap
+from framework.training.logger import Logger
+from framework.training.policy import Policy
+from framework.training.policy_file import write_policy
+from framework.training.run_state import RunState
+
+_SAVE_INTERVAL_SECONDS = 600
+_MIN_SAVE_INTERVAL_SECONDS = 30  # before an update that an interruption would not wait for
+_MIN_EPISODES_AVERAGED = 10
+
+
+def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = None) -> None:
+    """Train until the conf's end or the pause, going on from the folder's latest checkpoint if it has one."""
+    if ranks.is_leader():
+        for warning in experiment.warnings:
+            warn(warning)
+    ranks.set_timeout(experiment.config.rank_timeout_seconds)
+    with ranks.failing_together():
+        plan = checked_plan(experiment, root_dir)
+    reuse_freed_memory()
+    if experiment.environments.has_workers:  # so no simulator has threads here
+        share_one_heap()
+    with experiment.conf.applied(), open_run_folder(root_dir, experiment), contextlib.ExitStack() as stack:
+        stack.enter_context(torch_threads(experiment.num_threads))
+        checkpoint = load_latest_checkpoint(root_dir, experiment.algorithm, warn)
+        if not checkpoint:
+            start_alike(experiment.algorithm)
+        state, saved = checkpoint or (RunState([0] * experiment.environments.size), {})
+        monitor = (
+            Monitor(root_dir, experiment, state, saved.get("monitor")) if ranks.is_leader() else NullMonitor()
+        )
+        stack.callback(monitor.close)
+        for line in [*experiment.outline(root_dir), *plan.lines()]:
+            monitor.say(line)
+        end_iteration = min(experiment.last_iteration, pause_iteration or experiment.last_iteration)
+        signals = stack.enter_context(StopSignals())
+        _Run(experiment, root_dir, state, end_iteration, monitor, signals).finish(saved)
+
+
+class _Run:
+    def __init__(
+        self,
+        experiment: Experiment,
+        root_dir: Path,
+        state: RunState,
+        end_iteration: int,
+        monitor: Monitor | NullMonitor,
+        signals: StopSignals,
+    ) -> None:
+        self._experiment, self._config, self._algorithm = experiment, experiment.config, experiment.algorithm
+        self._root_dir, self._state, self._monitor, self._signals = root_dir, state, monitor, signals
+        self._saved_iteration, self._saved_at = state.iteration, time.monotonic()
+        self._clock_origin = time.monotonic() - state.wall_seconds
+        self._is_between_iterations = True
+        self._validation = Validation(experiment, root_dir, end_iteration)
+        self._last_iteration = end_iteration
+
+    def finish(self, saved: dict[str, Any]) -> None:
+        """`saved` is what the checkpoint holds beside the algorithm and the run's state."""
+        state, say = self._state, self._monitor.say
+        if state.iteration:
+            self._write_policy()  # in case the run was killed between its checkpoint and its policy file
+            say(f"Going on from the checkpoint of iteration {state.iteration:,}.")
+        if state.iteration < self._last_iteration:
+            with self._experiment.environments.for_training() as envs:
+                self._start_collecting(envs, saved)
+                self._loop()
+        elif state.iteration == self._last_iteration and self._config.evaluate:
+            self._make_up_for_evaluation()
+        if state.iteration < self._experiment.last_iteration:
+            say(f"Paused after {state.env_steps:,} steps.")
+            return
+        limit = (
+            "iterations" if self._config.num_iterations == self._experiment.last_iteration else "env_steps"
+        )
+        say(f"Done after {state.env_steps:,} steps, having reached TrainerConfig.num_{limit}.")
+        self._monitor.recall_findings()
+        say(f"The policy is in {self._root_dir}")
+
+    def _make_up_for_evaluation(self) -> None:
+        """The last one may have failed, or been switched off."""
+        if not ranks.gather("eval_average_return" in read_last_metrics(self._root_dir))[0]:
+            self._validation.run(self._state.iteration, logger := Logger())
+            self._monitor.add_evaluation(self._state, logger)
+
+    def _start_collecting(self, envs: EnvBatch, saved: dict[str, Any]) -> None:
+        self._collector = Collector(
+            envs,
+            self._algorithm.transformer.stack_size,
+            self._config.random_seed,
+            self._state.episodes_started,
+            saved.get("in_flight"),
+            FailureLimit(self._experiment.environments.max_failures, self._monitor.warn),
+            self._algorithm.explores_row_by_row,
+            self._experiment.environments.difficulty_at(self._state.env_steps),
+        )
+        if saved:
+            if not saved["in_flight"]:
+                self._monitor.warn(
+                    "a pool cannot rebuild its episodes in flight. They count as truncated, and from here "
+                    "the run differs from an unbroken one."
+                )
+            set_random_state(saved, self._algorithm.device)  # last, as environments may have drawn from them
+
+    def _loop(self) -> None:
+        iteration = self._state.iteration
+        try:
+            # Ranks can save only if they stop at the same point, so they heed a signal in collection alone.
+            with self._signals.held() if ranks.count() > 1 else contextlib.nullcontext():
+                while (iteration := iteration + 1) <= self._last_iteration:
+                    self._iterate()
+        except BaseException as error:
+            is_sound = self._is_between_iterations and ranks.is_shared(error) and not self._signals.is_urgent
+            if isinstance(error, NonFiniteError):
+                self._monitor.record(Finding("non_finite", *error.args), iteration)
+                is_sound &= isinstance(error, NonFiniteStepError)  # or else the policy has diverged
+            if is_sound and self._state.iteration > self._saved_iteration:
+                with self._signals.held():
+                    self._save(is_milestone=False)
+            if self._saved_iteration:
+                self._monitor.say(
+                    f"Stopped. The same command goes on from iteration {self._saved_iteration:,}."
+                )
+            raise
+
+    def _iterate(self) -> None:
+        algorithm, state, length = self._algorithm, self._state, self._config.unroll_length
+        logger = self._monitor.begin_iteration(state.iteration + 1)
+        if (difficulty := self._experiment.environments.difficulty_at(state.env_steps)) is not None:
+            self._collector.set_difficulty(difficulty)
+            logger.scalar("curriculum/difficulty", difficulty)
+        with ranks.failing_together(), logger.phase("collect", length) as advance:
+            rollout, episodes = self._collector.collect(self._explore, length, advance)
+
+        with self._signals.held():
+            self._is_between_iterations, update_start = False, time.monotonic()
+            self._in_flight = self._collector.in_flight()
+            state.episodes_started = self._collector.episodes_started
+            algorithm.transformer.observe_rewards(rollout)
+            algorithm.update(rollout, state.env_steps, logger)
+            algorithm.transformer.observe_observations(rollout)
+            episodes = share_iteration(algorithm, episodes, self._monitor)
+            self._count(rollout, episodes)
+            was_slow = time.monotonic() - update_start > GRACE_SECONDS
+            try:
+                if self._validation.is_due(state.iteration):
+                    self._validation.run(state.iteration, logger)
+            except Exception:  # the update stands. An interrupted evaluation is redone with it instead.
+                self._end_iteration(rollout, episodes, logger)
+                raise
+            self._end_iteration(rollout, episodes, logger)
+            is_evaluation_next = self._validation.is_due(state.iteration + 1)
+            self._save_if_due(is_long_next=was_slow or algorithm.next_update_is_long or is_evaluation_next)
+
+    def _end_iteration(self, rollout: Rollout, episodes: list[Episode], logger: Logger) -> None:
+        self._state.wall_seconds = time.monotonic() - self._clock_origin
+        self._monitor.end_iteration(self._state, rollout, episodes, logger)
+        # Taken now, as a stop may come when the next collection has drawn from them.
+        self._random_state = random_state(self._algorithm.device)
+        self._is_between_iterations = True
+
+    @torch.no_grad()
+    def _explore(self, frames: Tensors) -> Decision:
+        self._signals.raise_held()
+        return self._algorithm.explore(self._algorithm.live_input(frames))
+
+    def _count(self, rollout: Rollout, episodes: list[Episode]) -> None:
+        state = self._state
+        state.iteration += 1
+        state.env_steps += rollout.num_env_steps
+        state.num_episodes += len(episodes)
+        window = max(_MIN_EPISODES_AVERAGED, self._experiment.environments.total_size)
+        state.recent_episodes = [*state.recent_episodes, *map(asdict, episodes[-window:])][-window:]
+
+    def _save_if_due(self, is_long_next: bool) -> None:
+        iteration, last = self._state.iteration, self._experiment.last_iteration
+        count = self._config.num_checkpoints
+        is_milestone = iteration * count // last > (iteration - 1) * count // last
+        interval = _MIN_SAVE_INTERVAL_SECONDS if is_long_next else _SAVE_INTERVAL_SECONDS
+        is_late = time.monotonic() - self._saved_at >= interval
+        if is_milestone or iteration == self._last_iteration or any(ranks.gather(is_late)):
+            self._save(is_milestone)
+
+    def _save(self, is_milestone: bool) -> None:
+        in_flight = self._in_flight.state_dict() if self._experiment.environments.can_rebuild else None
+        rest = {"in_flight": in_flight, "monitor": self._monitor.state_dict(), **self._random_state}
+        start = time.perf_counter()
+        save_checkpoint(self._root_dir, self._algorithm, self._state, rest, is_milestone)
+        self._saved_iteration, self._saved_at = self._state.iteration, time.monotonic()
+        self._write_policy()
+        seconds = time.perf_counter() - start
+        self._monitor.say(f"Saved iteration {self._saved_iteration:,} in {seconds:.2f} s.", on_screen=False)
+
+    def _write_policy(self) -> None:
+        if ranks.is_leader():
+            policy = Policy(self._algorithm, self._experiment.environments.spaces, self._state.env_steps)
+            write_policy(self._root_dir, policy, self._experiment.policy_conf.text())

@@ -1,0 +1,55 @@
+"""The ranking of a sweep's settings, and the winner's conf."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from framework.core.files import write_atomically
+from framework.core.formatting import format_number, format_table
+from framework.evaluation.ranking import Standing, rank, verdict
+from framework.sweeps.trials import Checker, Setting
+
+WINNER_FILE = "best.gin"
+
+
+def conclude(root_dir: Path, settings: Sequence[Setting], checker: Checker) -> str:
+    """Write the winner, and return the ranking as text. Survivors must not speak for a failed seed."""
+    scores, unranked = {}, []
+    for setting in settings:
+        trials, last = checker.trials(setting), setting.last_iteration
+        known = [it for each in trials if (it := each.score(last)) is not None]
+        if len(known) == len(trials):
+            scores[setting.label] = known
+        else:
+            unranked.append(
+                f"Not ranked: {setting.label}, with a score for {len(known)} of {len(trials)} seeds"
+            )
+    if not scores:
+        return "\n".join(unranked)
+
+    standings = rank(scores)
+    ranking = f"{_table(standings)}\n\n{verdict(standings)}"
+    winner = next(setting for setting in settings if setting.label == standings[0].name)
+    header = "".join(f"# {line}".rstrip() + "\n" for line in ranking.splitlines())
+    write_atomically(root_dir / WINNER_FILE, f"{header}\n{winner.conf.text()}".encode())
+    best_folder = shlex.quote(str(checker.trials(winner)[0].folder))
+    return "\n".join(
+        [
+            ranking,
+            *unranked,
+            "",
+            f"The winner's conf: {root_dir / WINNER_FILE}",
+            f"Its test score:    python -m framework.evaluate --root_dir {best_folder}",
+            f"Curves:            python -m framework.report --root_dir {shlex.quote(str(root_dir))}",
+        ]
+    )
+
+
+def _table(standings: Sequence[Standing]) -> str:
+    rows = [["validation return", "interquartile mean", "95% interval", "by seed"]]
+    for each in standings:
+        interval = " to ".join(map(format_number, each.interval)) if each.interval else "-"
+        rows.append(
+            [each.name, format_number(each.mean), interval, ", ".join(map(format_number, each.scores))]
+        )
+    return format_table(rows)

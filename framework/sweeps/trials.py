@@ -1,0 +1,204 @@
+"""A sweep's settings, checked, and the trials that run each of them under a seed."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from framework.config.conf import Conf
+from framework.config.snapshot import learning_settings
+from framework.config.syntax import Binding, Macro, Reference
+from framework.core.errors import UserError
+from framework.core.files import DamagedFileError
+from framework.core.run_files import POLICY_FILES
+from framework.core.tensor_files import load_tensors
+from framework.monitor.metrics_file import read_metrics
+from framework.run.checkpoints import latest_iteration
+from framework.run.experiment import build_experiment
+from framework.run.footprint import Footprint, measure_footprint
+from framework.run.memory_plan import make_plan
+from framework.sweeps.definition import INCLUDE, SweepConf
+from framework.training.config import TrainerConfig
+from framework.training.policy_file import start_from_policy
+
+_MAX_LABEL_BYTES = 160  # in a folder's name
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One combination of the swept values."""
+
+    values: dict[str, Any]  # those that take effect, by short names
+    conf: Conf  # resolved and complete
+    config: TrainerConfig
+    env_name: str
+    last_iteration: int
+    steps_per_iteration: int
+    num_threads: int
+    memory_bytes: float
+    disk_bytes: float
+    warnings: list[str]
+
+    @property
+    def label(self) -> str:
+        return ",".join(f"{name}={value_text(value)}" for name, value in self.values.items()) or "base"
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides its scores, but for the seed and the length."""
+        settings = learning_settings(self.conf_with(random_seed=0))
+        identity = json.dumps([self.label, settings, self.config.num_eval_episodes])
+        return hashlib.sha256(identity.encode()).hexdigest()[:6]
+
+    def conf_with(self, **trainer_config: Any) -> Conf:
+        added = (Binding("", "TrainerConfig", name, value) for name, value in trainer_config.items())
+        return Conf(self.conf.imports, [*self.conf.history, *added])
+
+
+@dataclass(frozen=True)
+class Trial:
+    setting: Setting
+    seed: int
+    folder: Path
+
+    @property
+    def label(self) -> str:
+        return f"{self.setting.label},seed={self.seed}"
+
+    def _has_reached(self, iteration: int) -> bool:
+        """The policy file is the last thing that a save writes."""
+        try:
+            env_steps = load_tensors(self.folder / POLICY_FILES["last"], "")["env_steps"]
+        except DamagedFileError:  # or missing
+            return False
+        return env_steps >= iteration * self.setting.steps_per_iteration
+
+    def score(self, iteration: int) -> float | None:
+        """The return on validation episodes at the first evaluation from that iteration on."""
+        lines = read_metrics(self.folder) if self._has_reached(iteration) else ()
+        scores = (line.get("eval_average_return") for line in lines if line["iteration"] >= iteration)
+        return next((score for score in scores if score is not None), None)
+
+
+class Checker:
+    """Builds settings as the trainer would. A line is only wrong if it takes effect in none of them."""
+
+    def __init__(self, sweep: SweepConf, root_dir: Path) -> None:
+        self._sweep, self._root_dir, self.names = sweep, root_dir, _short_names(sweep.axes)
+        self._footprints: dict[str, Footprint] = {}  # a reading takes seconds
+        self._unused: dict[tuple[str, str], UserError] = {}
+        self._used: set[tuple[str, str]] = set()
+        self._effective: set[str] = set()
+
+    def setting(self, values: Mapping[str, Any]) -> Setting:
+        try:
+            setting = self._build(values)
+        except UserError as error:
+            trial = ", ".join(f"{key} = {value!r}" for key, value in values.items())
+            raise UserError(
+                f"{error.message}\n  in the trials with {trial}" if trial else error.message
+            ) from None
+        for each in self.trials(setting):
+            if latest_iteration(each.folder) > setting.last_iteration:
+                raise UserError(
+                    f"{each.folder} has trained for longer than the conf now says, so its score would be "
+                    "unfair. Restore the length, or give another --root_dir."
+                )
+        return setting
+
+    def refuse_dead_lines(self) -> None:
+        """Call it when every value has been in a setting."""
+        for (where, key), error in self._unused.items():
+            if (where, key) not in self._used and key not in self._sweep.own_macros:
+                raise error
+        if idle := sorted(self._sweep.axes.keys() - self._effective):
+            raise self._sweep.axes_line.error(
+                f"{idle[0]} has no effect in any trial. Remove it from the sweep."
+            )
+
+    def trials(self, setting: Setting) -> list[Trial]:
+        """A hash of the settings ends each name, so that an edited conf starts new trials beside the old."""
+        seeds = self._sweep.options.seeds
+        seeds = (
+            [(setting.config.random_seed + i) % 2**32 for i in range(seeds)]
+            if isinstance(seeds, int)
+            else seeds
+        )
+        readable = (
+            re.sub(r"[^\w=,.+-]+", "_", setting.label).encode()[:_MAX_LABEL_BYTES].decode(errors="ignore")
+        )
+        return [
+            Trial(setting, seed, self._root_dir / f"{readable},seed={seed}-{setting.digest}")
+            for seed in seeds
+        ]
+
+    def _shown(self, key: str, value: Any) -> Any:
+        """Briefly, unless another of the key's values would then look the same."""
+        brief = (lambda name: Path(name).stem) if key == INCLUDE else (lambda each: each)
+        axis, text = self._sweep.axes[key], value_text(brief(value))
+        alike = (
+            {repr(each) for each in axis if value_text(brief(each)) == text} if isinstance(axis, list) else ()
+        )
+        return repr(value) if len(alike) > 1 else brief(value)
+
+    def _build(self, values: Mapping[str, Any]) -> Setting:
+        statements, where = self._sweep.statements_for(values), self._sweep.axes_line.where
+        experiment, unused = build_experiment(self._sweep.name, statements, torch.device("cpu"))
+        if experiment.config.initial_policy:
+            start_from_policy(experiment.algorithm, experiment.config.initial_policy)
+        # A check may respell a name, but it keeps the order.
+        written = [each for each in statements if isinstance(each, Binding)]
+        idle = set()
+        for as_written, checked in zip(written, experiment.history, strict=True):
+            error = next((error for binding, error in unused if binding is checked), None)
+            if error:
+                self._unused.setdefault((as_written.where, as_written.key), error)
+            else:
+                self._used.add((as_written.where, as_written.key))
+            if as_written.where == where and (error or any(checked is each for each in experiment.inactive)):
+                idle.add(as_written.key)
+        self._effective |= values.keys() - idle
+
+        environments = experiment.environments
+        if (scene := f"{environments.name} {environments.spaces.observation}") not in self._footprints:
+            self._footprints[scene] = measure_footprint(experiment)
+        plan = make_plan(experiment, self._root_dir, self._footprints[scene])
+        is_planned = not experiment.config.ignore_memory_plan
+        return Setting(
+            {self.names[key]: self._shown(key, value) for key, value in values.items() if key not in idle},
+            experiment.conf,
+            experiment.config,
+            environments.name,
+            experiment.last_iteration,
+            experiment.steps_per_iteration,
+            experiment.num_threads,
+            plan.total_bytes("Memory") * is_planned,
+            plan.total_bytes("Disk") * is_planned,
+            experiment.warnings,
+        )
+
+
+def distinct(settings: Iterable[Setting]) -> Sequence[Setting]:
+    """Combinations repeat where a value has no effect, as one encoder's options have none on another."""
+    return list({setting.label: setting for setting in settings}.values())
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "+".join(map(value_text, value)) or "empty"
+    if isinstance(value, Reference | Macro):
+        return repr(value).strip("@%()")
+    return value if isinstance(value, str) else repr(value)
+
+
+def _short_names(keys: Iterable[str]) -> dict[str, str]:
+    """Each parameter's own name, where that tells it from the others."""
+    short = {key: "conf" if key == INCLUDE else key.rpartition(".")[2] for key in keys}
+    counts = Counter(short.values())
+    return {key: name if counts[name] == 1 else key for key, name in short.items()}
