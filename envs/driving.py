@@ -6,7 +6,7 @@ _COMFORTABLE_M_PER_S2 = 3.0
 
 
 class Ride:
-    """How one episode felt in the car. Velocities are complex numbers, vx + i·vy, in m/s."""
+    """Accumulates an episode's comfort, jerk and distance. Velocities are complex, vx + i·vy, in m/s."""
 
     def __init__(self, velocity: complex, interval_seconds: float) -> None:
         self._velocity, self._acceleration, self._interval = velocity, 0j, interval_seconds
@@ -22,5 +22,5 @@ class Ride:
         self._velocity, self._acceleration = velocity, acceleration
 
     def metrics(self) -> dict[str, float]:
-        """The share of the time with a mild acceleration in any direction, and the mean jerk."""
+        """Return the share of the time with a mild acceleration in any direction, and the mean jerk."""
         return {"comfort": self._num_comfortable / self._count, "jerk": self._jerk_sum / self._count}

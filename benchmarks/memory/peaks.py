@@ -13,7 +13,7 @@ _SAMPLE_SECONDS, _REST_FACTOR = 0.2, 50
 
 
 def run_for_peak_bytes(command: Sequence[str]) -> int:
-    """The proportional set size of all its processes together."""
+    """Run a command, and return the peak proportional set size of all its processes together."""
     peak_bytes = 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:

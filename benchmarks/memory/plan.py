@@ -1,4 +1,4 @@
-"""The memory plan beside the measured peak of all a run's processes."""
+"""Compares the memory plan with the measured peak of all a run's processes."""
 
 import argparse
 import re

@@ -18,7 +18,7 @@ from framework.core.annotations import builds
 @gin.configurable(denylist=["env_name"])
 @builds(highway.load)
 class RecordedHighway(gymnasium.Wrapper):
-    """Appends each result to a file of its own, so that recording takes no memory."""
+    """A highway-env task that appends each reset's and step's result to a file, using no memory."""
 
     def __init__(self, env_name: str, folder: str = gin.REQUIRED) -> None:
         super().__init__(highway.load(env_name))
@@ -39,7 +39,7 @@ class RecordedHighway(gymnasium.Wrapper):
 @gin.configurable(denylist=["env_name"])
 @builds(highway.load)
 class CycledHighway(gymnasium.Wrapper):
-    """The real simulator for its first episodes, and then their results again and again, read from disk."""
+    """A highway-env task that simulates its first episodes, then repeats their results from disk."""
 
     def __init__(self, env_name: str, num_real_steps: int = 300) -> None:
         super().__init__(highway.load(env_name))
@@ -64,7 +64,7 @@ class CycledHighway(gymnasium.Wrapper):
 
 
 class Playback(gymnasium.Env):
-    """Repeats a recording for ever, whatever the actions. Its last step ends an episode."""
+    """An environment that repeats a recording, whatever the actions. Its last step ends an episode."""
 
     observation_space = gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8)
     action_space = gymnasium.spaces.Discrete(5)

@@ -64,7 +64,7 @@ def _steps_taken(run_dir: Path) -> int:
 
 
 def fill(recordings: list[Path], capacity: int) -> Replay:
-    """Through the collector, which compresses each repeat afresh. Prints what the replay takes."""
+    """Return a full replay buffer, and print its size. The collector compresses each repeat afresh."""
     size = len(recordings)
     buffers = StepBuffers.allocate(Playback.observation_space, size)
     envs = LocalBatch(map(Playback, recordings).__next__, range(size), buffers)
@@ -80,7 +80,7 @@ def fill(recordings: list[Path], capacity: int) -> Replay:
 
 
 def time_sampling(replay: Replay) -> tuple[float, float]:
-    """The seconds to draw a batch and update its priorities, without and with decoding its frames."""
+    """Return the seconds to sample a batch and update its priorities, without and with decoding."""
     start = time.perf_counter()
     sample = replay.sample(BATCH_SIZE, 1, 0)
     replay.update_priorities(sample.slots, torch.rand(BATCH_SIZE))

@@ -27,7 +27,7 @@ JOBS = {
 
 
 def measure(conf: str, settings: Sequence[str]) -> tuple[float, float]:
-    """Seconds, and peak megabytes."""
+    """Train a conf, and return its wall time in seconds and its peak memory in megabytes."""
     with tempfile.TemporaryDirectory() as folder:
         flags = [
             f"--conf=confs/{conf}.gin",

@@ -1,4 +1,4 @@
-"""Both trainers in turn, on the same cores, with the same network, batches and epochs."""
+"""Times phasedrive and Stable-Baselines3 in turn, with the same cores, network, batches and epochs."""
 
 import argparse
 import json

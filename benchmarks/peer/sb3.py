@@ -28,7 +28,7 @@ class Impala(BaseFeaturesExtractor):  # type: ignore[misc]
 
 
 class Log(BaseCallback):  # type: ignore[misc]
-    """A line after each update, with the mean of the last 10 episodes."""
+    """A callback that writes a line of metrics after each update, with the last 10 episodes' mean return."""
 
     def __init__(self, root_dir: Path) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ NUM_ENVIRONMENTS, NUM_RESUMES, STEPS_BETWEEN = 4, 5, 60
 
 
 def count_exact(environments: Environments) -> tuple[int, int]:
-    """How many resumes were exact, and how many episodes ended on the way."""
+    """Return how many resumes were exact, and how many episodes ended on the way."""
     num_exact = num_episodes = 0
     with environments.for_training() as envs:
         unbroken = Collector(envs, 1, 0, [0] * environments.size)

@@ -23,7 +23,7 @@ MAX_SMALL_DISK_BYTES = 1e9
 
 
 def kill_at_random(folder: Path, expected: dict[str, Any]) -> bool:
-    """Each run is killed again and again until it ends."""
+    """Kill and resume runs at random. Return whether all match unbroken runs and leave nothing behind."""
     moments, kills, verdicts = random.Random(0), Counter[str](), []
     shared_before, num_survivors = set(Path("/dev/shm").iterdir()), 0
     for number, conf in enumerate(itertools.cycle(CONFS)):

@@ -10,7 +10,7 @@ STEP_SECONDS, STALL_SECONDS, STALL_CHANCE = 0.001, 1.0, 1 / 200
 
 
 class FragilePendulum(PendulumEnv):
-    """Raises at step 70 of this share of its episodes."""
+    """A Pendulum that raises at step 70 in a fraction `share` of its episodes."""
 
     def __init__(self, share: float) -> None:
         super().__init__()

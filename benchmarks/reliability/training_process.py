@@ -46,13 +46,13 @@ class TrainingProcess:
         )
 
     def finish(self, trainer: psutil.Popen | None = None) -> tuple[int, str]:
-        """The exit status and the standard error."""
+        """Wait for `trainer`, or for a new one, and return its exit status and standard error."""
         trainer = trainer or self.start()
         errors = trainer.communicate()[1]
         return trainer.returncode, errors
 
     def start_training(self) -> psutil.Popen:
-        """Returns once the trainer has saved a further checkpoint, or has ended."""
+        """Start a trainer, and return it once it has saved a further checkpoint or has ended."""
         before, trainer = self.checkpoints(), self.start()
         wait_until(trainer, lambda: self.checkpoints() > before)
         return trainer
@@ -65,7 +65,7 @@ class TrainingProcess:
         return any(name.endswith(".pt.partial") for each in folders for name in os.listdir(each))  # noqa: PTH208
 
     def outcome(self) -> list[Any]:
-        """Both policies' weights, all metrics but the machine's, and TensorBoard's steps."""
+        """Return both policies' weights, all metrics but time and memory, and TensorBoard's steps."""
         policies = [torch.load(self.root_dir / name) for name in ("policy.pt", "best_policy.pt")]
         weights = [each.numpy().tobytes() for policy in policies for each in policy["state_dict"].values()]
         varying = ("time/", "memory/", "wall_seconds")

@@ -1,4 +1,4 @@
-"""The recipe's gradient step against this CPU's rate for large matrix products, in turn."""
+"""Compares the GFLOP/s of the recipe's gradient step with this CPU's rate for large matrix products."""
 
 import statistics
 import time
@@ -14,7 +14,10 @@ SIDE, REPEATS = 2048, 5
 
 
 def product_gflops() -> dict[str, float]:
-    """torch multiplies through MKL, and convolves through oneDNN. On AMD's CPUs they differ much."""
+    """Return the GFLOP/s of a large matrix product under MKL and under oneDNN.
+
+    torch multiplies through MKL, and convolves through oneDNN. On AMD's CPUs they differ much.
+    """
     matrix = torch.randn(SIDE, SIDE)
     blocked = matrix.to_mkldnn()
     products: dict[str, Callable[[], object]] = {

@@ -28,13 +28,13 @@ class Scene:
 
     @property
     def stock_upright(self) -> np.ndarray:
-        """MetaDrive 0.4.3 turns its picture the wrong way, so the car points at twice its heading."""
+        """MetaDrive's picture, heading up. In 0.4.3 its car points at twice its heading."""
         turn = cv2.getRotationMatrix2D((41.5, 41.5), -2 * math.degrees(self.heading), 1)
         return np.stack([cv2.warpAffine(channel, turn, (84, 84)) for channel in self.stock])
 
 
 def draw_scenes(scenarios: range, steps: int) -> Iterator[Scene]:
-    """MetaDrive's rule-based driver drives in the recipe's traffic. Step 0 includes drawing the map."""
+    """Yield both pictures of each step as IDM drives in the recipe's traffic. Step 0 also draws the map."""
     config = {"map": 4, "traffic_density": 0.25, "random_lane_num": True, "agent_policy": IDMPolicy}
     simulator, ours, stock = Simulator(config, is_fast=False), BirdEyeObservation(), None
     try:
@@ -72,7 +72,10 @@ def draw_scenes(scenarios: range, steps: int) -> Iterator[Scene]:
 
 
 def contact_sheet(scenes: list[Scene]) -> np.ndarray:
-    """Rows: ours, stock turned upright, stock. Grey is road, red traffic, green past positions."""
+    """Tile the scenes in three rows: ours, stock turned upright, and stock.
+
+    Grey is road, red is traffic and green is past positions.
+    """
 
     def tile(picture: np.ndarray) -> np.ndarray:
         colour = np.maximum(picture[0, ..., None], np.dstack([0 * picture[2], picture[1], picture[2]]) * 1.4)

@@ -58,7 +58,7 @@ def build(gin_params: tuple[str, ...]) -> Algorithm:
 
 @torch.no_grad()
 def make_rollout(algorithm: Algorithm) -> Rollout:
-    """Pictures of random blocks, which compress about as well as roads do."""
+    """Return a rollout of pictures of random blocks, which compress about as well as roads do."""
     random, frames = np.random.default_rng(0), ObservationStore()
     blocks = random.integers(0, 256, (ROWS, 5, 7, 7), np.uint8).repeat(12, axis=2).repeat(12, axis=3)
     rows = frames.append({"bev": blocks, "vel": random.random((ROWS, 1), np.float32)})
@@ -82,7 +82,7 @@ def prepare(variant: Variant) -> tuple[Algorithm, Rollout]:
 
 
 def take_step(variant: Variant) -> tuple[float, np.ndarray]:
-    """The samples a second, and the gradient."""
+    """Take one gradient step, and return the samples a second and the flattened gradient."""
     algorithm, rollout = prepare(variant)
     logger = Logger()
     torch.manual_seed(0)

@@ -68,7 +68,7 @@ def _copy_settings(real: Path, folder: Path, td_lambda: float, seed: int, num_it
 def _stretch_metrics(
     real: Path, folder: Path, setting: int, index: int, num_iterations: int, num_keys: int
 ) -> None:
-    """The real run's last line again and again, with noise in every digit and a return that rises."""
+    """Write a long metrics file from the real run's last line, with noise and a return that rises."""
     *_, last = read_metrics(real)
     evaluation = {key: last.pop(key) for key in list(last) if key.startswith("eval_")}
     del last["time/evaluate_seconds"]

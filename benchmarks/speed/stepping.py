@@ -30,7 +30,7 @@ class Step:
 def drive(
     env: Any, scenario: int, actions: Sequence[np.ndarray] | None = None, driver: str = "IDM"
 ) -> list[Step]:
-    """With the given actions, or else the driver's."""
+    """Drive one scenario with `actions`, or else with the named driver, and return its steps."""
     env.reset(seed=scenario)
     simulator, steps = env.simulator, list[Step]()
     cars, act = list(simulator.engine.traffic_manager.spawned_objects.values()), DRIVERS[driver](simulator)
@@ -44,7 +44,7 @@ def drive(
 
 
 def gaps(stock: Sequence[Step], fast: Sequence[Step]) -> tuple[float, float, float]:
-    """The largest difference in the ego's place, in that of a car near it, and in a reward."""
+    """Return the largest differences in the ego's position, a nearby car's position and the reward."""
     pairs = list(zip(stock, fast, strict=False))
     return (
         max(abs(a.ego - b.ego) for a, b in pairs),

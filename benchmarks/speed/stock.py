@@ -12,7 +12,7 @@ _NUM_SCENARIOS = 5000
 
 
 class StockBirdEye(gymnasium.Env):
-    """With uint8 pixels and no map cache, which save memory and cost no time among so many scenarios."""
+    """MetaDrive's top-down task with uint8 pixels and no map cache, which save memory and cost no time."""
 
     def __init__(self) -> None:
         task = {"map": 4, "traffic_density": 0.25, "random_lane_num": True, "horizon": 1200}

@@ -1,4 +1,4 @@
-"""Two whole CartPole trials side by side, against one after the other. The commands' start-up counts."""
+"""Times a sweep of two CartPole trials, side by side and one after the other, start-up included."""
 
 import statistics
 import subprocess

@@ -1,4 +1,4 @@
-"""A pool of EnvPool's as the batch that the collector steps."""
+"""Adapts an EnvPool pool to the batch of environments that the collector steps."""
 
 import math
 from collections.abc import Sequence
@@ -17,12 +17,15 @@ from framework.core.spaces import Arrays, entries_of
 
 
 class PoolBatch:
-    """For training only: a pool takes seeds when it is made, so those of later episodes go unused."""
+    """A batch of EnvPool environments, for training only.
+
+    A pool takes seeds when it is made, so those of later episodes go unused.
+    """
 
     def __init__(
         self, make_pool: MakePool, name: str, env: gymnasium.Env, size: int, num_threads: int
     ) -> None:
-        """`env` is the task's single form, which has its spaces."""
+        """`env` is a single environment of the same task, which supplies the spaces."""
         self.buffers = StepBuffers.allocate(env.observation_space, size)
         self.is_busy = np.zeros(size, bool)
         self._make_pool, self._name, self._env, self._num_threads = make_pool, name, env, num_threads

@@ -19,12 +19,13 @@ _ONLY_FOR_RENDERING = ("screen_width", "screen_height", "centering_position", "s
 
 
 def prepare_twin(env: HighwayTask) -> Callable[[int, int], PoolBatch]:
+    """Return a function from (size, num_threads) to an EnvPool batch of the same task as `env`."""
     options = _translate_options(env, task_spec(env.name).config._asdict())
     return functools.partial(PoolBatch, pool_maker(env.name, options), env.name, env)
 
 
 def _translate_options(env: HighwayTask, pool_defaults: dict[str, Any]) -> dict[str, Any]:
-    """Refuses whatever the twin cannot do, so that training and evaluation see one task."""
+    """Return the task's options as EnvPool's. Refuse any that it lacks, so both run the same task."""
     if env.mask_actions:
         raise _unsupported("has no action masks", "mask_actions")
     if env.reward_terms:

@@ -1,4 +1,4 @@
-"""Films the road between decisions, smoothly also where the simulator takes few steps a second."""
+"""Renders video frames between decisions, interpolating where the simulator takes few steps a second."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ def frames_per_second(simulation_frequency: int) -> int:
 
 
 class Camera:
-    """Of one episode."""
+    """Collects the video frames of one episode."""
 
     def __init__(self, simulator: Any) -> None:
         frequency = simulator.config["simulation_frequency"]
@@ -23,7 +23,7 @@ class Camera:
         self._poses, self._frames = self._current_poses(), [simulator.render()]
 
     def capture_tick(self) -> None:
-        """After each step of the physics."""
+        """Render the frames that lead up to the physics step just taken."""
         before, after = self._poses, self._current_poses()
         for number in range(1, self._frames_per_tick):
             share = number / self._frames_per_tick

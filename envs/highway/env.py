@@ -65,7 +65,7 @@ class HighwayTask(gymnasium.Wrapper):
         return self._render_mode
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        """With the option {'driver': 'IDM'}, that model drives the episode and the actions are ignored."""
+        """Start an episode. With the option {'driver': 'IDM'}, IDM drives and the actions are ignored."""
         if (driver := (options or {}).get("driver")) not in (None, "IDM"):
             raise ValueError(f"highway-env has no driver {driver!r}, only 'IDM'.")
         observation, info = self.env.reset(seed=seed, options=options)
@@ -119,7 +119,7 @@ class HighwayTask(gymnasium.Wrapper):
             self._camera.capture_tick()
 
     def _completion(self) -> float:
-        """Of the way to the goal, or with no goal, of the time to last."""
+        """Return the fraction covered of the way to the goal, or with no goal, of the time limit."""
         if self._goal_m:
             return min(1.0, self._ride.distance_m / self._goal_m)
         assert self.spec
@@ -158,7 +158,7 @@ def _action_names(action_type: Any) -> list[str] | None:
 
 
 def outcome(env_name: str, terminated: bool, crashed: bool, is_off_road: bool) -> dict[str, bool]:
-    """How an episode ended; exactly one is true. Where there is no goal to reach, lasting is success."""
+    """Return four flags for how an episode ended, exactly one true. With no goal, surviving is success."""
     is_off_road = is_off_road and not crashed
     is_unharmed = not crashed and not is_off_road
     timeout = is_unharmed and not terminated and has_goal(env_name)
@@ -171,7 +171,7 @@ def outcome(env_name: str, terminated: bool, crashed: bool, is_off_road: bool) -
 
 
 def _by_name(terms: Sequence[RewardTerm]) -> dict[str, RewardTerm]:
-    """Under snake-case names, with a number added to one that is taken."""
+    """Return the terms by snake-case name, with a number added to a name that is taken."""
     named: dict[str, RewardTerm] = {}
     for number, term in enumerate(terms, 1):
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", getattr(term, "__name__", type(term).__name__)).lower()

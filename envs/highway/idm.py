@@ -9,7 +9,7 @@ from highway_env.vehicle.behavior import IDMVehicle
 
 
 class _IdmEgo(IDMVehicle):  # type: ignore[misc]
-    """With what rewards, masks and observations ask of a vehicle that takes meta-actions."""
+    """An IDM vehicle with the attributes that rewards, masks and observations read from the ego."""
 
     target_speeds: np.ndarray
 
@@ -22,7 +22,10 @@ class _IdmEgo(IDMVehicle):  # type: ignore[misc]
 
 
 def seat_idm(simulator: Any) -> Any:
-    """It aims for the fastest speed that a policy could choose. Returns a neutral action to step with."""
+    """Replace the ego with an IDM vehicle, and return a neutral action to step with.
+
+    The vehicle aims for the fastest speed that a policy could choose.
+    """
     ego, action_type = simulator.vehicle, simulator.action_type
     speeds = getattr(ego, "target_speeds", np.array([ego.lane.speed_limit]))
     route = getattr(ego, "route", None)

@@ -49,7 +49,7 @@ _KINDS |= {list: "a list", tuple: "a list"}
 def resolve_options(
     env_name: str, defaults: dict[str, Any], named: dict[str, Any], config: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """All of a task's options: its defaults, changed by `load`'s named parameters and its `config`."""
+    """Return all of a task's options: its defaults, changed by `load`'s named parameters and `config`."""
     options = dict(defaults)
     if twice := sorted(named.keys() & config.keys()):
         raise UserError(
@@ -117,7 +117,7 @@ def _refuse_ineffective(env_name: str, key: str, value: Any, default: Any) -> No
 
 
 def _resolve_part(part: str, given: dict[str, Any], default: dict[str, Any]) -> dict[str, Any]:
-    """An observation's or an action's options. They add to the task's own, unless the type changes."""
+    """Check the observation's or action's options, and add them to the task's unless the type changes."""
     kind, classes = given.get("type", default["type"]), _PARTS[part]
     if not isinstance(kind, str) or kind not in classes:
         raise UserError(f"there is no {part} type '{kind}'. {suggest(str(kind), classes)}")

@@ -9,13 +9,20 @@ import gin
 
 from framework.core.annotations import NonNegative, Positive
 
-LaneIndex = tuple[
-    str, str, int
-]  # a stretch of road from one node to another, and a lane counted from the left
+# A road's start and end nodes, and the lane's number, counted from the left.
+LaneIndex = tuple[str, str, int]
 
 
 class HighwayState:
-    """The scene after a step, in metres and seconds. It is made before the step, to know what changed."""
+    """The scene after a step, as a reward term sees it, in metres and seconds.
+
+    It is built before the step, so that it can tell what changed.
+
+    Attributes:
+        action: the action of this step.
+        vehicle: highway-env's own ego vehicle.
+        road: highway-env's own road, with its `network` and `vehicles`.
+    """
 
     def __init__(self, simulator: Any, action: Any) -> None:
         self.action = action
@@ -25,6 +32,7 @@ class HighwayState:
 
     @property
     def speed(self) -> float:
+        """The ego's speed in m/s."""
         return float(self.vehicle.speed)
 
     @property
@@ -45,7 +53,7 @@ class HighwayState:
 
     @property
     def num_passed_on_the_right(self) -> int:
-        """The cars in lanes to the left that were ahead before this step, and no longer are."""
+        """The number of cars in lanes to the left that were ahead before this step, and no longer are."""
         ego, before = self.vehicle, self._positions_before
 
         def along(position: Any) -> float:
@@ -60,7 +68,10 @@ class HighwayState:
         )
 
     def gaps(self, lane: LaneIndex | None = None) -> tuple[float, float]:
-        """From bumper to bumper, ahead and behind, in a lane (default: the ego's). Infinite with no car."""
+        """Return the gaps to the cars ahead and behind in `lane` (default: the ego's).
+
+        Each is in metres from bumper to bumper, and infinite where there is no car.
+        """
         ego = self.vehicle
 
         def gap(other: Any) -> float:
@@ -82,7 +93,12 @@ RewardTerm = Callable[[HighwayState], float]
 @gin.configurable
 @dataclass(frozen=True)
 class SafeDistanceCost:
-    """Rises from 0, at a gap of `headway_seconds` to the car ahead, to `cost` with no gap at all."""
+    """A cost for following the car ahead too closely.
+
+    Args:
+        cost: the cost of a step with no gap at all.
+        headway_seconds: the time gap at which the cost has fallen, linearly, to 0.
+    """
 
     cost: NonNegative = 0.3
     headway_seconds: Positive = 1.0
@@ -95,7 +111,7 @@ class SafeDistanceCost:
 @gin.configurable
 @dataclass(frozen=True)
 class RightOvertakingCost:
-    """For each car overtaken on its right."""
+    """Charges `cost` for each car that the ego overtakes on the right."""
 
     cost: NonNegative = 0.3
 
@@ -106,7 +122,12 @@ class RightOvertakingCost:
 @gin.configurable
 @dataclass(frozen=True)
 class KeepRightCost:
-    """For each step while the lane to the right is free for so many seconds ahead and behind."""
+    """Charges `cost` for each step in which the lane to the right is free.
+
+    Args:
+        free_ahead_seconds: the gap ahead that a free lane exceeds, in seconds at the ego's speed.
+        free_behind_seconds: the same for the gap behind.
+    """
 
     cost: NonNegative = 0.05
     free_ahead_seconds: NonNegative = 2.0
@@ -125,7 +146,7 @@ class KeepRightCost:
 @gin.configurable
 @dataclass(frozen=True)
 class LaneChangeCost:
-    """For each lane change."""
+    """Charges `cost` for each lane change."""
 
     cost: NonNegative = 0.05
 

@@ -21,7 +21,7 @@ from framework.core.screen import default_to_offscreen
 _FAMILIES = "highway|highway-fast|merge|roundabout|intersection|racetrack(-large|-oval)?|two-way|u-turn"
 TASKS = [name for name in gymnasium.registry if re.fullmatch(rf"({_FAMILIES})-v\d", name)]
 
-# The list holds all that happened since the last call, at metadata['render_fps'].
+# With 'rgb_array_list', render() returns all frames since its last call, at metadata['render_fps'].
 RenderMode = Literal["rgb_array", "rgb_array_list"]
 
 # highway-env gives these no duration, and a car that stands still would never end its episode.
@@ -84,7 +84,7 @@ def default_options(env_name: str) -> dict[str, Any]:
 
 
 def _find_culprit(env_name: str, options: dict[str, Any], changed: list[str]) -> str:
-    """The first of the changed options that, with those before it, keeps the task from being built."""
+    """Return the first changed option that, with those before it, keeps the task from being built."""
     applied = default_options(env_name)
     for key in changed:
         applied[key] = options[key]
@@ -112,7 +112,10 @@ def _make_simulator(env_name: str, options: dict[str, Any], render_mode: str | N
 
 
 def _private_subclass(path: str) -> str:
-    """The intersection overwrites attributes of its traffic's class, which other tasks would inherit."""
+    """Return the import path of a subclass of the vehicle class at `path`.
+
+    The intersection overwrites attributes of its traffic's class, which other tasks would inherit.
+    """
     name = path.replace(".", "_")
     globals().setdefault(name, type(name, (class_from_path(path),), {}))
     return f"{__name__}.{name}"

@@ -39,7 +39,7 @@ class Actions:
         return {"action_names": ["steering {:.2f}, throttle {:.2f}".format(*each) for each in controls]}
 
     def controls(self, action: Any) -> np.ndarray:
-        """[steering, throttle]. A Discrete action counts through the steering first, as in MetaDrive."""
+        """Return an action's [steering, throttle]. Discrete ones count steering first, as in MetaDrive."""
         if self._grid is None:
             return np.asarray(action, dtype=np.float64)
         cell = np.unravel_index(action, self._grid, order="F") if isinstance(self.space, Discrete) else action

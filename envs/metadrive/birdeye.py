@@ -42,7 +42,7 @@ class BirdEyeView:
         self.advance()
 
     def advance(self) -> None:
-        """Keep what later pictures show of this moment."""
+        """Record this step's ego position and traffic, which later pictures also show."""
         position, cars = _position(self._ego), np.zeros((self._resolution, self._resolution), np.uint8)
         # The world's `point` lies at column + i·row = centre + turn·conj(point − position): ahead is up.
         self._turn = -1j * self._pixels_per_m * _direction(self._ego)

@@ -14,7 +14,7 @@ def _idm(simulator: Any) -> Driver:
 
 
 def _expert(simulator: Any) -> Driver:
-    """The PPO policy that ships with MetaDrive. It sees through lidar."""
+    """Return the PPO policy that ships with MetaDrive. It sees through lidar."""
     from metadrive.examples.ppo_expert.numpy_expert import expert
 
     return functools.partial(expert, simulator.agent, deterministic=True)

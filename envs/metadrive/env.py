@@ -20,7 +20,9 @@ _ENGINE_IMPORTS = ("direct.showbase.Transitions", "metadrive.engine.core.main_ca
 
 
 class MetaDriveTask(gymnasium.Env):
-    """`reset(seed=s)` starts training scenario `s % num_scenarios`, unless options name a split or scenario.
+    """The MetaDrive driving task.
+
+    `reset(seed=s)` starts training scenario `s % num_scenarios`, unless options name a split or scenario.
 
     The option 'driver' hands the episode to one of MetaDrive's own, and the actions are then ignored.
     'difficulty' is a factor on the density of its traffic.
@@ -168,7 +170,7 @@ def _completion(stock_info: Mapping[str, Any]) -> float:
 
 
 def _outcome(stock_info: Mapping[str, Any], terminated: bool) -> dict[str, Any]:
-    """Exactly one outcome holds, although MetaDrive's flags can be true together."""
+    """Return four flags for how an episode ended. Exactly one is true, though MetaDrive's can overlap."""
     if stock_info["arrive_dest"]:
         outcome = "success"
     elif any(stock_info[f"crash_{thing}"] for thing in ("vehicle", "object", "building", "human")):

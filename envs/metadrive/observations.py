@@ -26,7 +26,10 @@ class Observation(Protocol):
 
 @gin.configurable
 class BirdEyeObservation:
-    """`bev`, a uint8 picture from above with the car heading up, and `vel`, its latest speeds, oldest first.
+    """The bird's-eye observation, a dict of `bev` and `vel`.
+
+    `bev` is a uint8 picture from above with the car heading up, [5, resolution, resolution]. `vel` holds the
+    latest speeds in units of 100 m/s, [velocity_steps], oldest first.
 
     Args:
         resolution: the picture's height and width in pixels.
@@ -63,7 +66,7 @@ class BirdEyeObservation:
 
 
 class StateObservation:
-    """MetaDrive's own: 19 numbers on the car and its route, and 240 lidar rays."""
+    """MetaDrive's own observation: 19 numbers on the car and its route, and 240 lidar rays."""
 
     def __init__(self) -> None:
         self.space: Space = Box(0.0, 1.0, (259,))
@@ -74,7 +77,7 @@ class StateObservation:
         self._stock, self._ego = LidarStateObservation(simulator.config), simulator.agent
 
     def advance(self) -> None:
-        """It has no memory."""
+        """Do nothing, as this observation keeps no history."""
 
     def observe(self) -> np.ndarray:
         return self._stock.observe(self._ego)

@@ -24,7 +24,7 @@ def check_requirements() -> None:
 
 
 def warn_if_unmet() -> None:
-    """For `make install`, which succeeds all the same, as the other suites need none of this."""
+    """Warn if MetaDrive cannot run. `make install` still succeeds, as the other suites do not need it."""
     try:
         check_requirements()
     except UserError as error:

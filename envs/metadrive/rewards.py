@@ -16,7 +16,10 @@ _COMFORT_MIN_SPEED = 1.5
 
 
 class DrivingState:
-    """The ego car after a step, in metres, seconds and radians. Rates are central differences."""
+    """The ego car after a simulator step of 0.1 s, as a reward term sees it.
+
+    Rates are central differences over the latest steps. `vehicle` is MetaDrive's own ego vehicle.
+    """
 
     def __init__(self, vehicle: Any) -> None:
         self.vehicle = vehicle  # MetaDrive's own object
@@ -31,19 +34,22 @@ class DrivingState:
 
     @property
     def speed(self) -> float:
+        """The speed in m/s."""
         return self._speeds[-1]
 
     @property
     def acceleration(self) -> float:
+        """The rate of change of the speed, in m/s². It is negative when braking."""
         return (self._speeds[2] - self._speeds[0]) / (2 * STEP_SECONDS)
 
     @property
     def longitudinal_jerk(self) -> float:
+        """The second derivative of the speed, in m/s³."""
         return (self._speeds[2] - 2 * self._speeds[1] + self._speeds[0]) / STEP_SECONDS**2
 
     @property
     def lateral_jerk(self) -> float:
-        """The third derivative of the heading."""
+        """The third derivative of the heading, in rad/s³."""
         h = self._headings
         return (h[4] - 2 * h[3] + 2 * h[1] - h[0]) / (2 * STEP_SECONDS**3)
 
@@ -54,7 +60,7 @@ RewardTerm = Callable[[DrivingState], float]
 @gin.configurable
 @dataclass(frozen=True)
 class VehicleCrashCost:
-    """For hitting a vehicle, on top of the crash penalty."""
+    """Charges `cost` for hitting a vehicle, on top of the crash penalty."""
 
     cost: NonNegative = 20.0
 
@@ -65,7 +71,7 @@ class VehicleCrashCost:
 @gin.configurable
 @dataclass(frozen=True)
 class BrokenLineCost:
-    """For each step on a broken lane line."""
+    """Charges `cost` for each simulator step on a broken lane line."""
 
     cost: NonNegative = 0.05
 
@@ -75,6 +81,11 @@ class BrokenLineCost:
 
 @dataclass(frozen=True)
 class _ComfortCost:
+    """Charges min(weight · excess², max_cost) a step, where excess is the discomfort above `threshold`.
+
+    Nothing is charged near a standstill.
+    """
+
     weight: NonNegative = 0.001
     threshold: NonNegative = 4.0
     max_cost: NonNegative = 0.8
@@ -88,6 +99,8 @@ class _ComfortCost:
 @gin.configurable
 @dataclass(frozen=True)
 class HarshBrakingCost(_ComfortCost):
+    """Charges min(weight · excess², max_cost) for deceleration above `threshold`, in m/s²."""
+
     weight: NonNegative = 2.0
     threshold: NonNegative = 1.2
     max_cost: NonNegative = 1.0
@@ -99,6 +112,8 @@ class HarshBrakingCost(_ComfortCost):
 @gin.configurable
 @dataclass(frozen=True)
 class LongitudinalJerkCost(_ComfortCost):
+    """Charges min(weight · excess², max_cost) for absolute longitudinal jerk above `threshold`, in m/s³."""
+
     def __call__(self, state: DrivingState) -> float:
         return self._reward(state, abs(state.longitudinal_jerk))
 
@@ -106,6 +121,8 @@ class LongitudinalJerkCost(_ComfortCost):
 @gin.configurable
 @dataclass(frozen=True)
 class LateralJerkCost(_ComfortCost):
+    """Charges min(weight · excess², max_cost) for absolute lateral jerk above `threshold`, in rad/s³."""
+
     def __call__(self, state: DrivingState) -> float:
         return self._reward(state, abs(state.lateral_jerk))
 

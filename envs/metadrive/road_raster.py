@@ -16,7 +16,7 @@ _CURVE_SEGMENT_M = 2.0
 
 
 def draw_roads(graph: Any, checkpoints: list[str], pixels_per_m: float) -> tuple[np.ndarray, complex]:
-    """A raster with x along its columns and y along its rows, and where its first pixel lies."""
+    """Return a raster of the map, with x along columns and y along rows, and its first pixel's position."""
     route = [lane_outline(lane) for lane in route_lanes(graph, checkpoints)]
     lines = list(lane_lines(graph))
     points = np.concatenate([*route, *lines], axis=None)
@@ -44,7 +44,7 @@ def lane_outline(lane: Any) -> np.ndarray:
 
 
 def lane_lines(graph: Any) -> Iterator[np.ndarray]:
-    """Each line as [stroke, point]."""
+    """Yield each lane line as complex points, [stroke, point]. A solid line has one stroke."""
     from metadrive.constants import Decoration, PGLineType
 
     for start, roads in graph.items():
@@ -67,7 +67,7 @@ def _edge(lane: Any, side: int) -> np.ndarray:
 
 
 def _edge_at(lane: Any, side: int, along_m: np.ndarray) -> np.ndarray:
-    """`lane.position` for many points at once, on the left (0) or right (1) edge."""
+    """Return `lane.position` for many points at once, on the left (0) or right (1) edge."""
     lateral_m = (side - 0.5) * lane.width
     if _is_curved(lane):
         phase = lane.start_phase + along_m * (lane.direction / lane.radius)

@@ -17,7 +17,7 @@ _GLASS = np.array([0.28 + 0.4j, 0.28 - 0.4j, 0.12 - 0.4j, 0.12 + 0.4j])
 
 
 class Scene:
-    """Of one episode."""
+    """Draws the top-down video frames of one episode, centred on the ego."""
 
     def __init__(self, simulator: Any) -> None:
         self._ego, self._cars = simulator.agent, simulator.engine.traffic_manager.spawned_objects

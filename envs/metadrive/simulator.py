@@ -70,7 +70,7 @@ class _NoObservation(DummyObservation):  # type: ignore[misc]
 
 
 class _MapManager(PGMapManager):  # type: ignore[misc]
-    """Without the stock manager's slot for each possible scenario."""
+    """A map manager without the stock one's slot for each possible scenario."""
 
     def __init__(self) -> None:
         BaseManager.__init__(self)

@@ -53,7 +53,7 @@ def load(
     render_mode: Literal["rgb_array", "rgb_array_list"] | None = None,
     observation: Observation | None = None,
 ) -> MetaDriveTask:
-    """ALF's driving task, seen as 'BirdEye' or 'State'. docs/metadrive.md explains each setting."""
+    """Make ALF's driving task, seen as 'BirdEye' or 'State'. docs/metadrive.md explains each setting."""
     if env_name not in OBSERVATIONS:
         raise UserError(f"MetaDrive has no environment '{env_name}'. {suggest(env_name, OBSERVATIONS)}")
     if isinstance(map, str) and not (0 < len(map) <= _MAX_BLOCKS and set(map) <= set(_BLOCKS)):

@@ -23,7 +23,10 @@ _MAX_CONSTANT_ACTIONS = 32
 
 
 class PolicyActor:
-    """It sees one observation at a time, or the number of workers would change its rounding."""
+    """Acts with a policy for one episode.
+
+    It sees one observation at a time, or the number of workers would change its rounding.
+    """
 
     def __init__(self, policy: Policy, is_sampled: bool, seed: int) -> None:
         self._policy = copy.copy(policy)
@@ -45,12 +48,12 @@ class PolicyActor:
         return action.numpy()[0]
 
     def value(self) -> float:
-        """Of the latest observation."""
+        """Return the policy's value estimate for the latest observation."""
         return self._policy.value_of(self.network_input)
 
 
 def random_actor(space: Space, seed: int) -> Actor:
-    """Uniform over the legal actions, or standard normal where a continuous one has no bounds."""
+    """Return an actor that is uniform over the legal actions, or standard normal where unbounded."""
     generator = np.random.default_rng([seed, 1])
 
     def act(frame: Arrays) -> np.ndarray:
@@ -64,7 +67,11 @@ def random_actor(space: Space, seed: int) -> Actor:
 
 
 def constant_actors(space: Space, metadata: Mapping[str, Any]) -> dict[str, MakeActor]:
-    """Each discrete action, or where they are many or continuous, a few. The suite may name those."""
+    """Return constant-action baselines by name.
+
+    They are the suite's 'constant_actions', or else each discrete action, or a few where the actions are many
+    or continuous.
+    """
     if "constant_actions" in metadata:
         actions = metadata["constant_actions"]
     elif isinstance(space, Box):
@@ -86,7 +93,7 @@ def constant_actors(space: Space, metadata: Mapping[str, Any]) -> dict[str, Make
 
 
 def describe_action(action: np.ndarray, space: Space, metadata: Mapping[str, Any]) -> str:
-    """The suite's 'action_names' are those of the choices of a Discrete space, or else of the dimensions."""
+    """Return an action as text. 'action_names' name a Discrete space's choices, or else the dimensions."""
     names = metadata.get("action_names")
     if isinstance(space, Discrete):
         return str(names[int(action) - space.start] if names else action)
@@ -95,7 +102,7 @@ def describe_action(action: np.ndarray, space: Space, metadata: Mapping[str, Any
 
 
 def _decimals(space: Space) -> int:
-    """Enough to tell actions apart also in a narrow range."""
+    """Return enough decimal places to tell actions apart, also in a narrow range."""
     if not (isinstance(space, Box) and space.dtype.kind == "f"):
         return 0
     widths = space.high.astype(float) - space.low
@@ -103,7 +110,7 @@ def _decimals(space: Space) -> int:
 
 
 def _constant_actor(space: Space, action: np.ndarray, seed: int) -> Actor:
-    """Where a mask forbids its choice, it takes the first legal one."""
+    """Return an actor that repeats `action`, or takes the first legal choice where a mask forbids it."""
 
     def act(frame: Arrays) -> np.ndarray:
         if MASK_KEY not in frame:
@@ -117,7 +124,7 @@ def _constant_actor(space: Space, action: np.ndarray, seed: int) -> Actor:
 
 
 def _legal_choices(space: Space, frame: Arrays) -> list[np.ndarray]:
-    """For each variable."""
+    """Return the indices of the legal choices of each action variable."""
     counts = choice_counts(space).astype(int)
     mask = frame.get(MASK_KEY, np.ones(counts.sum()))
     return [np.flatnonzero(part) for part in np.split(mask, counts.cumsum()[:-1])]

@@ -17,7 +17,10 @@ def run_episodes(
     on_episode: Callable[[], None] = lambda: None,
     driver: str | None = None,
 ) -> list[Episode]:
-    """One episode for each seed, in their order. `driver` names one of the simulator's, to drive instead."""
+    """Run one episode for each seed, and return them in that order.
+
+    `driver` names one of the simulator's own drivers, which then drives in the actors' place.
+    """
     finished: dict[int, Episode] = {}
     with random_streams_kept(), environments.for_evaluation(len(seeds), driver) as envs:
         buffers, size, space = envs.buffers, len(envs.buffers.reward), environments.spaces.action

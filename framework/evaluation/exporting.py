@@ -28,7 +28,10 @@ _CHECKED_BATCH_SIZES = (1, 7, 28, 32, 32)
 
 
 class _Graph(nn.Module):
-    """Each input is [batch, ...], or with a frame stack [batch, stack, ...], oldest first."""
+    """The module that is exported: from raw observations to the greedy action and the value.
+
+    Each input is [batch, ...], or with a frame stack [batch, stack, ...], oldest first.
+    """
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
@@ -44,7 +47,7 @@ class _Graph(nn.Module):
 
 
 def export_run(root_dir: Path, which: WhichPolicy, output: Path) -> list[str]:
-    """Write the file only if it passes its check. Returns a description of it."""
+    """Export a run's policy to `output` if it passes its check, and return lines that describe the file."""
     policy = read_policy(root_dir, which)
     entries, stack_size = leaf_spaces(policy.observation_space), policy.algorithm.transformer.stack_size
     generator = np.random.default_rng(0)
@@ -106,7 +109,7 @@ def _not_exportable(reason: str) -> UserError:
 
 
 def _draw(space: Space, leading: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
-    """Observations of many sizes, as large ones alone would saturate a normaliser and hide a mistake."""
+    """Draw observations of many magnitudes. Large ones alone would saturate a normaliser and hide a bug."""
     shape = (*leading, *(space.shape or ()))
     if isinstance(space, Box) and space.dtype.kind == "f":
         spread = np.where(is_bounded(space), space.high.astype(float) - space.low, 10.0)
@@ -127,7 +130,7 @@ def _allow_one_choice(masks: np.ndarray, space: Space, generator: np.random.Gene
 
 @torch.no_grad()
 def _run_policy(policy: Policy, stacks: Arrays) -> list[np.ndarray]:
-    """Frame by frame, as in an episode."""
+    """Return the policy's actions and values, feeding it each stack frame by frame as in an episode."""
     actions, values = [], []
     for row in range(NUM_CHECKED):
         policy.reset()

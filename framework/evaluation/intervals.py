@@ -12,7 +12,7 @@ _Z = statistics.NormalDist().inv_cdf(0.975)
 
 
 def mean_interval(values: Sequence[float]) -> Interval | None:
-    """Student's t interval. One value gives none."""
+    """Return Student's t interval for the mean, or None for fewer than two values."""
     if len(values) < 2:
         return None
     mean = statistics.fmean(values)
@@ -21,7 +21,7 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
 
 
 def rate_interval(outcomes: Sequence[float]) -> Interval:
-    """Wilson's interval, which does not take 0 crashes in 20 episodes for certainty."""
+    """Return Wilson's interval for a rate, which does not take 0 crashes in 20 episodes for certainty."""
     count, total = sum(outcomes), len(outcomes)
     centre = (count + _Z**2 / 2) / (total + _Z**2)
     margin = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)

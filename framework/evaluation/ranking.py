@@ -21,12 +21,12 @@ class Standing:
 
 
 def interquartile_mean(scores: Sequence[float]) -> float:
-    """The mean of the middle half. A score that straddles a quartile counts by the part of it inside."""
+    """Return the mean of the middle half. A score that straddles a quartile counts by its part inside."""
     return float(_interquartile_means(np.asarray(scores, float)))
 
 
 def rank(scores_by_name: Mapping[str, Sequence[float]]) -> list[Standing]:
-    """Best first, and equals in the order given. Each name needs at least one score."""
+    """Return the standings, best first and ties in the order given. Each name needs at least one score."""
     standings = [
         Standing(name, scores, interquartile_mean(scores), _bootstrap_interval(scores))
         for name, scores in scores_by_name.items()
@@ -35,7 +35,7 @@ def rank(scores_by_name: Mapping[str, Sequence[float]]) -> list[Standing]:
 
 
 def verdict(standings: Sequence[Standing]) -> str:
-    """One sentence on whether the first of `rank`'s standings is really the best."""
+    """Return one sentence on whether the first of `rank`'s standings is really the best."""
     if not standings:
         return "There is no score to rank."
     first, *others = standings
@@ -54,13 +54,16 @@ def verdict(standings: Sequence[Standing]) -> str:
 
 
 def _interquartile_means(scores: np.ndarray) -> np.ndarray:
-    """Along the last axis. With each score taken four times, the quartiles fall between whole entries."""
+    """Return interquartile means along the last axis.
+
+    With each score taken four times, the quartiles fall between whole entries.
+    """
     count = scores.shape[-1]
     return np.sort(scores).repeat(4, axis=-1)[..., count : 3 * count].mean(axis=-1)
 
 
 def _bootstrap_interval(scores: Sequence[float]) -> tuple[float, float] | None:
-    """The 95% percentile interval, which depends on nothing but the set of scores."""
+    """Return the 95% percentile interval of the interquartile mean. It depends on the scores alone."""
     if len(scores) < 2:
         return None
     resamples = np.random.default_rng(0).choice(sorted(scores), (_NUM_RESAMPLES, len(scores)))

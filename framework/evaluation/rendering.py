@@ -17,7 +17,7 @@ _DEFAULT_FRAMES_PER_SECOND = 15
 
 
 def frames_per_second(environments: Environments) -> float:
-    """The rate at which the film runs in real time."""
+    """Return the frame rate at which the video plays in real time."""
     return environments.metadata.get("render_fps") or _DEFAULT_FRAMES_PER_SECOND
 
 
@@ -27,7 +27,7 @@ def render_episodes(
     titles: Mapping[int, str],
     on_episode: Callable[[Episode], None] = lambda episode: None,
 ) -> Generator[Image.Image, None, None]:
-    """The frames of one episode for each seed in `titles`."""
+    """Yield the video frames of one episode for each seed. `titles` maps each seed to its caption."""
     with environments.for_rendering() as envs:
         for seed, title in titles.items():
             yield from _render_episode(make_actor(seed), envs, environments, seed, title, on_episode)

@@ -15,7 +15,7 @@ MAX_EPISODES = 1_000_000
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Which policy to try, how, and on what. `gin_params` change the environment."""
+    """Which policy to evaluate, how, and on which test episodes. `gin_params` change the environment."""
 
     root_dir: Path
     num_episodes: int
@@ -33,7 +33,7 @@ class Evaluation:
 
     @property
     def episode_seeds(self) -> list[int]:
-        """As the environment takes them."""
+        """The seeds that the environment is reset with, one for each test episode."""
         return evaluation_seeds("test", self.num_episodes, self.seed)
 
     def actor(self, policy: Policy, episode_seed: int) -> PolicyActor:

@@ -1,4 +1,4 @@
-"""Scores as text."""
+"""Formats an evaluation's scores as a text scorecard."""
 
 import shlex
 

@@ -86,7 +86,7 @@ def _summarize(episodes: Sequence[Episode], first_seed: int, units: Mapping[str,
 
 
 def _compare(baseline: Scores, scores: Scores) -> Scores:
-    """Episode by episode, which cancels the luck of the scenarios."""
+    """Return a baseline's scores with the policy's lead, paired by episode to cancel scenario luck."""
     leads = [ours - theirs for ours, theirs in zip(scores["returns"], baseline["returns"], strict=True)]
     intervals = baseline["intervals"] | {"policy_lead": mean_interval(leads)}
     return baseline | {"policy_lead": statistics.fmean(leads), "intervals": intervals}

@@ -17,7 +17,7 @@ _LAST_FRAME_CENTISECONDS = 100  # before a GIF loops or a window closes, time to
 
 
 def write_video(frames: Iterable[Image.Image], frames_per_second: float, path: Path) -> None:
-    """In the format of the path's suffix. No more than a few frames are ever held in memory."""
+    """Write an MP4 or a GIF, by the path's suffix. No more than a few frames are ever held in memory."""
     if path.suffix.lower() == ".mp4":
         _encode(frames, frames_per_second, path, "-pix_fmt", "yuv420p", "-crf", "18", "-preset", "veryfast")
         return
@@ -37,7 +37,7 @@ def write_video(frames: Iterable[Image.Image], frames_per_second: float, path: P
 
 
 def show_window(frames: Iterable[Image.Image], frames_per_second: float, title: str) -> None:
-    """Until the video ends, or the user closes the window or presses Escape."""
+    """Show the frames in a window until they end, or the user closes it or presses Escape."""
     import pygame
 
     clock = pygame.time.Clock()

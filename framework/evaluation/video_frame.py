@@ -30,7 +30,7 @@ def draw_readings(title: str, readings: Mapping[str, str]) -> Image.Image:
 
 
 def compose(scene: np.ndarray | None, seen: Image.Image, readings: Image.Image) -> Image.Image:
-    """A frame of a video. Its sides are even, as MP4 needs."""
+    """Join the scene, the network's input and the readings into a frame with even sides, as MP4 needs."""
     if scene is None:
         frame = join([seen, readings], is_vertical=False)
     elif scene.shape[1] >= 2 * scene.shape[0]:
@@ -44,7 +44,7 @@ def compose(scene: np.ndarray | None, seen: Image.Image, readings: Image.Image) 
 
 
 def _two_lines(text: str) -> list[str]:
-    """Broken at a comma, so that a name keeps its number."""
+    """Split text into two lines, at a comma if possible so that a name keeps its number."""
     first, comma, _ = text[: _ACTION_COLUMNS + 1].rpartition(", ")
     cut = len(first + comma) if comma and len(text) > _ACTION_COLUMNS else _ACTION_COLUMNS
     return [text[:cut], textwrap.shorten(text[cut:], _ACTION_COLUMNS, placeholder=" ...")]

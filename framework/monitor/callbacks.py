@@ -11,13 +11,24 @@ from framework.core.annotations import Operational
 
 
 class Callback:
-    """Base class for a callback that has something to open or close. Override what you need."""
+    """Base class for a callback that has something to open or close. Override what you need.
+
+    A method that raises gets one warning, and training goes on. Under torchrun only the first rank calls
+    them.
+    """
 
     def on_start(self, root_dir: Path) -> None:
-        """Called with the run folder before the first iteration, also when a stopped run continues."""
+        """Called with the run folder before the first iteration, also when a stopped run continues.
+
+        Connect here, as the constructor also runs in a dry run. If this raises, the callback is left out.
+        """
 
     def on_iteration(self, metrics: dict[str, float]) -> None:
-        """Called with each line of metrics.jsonl, just after it is written."""
+        """Called with each line of metrics.jsonl, just after it is written.
+
+        `metrics` always has 'iteration', 'env_steps' and 'wall_seconds'. Some keys, such as 'average_return'
+        and 'eval_*', are not in every line. A continued run repeats the iterations since its last checkpoint.
+        """
 
     def on_end(self) -> None:
         """Called when training stops, for whatever reason."""

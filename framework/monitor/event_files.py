@@ -19,7 +19,7 @@ _FOLDERS = ("train", "eval")
 
 def open_writer(folder: Path, suffix: str = "") -> SummaryWriter:
     """Start an event file that TensorBoard reads after those already in `folder`."""
-    # It goes by their names, which tell the time in whole seconds.
+    # TensorBoard orders the files by their names, which tell the time in whole seconds.
     if any(folder.glob(f"{PREFIX}.{int(time.time())}.*")):
         time.sleep(1 - time.time() % 1)
     return SummaryWriter(str(folder), filename_suffix=suffix)
@@ -54,7 +54,10 @@ def event_file_bytes(root_dir: Path) -> dict[str, int]:
 
 
 def cut_event_files(root_dir: Path, kept_bytes: Mapping[str, int]) -> None:
-    """Go back to a checkpoint. TensorBoard's own purge would take one step for all tags, and ours differ."""
+    """Cut the event files back to their sizes at a checkpoint, and delete newer ones.
+
+    TensorBoard's own purge would take one step for all tags, and ours differ.
+    """
     for name, size in event_file_bytes(root_dir).items():
         if name not in kept_bytes:
             (root_dir / name).unlink()

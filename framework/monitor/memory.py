@@ -10,7 +10,10 @@ _REST_FACTOR = 100
 
 
 def pss_bytes_by_process(root: psutil.Process) -> dict[int, int]:
-    """Proportional set sizes, which split each shared page among its users and so can be added up."""
+    """Return the proportional set sizes of `root` and its descendants, by process id.
+
+    These split each shared page among its users, and so can be added up.
+    """
     sizes = {}
     for process in (root, *root.children(recursive=True)):
         with contextlib.suppress(psutil.Error):  # it has just ended

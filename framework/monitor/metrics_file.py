@@ -19,7 +19,7 @@ def read_metrics(root_dir: Path) -> Iterator[dict[str, float]]:
 
 
 def read_last_metrics(root_dir: Path) -> dict[str, float]:
-    """Of a run that is training, without a pass over its file. There may be none yet."""
+    """Return the last complete line of metrics, or {} if there is none. It reads only the file's end."""
     with (
         contextlib.suppress(FileNotFoundError, IndexError, ValueError),
         (root_dir / METRICS_FILE).open("rb") as file,
@@ -44,7 +44,7 @@ def append_metrics(root_dir: Path, metrics: Mapping[str, float]) -> None:
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """The whole lines: the last may still be on its way, or have been cut off by a kill."""
+    """Yield a JSON Lines file's complete lines. The last may be half written, or cut off by a kill."""
     if not path.exists():
         return
     with path.open("rb") as file:

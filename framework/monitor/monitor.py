@@ -62,7 +62,7 @@ class Monitor:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "vitals": self._health.diagnostics.state_dict(),
+            "vitals": self._health.diagnostics.state_dict(),  # the key in released checkpoints
             "unsummarized": {tag: float(value) for tag, value in self._unsummarized.items()},
             "next_picture": self._next_picture_iteration,
             "event_file_bytes": event_file_bytes(self._root_dir),
@@ -110,7 +110,7 @@ class Monitor:
             self._progress.say_status()
 
     def add_evaluation(self, state: RunState, logger: Logger) -> None:
-        """To an iteration that has ended without one."""
+        """Add an evaluation's metrics to the last iteration, which was logged without them."""
         *earlier, last = read_metrics(self._root_dir)
         lines = (f"{json.dumps(each)}\n" for each in (*earlier, last | _evaluation_metrics(logger)))
         write_atomically(self._root_dir / METRICS_FILE, "".join(lines).encode())
@@ -156,7 +156,7 @@ class Monitor:
         self._summaries.flush()
 
     def _summarize_observations(self, iteration: int, rollout: Rollout) -> None:
-        """The latest of the first few environments, as the network sees them."""
+        """Log a picture of the first few environments' latest observations, as the network sees them."""
         frames = rollout.frames.read(index := rollout.frame_index[-1, :_NUM_SAMPLE_OBSERVATIONS])
         with torch.no_grad():
             seen = self._experiment.algorithm.live_input(frames)
@@ -202,7 +202,7 @@ class Monitor:
         self._show_pace(seconds_each, now)
 
     def _show_pace(self, seconds_each: float, since: float) -> None:
-        """The speed and the end, if from the time `since` each remaining iteration takes `seconds_each`."""
+        """Update the speed and the end time, if from `since` each iteration left takes `seconds_each`."""
         status = self._status
         status.steps_per_second = self._experiment.steps_per_iteration / seconds_each
         status.end_time = since + seconds_each * (status.last_iteration - status.iteration)

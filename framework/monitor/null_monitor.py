@@ -11,7 +11,7 @@ class NullMonitor:
         self.warn = self._warnings.append
 
     def take_warnings(self) -> list[str]:
-        """For the leader to show."""
+        """Return and clear this rank's warnings, for the leader to show."""
         taken = self._warnings.copy()
         self._warnings.clear()
         return taken

@@ -26,7 +26,7 @@ _HISTOGRAM_BINS = 40
 
 
 class Summaries:
-    """Writes under `folder`, with the iteration as the step unless a tag says otherwise."""
+    """Writes TensorBoard summaries under `folder`. The step is the iteration unless a tag says otherwise."""
 
     def __init__(self, folder: Path, suite_group: str) -> None:
         self._folder, self._suite_group = folder, suite_group
@@ -65,7 +65,7 @@ class Summaries:
             self._pending.append(methodcaller("add_histogram", tag, numbers, iteration, _HISTOGRAM_BINS))
 
     def weights_and_gradients(self, module: nn.Module, iteration: int) -> None:
-        """The gradients are those of the iteration's last step."""
+        """Add histograms and norms of the weights, and of the gradients of the iteration's last step."""
         tensors: dict[str, Tensor] = {}
         for name, parameter in module.named_parameters():
             tensors[f"summarize_vars/{name}_value"] = parameter.detach()

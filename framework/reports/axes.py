@@ -15,7 +15,7 @@ class Axis:
     ticks: Sequence[float]  # it runs from the first to the last
 
     def share(self, values: np.ndarray | float) -> np.ndarray:
-        """How far along the axis the values lie, from 0 to 1."""
+        """Return how far along the axis the values lie, from 0 to 1."""
         return (np.asarray(values) - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
 
     @property

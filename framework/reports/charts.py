@@ -48,7 +48,7 @@ def episode_charts(groups: Sequence[Group]) -> list[Chart]:
 
 
 def band(curves: Sequence[Curve], against: str, is_finished: bool) -> np.ndarray:
-    """Rows of x, and of the lowest, mean and highest value there.
+    """Return [4, point]: x, and the lowest, mean and highest of the curves' values there.
 
     A finished run keeps its last value while slower seeds go on. An unfinished one counts as far as it got.
     """
@@ -93,6 +93,6 @@ def _time_unit(end_seconds: float) -> tuple[str, int]:
 
 
 def _path(x: np.ndarray, y: np.ndarray) -> str:
-    """The closing stroke of no length turns a lone point into a dot."""
+    """Return an SVG path through the points. A closing stroke of no length turns a lone one into a dot."""
     coordinates = (np.column_stack([x, y]) * SIZE).round().astype(int)
     return f"M{' '.join(map(str, coordinates.ravel().tolist()))}h0"

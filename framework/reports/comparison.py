@@ -36,7 +36,7 @@ class Group:
         return [run for run in self.runs if not run.is_finished]
 
     def scores(self, key: str) -> list[float]:
-        """One for each finished seed that `key` scores. A repeat of a seed is no new evidence."""
+        """Return a score for each finished seed that metric `key` scores. Repeats of a seed are averaged."""
         scored = [run for run in self.finished if run.history.scored_by == key]
         seeds = _group_by(scored, lambda run: run.name if run.seed is None else run.seed)
         return [fmean(run.history.latest[key] for run in repeats) for repeats in seeds.values()]
@@ -58,7 +58,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Comparison:
-    """All that trained in one environment."""
+    """The groups of runs that trained in one environment, and their rankings."""
 
     environment: str
     loader: str
@@ -101,7 +101,7 @@ def _compare(environment: str, loader: str, runs: Sequence[Run]) -> Comparison:
 
 
 def _names(seeds: Sequence[Sequence[Run]], rows: Sequence[Mapping[str, str]]) -> list[str]:
-    """By what differs where that is short, or else by the runs' folders."""
+    """Name each group by the settings that differ if that is short, or else by its runs' folders."""
     by_values = [
         ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in row.items() if value != UNUSED)
         for row in rows

@@ -1,4 +1,4 @@
-"""The little that the report keeps of a run's metrics.jsonl."""
+"""Reads what the report needs from a run's metrics.jsonl: curves, latest values and phase times."""
 
 import re
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ def read_history(folder: Path) -> History:
         return History()
 
     def column(key: str) -> np.ndarray:
-        """NaN where a line has no such key, or null."""
+        """Return a metric's value in each line, with NaN where it is missing or null."""
         return np.fromiter((line.get(key) for line in lines), float, len(lines))
 
     axes = {key: column(key) for key in ("iteration", "env_steps", "wall_seconds")}
@@ -71,7 +71,7 @@ def read_history(folder: Path) -> History:
 
 
 def _read_lines(folder: Path) -> list[dict[str, float]]:
-    """Parsing is most of the report's time, and orjson does it several times faster."""
+    """Parse metrics.jsonl with orjson, which is several times faster. Parsing is most of a report's time."""
     try:
         with (folder / METRICS_FILE).open("rb", buffering=2**20) as file:
             return [orjson.loads(line) for line in file if line.endswith(b"\n")]
@@ -80,6 +80,6 @@ def _read_lines(folder: Path) -> list[dict[str, float]]:
 
 
 def _thin(values: np.ndarray) -> np.ndarray:
-    """The means of consecutive stretches. Every nth value would keep the noise, and could miss a collapse."""
+    """Downsample to at most `MAX_POINTS` bin means. Every nth value would be noisy, and miss a collapse."""
     edges = np.linspace(0, len(values), min(len(values), MAX_POINTS) + 1).round().astype(int)
     return np.add.reduceat(values, edges[:-1]) / np.diff(edges)

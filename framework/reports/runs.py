@@ -42,7 +42,7 @@ class Run:
 
 
 def find_runs(root_dir: Path) -> dict[str, Path]:
-    """By name, which is the path below `root_dir`. Links are followed, and each folder counts once."""
+    """Return the run folders by their paths below `root_dir`. Links are followed, and each counts once."""
     remedy = "Give --root_dir a run folder, or a folder that holds some."
     if not os.access(root_dir, os.R_OK) or not root_dir.is_dir():
         raise UserError(f"{root_dir} is not a folder that can be read. {remedy}")
@@ -60,7 +60,7 @@ def find_runs(root_dir: Path) -> dict[str, Path]:
 
 
 def read_run(name: str, folder: Path) -> Run:
-    """Raises `UserError` if the run's settings or metrics are damaged. Any file may be missing."""
+    """Read a run folder, in which any file may be missing. Damaged settings or metrics raise `UserError`."""
     with _reading(folder / CONFIG_FILE) as path:
         bindings = read_bindings(path) if path.exists() else {}
     with _reading(folder / RUN_FILE) as path:
@@ -90,7 +90,7 @@ def read_run(name: str, folder: Path) -> Run:
 
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[Path]:
-    """Blames the file for whatever its content makes go wrong in the block."""
+    """Turn an error from reading or parsing in the block into a `UserError` that names the file."""
     try:
         yield path
     except OSError as error:

@@ -15,7 +15,7 @@ class Scorecard:
     env_steps: int
     num_episodes: int
     means: Mapping[str, float]
-    intervals: Mapping[str, tuple[float, float]]  # one episode gives a mean none
+    intervals: Mapping[str, tuple[float, float]]  # a mean of one episode has no interval
     units: Mapping[str, str]
 
 

@@ -22,7 +22,7 @@ class Settings:
 
     @property
     def environment(self) -> tuple[str, str]:
-        """Its name and its suite's loader. Both are empty where the run's folder does not say."""
+        """The environment's name and its suite's loader. Both are empty if the run's folder lacks them."""
         name, loader = (
             self.values.get(f"create_environment.{key}", "") for key in ("env_name", "env_load_fn")
         )
@@ -34,7 +34,10 @@ def read_bindings(config_file: Path) -> dict[str, Binding]:
 
 
 def settings_of(bindings: Mapping[str, Binding], learning_settings: Mapping[str, str] | None) -> Settings:
-    """From config.gin and run.json. Without the latter, nothing tells which settings are operational."""
+    """Build a run's settings from config.gin's bindings and run.json's learning settings.
+
+    Without the latter nothing tells which settings are operational, so all but the seed count as decisive.
+    """
 
     def plain(leaf: Any) -> Any:
         if isinstance(leaf, Macro) and leaf.name in bindings:
@@ -55,7 +58,7 @@ def differing_keys(several: Sequence[Settings]) -> list[str]:
 
 
 def differences(several: Sequence[Settings]) -> dict[str, list[str]]:
-    """The value in each of `several`, for each key that differs. A macro stands for the keys bound to it."""
+    """Return each run's value for each key that differs. A macro stands for the keys bound to it."""
     names = set()
     for key in differing_keys(several):
         spellings = {each.macros.get(key, key) for each in several if key in each.values}

@@ -60,5 +60,5 @@ def _setting(value: str) -> Cell:
 
 
 def _inert(cell: Cell) -> Cell:
-    """A spreadsheet runs text that starts like a formula, quoted or not, unless an apostrophe leads it."""
+    """Put an apostrophe before text that starts like a formula, which a spreadsheet runs even if quoted."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -1,4 +1,4 @@
-"""Where time went."""
+"""How each group's wall time divides among the phases of training."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -14,7 +14,7 @@ PAGE_FILE, CSV_FILE = "report.html", "report.csv"
 
 
 def write_report(root_dir: Path) -> Path:
-    """Write both files, and give the page's path."""
+    """Write report.html and report.csv into `root_dir`, and return the page's path."""
     folders = find_runs(root_dir)
     runs, damaged = [], {}
     with progress_bar("Reading runs", len(folders)) as advance:

@@ -22,7 +22,7 @@ NUM_RECENT_KEPT = 2
 def save_checkpoint(
     root_dir: Path, algorithm: Algorithm, state: RunState, rest: Mapping[str, Any], is_milestone: bool
 ) -> None:
-    """Milestones are kept for good, and of the others only the latest few. `rest` holds further keys."""
+    """Save a checkpoint, with the further keys in `rest`, and delete old ones that are not milestones."""
     algorithm.require_finite()
     content = {
         "run_state": asdict(state),
@@ -47,14 +47,17 @@ def save_checkpoint(
 
 
 def latest_iteration(root_dir: Path) -> int:
-    """That of the latest checkpoint, or 0."""
+    """Return the iteration of the latest checkpoint, or 0 if there is none."""
     return max(_checkpoints(root_dir).values(), default=0)
 
 
 def load_latest_checkpoint(
     root_dir: Path, algorithm: Algorithm, warn: Callable[[str], None]
 ) -> tuple[RunState, dict[str, Any]] | None:
-    """Load the latest that is whole into the algorithm, and return the rest of it."""
+    """Load the latest undamaged checkpoint into the algorithm.
+
+    Return its run state and its remaining keys, or None if the run has no checkpoint.
+    """
     damaged: list[Path] = []
     for path in reversed(_checkpoints(root_dir)):
         saved = {}
@@ -80,12 +83,12 @@ def load_latest_checkpoint(
 
 
 def _own_folder(root_dir: Path) -> Path:
-    """Each rank saves its own buffers, episodes and random streams."""
+    """Return this rank's checkpoint folder. Each rank saves its own buffers, episodes and random streams."""
     return root_dir / CHECKPOINT_FOLDER / ("" if ranks.is_leader() else f"rank-{ranks.index()}")
 
 
 def _checkpoints(root_dir: Path) -> dict[Path, int]:
-    """Each one's iteration, oldest first."""
+    """Return each checkpoint's iteration by its path, oldest first."""
     paths = (root_dir / CHECKPOINT_FOLDER).glob("*.pt")
     numbered = [(int(match[2]), path) for path in paths if (match := _NAME.fullmatch(path.name))]
     return {path: iteration for iteration, path in sorted(numbered)}

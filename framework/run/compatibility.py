@@ -41,7 +41,10 @@ def _eval_mode_warnings(algorithm: Algorithm) -> list[str]:
 
 
 def refuse_blind_attention(algorithm: Algorithm, metadata: dict[str, Any]) -> None:
-    """Attention that misreads its table would train for hours without seeing another car."""
+    """Raise `UserError` if `EgoAttentionEncoder` would misread its table of vehicles.
+
+    It would otherwise train for hours without seeing another car.
+    """
     if not any(isinstance(each, EgoAttentionEncoder) for each in algorithm.modules()):
         return
     needs = "EgoAttentionEncoder needs the ego in the first row and presence in the first column"

@@ -63,7 +63,7 @@ class Experiment:
 
     @property
     def rollout_size(self) -> int:
-        """The steps of an iteration that this rank takes."""
+        """The number of environment steps that this rank takes in an iteration."""
         return self.config.unroll_length * self.environments.size
 
     @property
@@ -90,7 +90,7 @@ class Experiment:
         ]
 
     def describe(self, root_dir: Path, plan: Sequence[str] = ()) -> str:
-        """The resolved settings as a gin file, with the outline and the plan as comments."""
+        """Return the resolved settings as a gin file, with the outline and the plan as comments."""
         warnings = (f"Warning:      {each}" for each in self.warnings)
         comments = "\n".join([*self.outline(root_dir), *plan, *warnings])
         return self.conf.text() + "".join(f"\n# {line}" for line in comments.splitlines())
@@ -118,7 +118,7 @@ def load_experiment(
 def build_experiment(
     name: str, statements: Sequence[Statement], device: torch.device
 ) -> tuple[Experiment, list[tuple[Binding, UserError]]]:
-    """Also returns the bindings that nothing can reach, each with its error."""
+    """Build an experiment. Return it and the bindings that nothing can reach, each with its error."""
     conf = check_conf(statements, roots=("TrainerConfig", "create_environment"))
     with conf.applied():
         with recording_calls() as environment_calls:

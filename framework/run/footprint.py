@@ -1,4 +1,4 @@
-"""What one step takes in an observation store. Pictures compress, so the plan samples a few."""
+"""Measures the bytes that one step takes in an observation store. Pictures compress, so they are sampled."""
 
 import contextlib
 import math
@@ -18,12 +18,12 @@ from framework.evaluation.actors import random_actor
 from framework.run.experiment import Experiment
 
 _MAX_STEPS, _MAX_SECONDS = 200, 2.0
-_SAVING_BYTES_PER_PLANE = 200  # the tables that find the shared ones
+_SAVING_BYTES_PER_PLANE = 200  # the tables that find shared planes
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes for each step."""
+    """The bytes that one step's observation takes: raw, in a store, in a checkpoint and while saving."""
 
     raw: int
     stored: float
@@ -45,7 +45,7 @@ def measure_footprint(experiment: Experiment) -> Footprint:
 
 
 def _sampled(environments: Environments, raw: int) -> Footprint:
-    """From random actions."""
+    """Measure the footprint of observations that random actions produce."""
     frames, seed = ObservationStore(), SEED_RANGES["train"][0]
     act, space = random_actor(environments.spaces.action, seed), environments.spaces.action
     with random_streams_kept(), environments.for_evaluation(1) as envs:

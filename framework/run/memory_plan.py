@@ -15,7 +15,7 @@ from framework.run.checkpoints import NUM_RECENT_KEPT
 from framework.run.experiment import Experiment
 from framework.run.footprint import Footprint, measure_footprint
 
-# Measured with benchmarks/plan.py.
+# Measured with benchmarks/memory/plan.py.
 _LEARNING_BYTES = 80e6  # libraries that load at the first update, and TensorBoard's writer
 _SERVER_BYTES, _WORKER_BYTES = 250e6, 15e6  # a suite may declare its own
 _ENVIRONMENT_BYTES = 20e3
@@ -29,6 +29,8 @@ _FEWER_ENVIRONMENTS = "create_environment.num_parallel_environments"
 
 @dataclass(frozen=True)
 class Requirement:
+    """The bytes that one part of a run needs in one place, such as 'Memory' or 'Disk'."""
+
     place: str
     part: str
     nbytes: float
@@ -63,7 +65,7 @@ class Plan:
 
 
 def checked_plan(experiment: Experiment, root_dir: Path) -> Plan:
-    """Raises `UserError` if the run cannot fit."""
+    """Return the run's memory plan. Raise `UserError` if it cannot fit, unless the conf ignores the plan."""
     plan = make_plan(experiment, root_dir, measure_footprint(experiment))
     if not experiment.config.ignore_memory_plan:
         plan.refuse_excess()
@@ -71,7 +73,7 @@ def checked_plan(experiment: Experiment, root_dir: Path) -> Plan:
 
 
 def make_plan(experiment: Experiment, root_dir: Path, step: Footprint) -> Plan:
-    """Under torchrun it is one rank's, with that rank's part of what is free."""
+    """Estimate the run's memory and disk. Under torchrun, plan one rank and its share of what is free."""
     device, neighbours = experiment.algorithm.device, ranks.count_on_machine()
     own_bytes = psutil.Process().memory_full_info().pss
     saved_bytes = sum(path.stat().st_size for path in (root_dir / CHECKPOINT_FOLDER).rglob("*.pt"))
@@ -109,7 +111,7 @@ def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Requirement
         yield Requirement("Memory", "workers", worker_bytes, setting)
     else:
         yield Requirement("Memory", "environments", environment_bytes, _FEWER_ENVIRONMENTS)
-    # The last one is kept until the next is whole.
+    # The previous rollout is kept until the next is complete.
     rollout_bytes = 2 * experiment.rollout_size * (step.stored + _ROLLOUT_BYTES_PER_STEP)
     yield Requirement(
         "Memory", "rollout", rollout_bytes, f"TrainerConfig.unroll_length or {_FEWER_ENVIRONMENTS}"

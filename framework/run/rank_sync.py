@@ -11,7 +11,10 @@ from framework.training.algorithm import Algorithm
 
 
 def start_alike(algorithm: Algorithm) -> None:
-    """With the leader's weights, as one seed may round otherwise on another CPU, and own random streams."""
+    """Give every rank the leader's weights, and random streams of its own.
+
+    The weights are sent because one seed may round differently on another CPU.
+    """
     is_sent = ranks.is_leader() and ranks.count() > 1
     weights = ranks.gather({name: each.cpu() for name, each in algorithm.state_dict().items() if is_sent})[0]
     if not ranks.is_leader():
@@ -22,7 +25,7 @@ def start_alike(algorithm: Algorithm) -> None:
 def share_iteration(
     algorithm: Algorithm, episodes: list[Episode], monitor: Monitor | NullMonitor
 ) -> list[Episode]:
-    """Returns all ranks' episodes. The leader also shows the others' warnings."""
+    """Return all ranks' episodes, and check that their weights agree. The leader shows their warnings."""
     if ranks.count() == 1:
         return episodes
     warnings = monitor.take_warnings() if isinstance(monitor, NullMonitor) else []

@@ -26,19 +26,22 @@ def free_host_bytes() -> int:
 
 
 def free_shared_bytes() -> int:
-    """Where /dev/shm is too small, as in a container, multiprocessing maps a temporary file instead."""
+    """Return the free space for shared memory, in /dev/shm or the temporary folder.
+
+    Where /dev/shm is too small, as in a container, multiprocessing maps a temporary file instead.
+    """
     return max(
         shutil.disk_usage(each).free for each in ("/dev/shm", tempfile.gettempdir()) if Path(each).is_dir()
     )
 
 
 def free_device_bytes(device: torch.device) -> int:
-    """With what this process has taken already."""
+    """Return the GPU's free memory, plus what this process has reserved already."""
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
 
 
 def free_disk_bytes(folder: Path) -> int:
-    """The folder need not exist yet."""
+    """Return the free space on the disk of `folder`, which need not exist yet."""
     return shutil.disk_usage(
         next(each for each in (folder, *folder.absolute().parents) if each.exists())
     ).free
@@ -46,7 +49,10 @@ def free_disk_bytes(folder: Path) -> int:
 
 @contextlib.contextmanager
 def weights_that_fit() -> Iterator[None]:
-    """Refuse a network as it is built: a layer registers its weights before it touches their memory."""
+    """Raise `UserError` if a network built in the block is too large to train in the free memory.
+
+    A layer registers its weights before it touches their memory, so the refusal comes in time.
+    """
     free_bytes, sizes = free_host_bytes(), []
     refusal = UserError(
         f"the network, with its gradients and optimiser, does not fit the {free_bytes / 1e9:.1f} GB of free "
@@ -68,7 +74,7 @@ def weights_that_fit() -> Iterator[None]:
 
 
 def _free_in_control_groups() -> list[int]:
-    """Each group that holds this process may have a limit."""
+    """Return the bytes left under the limit of each control group that holds this process."""
     lines = _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []
     paths = {controller: Path(path) for _, controller, path in (line.split(":", 2) for line in lines)}
     free = []

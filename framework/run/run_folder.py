@@ -33,7 +33,7 @@ _PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadri
 
 @contextlib.contextmanager
 def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
-    """Lock the folder for the block."""
+    """Lock the run folder for the block, check it, and write its run.json and config.gin."""
     with contextlib.ExitStack() as stack:
         with ranks.failing_together():
             if ranks.is_leader():
@@ -48,7 +48,7 @@ def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
 
 @contextlib.contextmanager
 def locked(root_dir: Path) -> Iterator[None]:
-    """Make the folder this process's alone."""
+    """Create the folder and hold its lock for the block. Raise `UserError` if another process has it."""
     lock = filelock.FileLock(root_dir / LOCK_FILE)
     try:
         root_dir.mkdir(parents=True, exist_ok=True)

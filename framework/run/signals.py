@@ -12,7 +12,7 @@ GRACE_SECONDS = 20
 
 
 class StopSignals(contextlib.AbstractContextManager):
-    """Within this context, either signal raises `Interrupted`."""
+    """A context in which Ctrl-C and SIGTERM raise `Interrupted`."""
 
     def __enter__(self) -> "StopSignals":
         self._holding = self._was_signalled = False
@@ -30,7 +30,7 @@ class StopSignals(contextlib.AbstractContextManager):
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Raise only after the block, unless that takes over `GRACE_SECONDS` or a second Ctrl-C comes."""
+        """Defer a signal to the block's end, for at most `GRACE_SECONDS` or until a second Ctrl-C."""
         if self._holding:
             yield
             return
@@ -44,7 +44,7 @@ class StopSignals(contextlib.AbstractContextManager):
         self.raise_held()
 
     def raise_held(self) -> None:
-        """Within `held`, at a point where stopping is safe after all."""
+        """Raise a deferred signal now. Call it within `held`, at a point where stopping is safe."""
         if self._held:
             held, self._held = self._held, None
             signal.alarm(0)

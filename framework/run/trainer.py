@@ -88,7 +88,7 @@ class _Run:
         self._last_iteration = end_iteration
 
     def finish(self, saved: dict[str, Any]) -> None:
-        """`saved` is what the checkpoint holds beside the algorithm and the run's state."""
+        """Train to the end or the pause. `saved` is the checkpoint less the algorithm and run state."""
         state, say = self._state, self._monitor.say
         if state.iteration:
             self._write_policy()  # in case the run was killed between its checkpoint and its policy file
@@ -110,7 +110,7 @@ class _Run:
         say(f"The policy is in {self._root_dir}")
 
     def _make_up_for_evaluation(self) -> None:
-        """The last one may have failed, or been switched off."""
+        """Run the final evaluation if it is missing, because it failed or was switched off."""
         if not ranks.gather("eval_average_return" in read_last_metrics(self._root_dir))[0]:
             self._validation.run(self._state.iteration, logger := Logger())
             self._monitor.add_evaluation(self._state, logger)

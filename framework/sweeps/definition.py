@@ -27,7 +27,7 @@ _SEARCH_OPTIONS = ("num_settings", "settings_per_round", "pruning")
 @gin.configurable(module="framework.experiments.sweeping.conf")  # confs may spell out this released prefix
 @dataclass(frozen=True)
 class Sweep:
-    """docs/sweeps.md explains each setting."""
+    """The settings of a sweep. docs/sweeps.md explains each."""
 
     grid: dict[str, Any] | None = None
     search: dict[str, Any] | None = None
@@ -73,7 +73,10 @@ class SweepConf:
     own_macros: set[str]  # those that the sweep's lines read
 
     def statements_for(self, values: Mapping[str, Any]) -> list[Statement]:
-        """A swept include stands where its line does, and any other value overrides the whole conf."""
+        """Return the conf's statements for one combination of swept values.
+
+        A swept include stands where the sweep's line does, and any other value overrides the whole conf.
+        """
         line, included = self.axes_line, values.get(INCLUDE)
         in_place = read_include(included, line) if included else []
         return [
@@ -181,7 +184,7 @@ def _check_size(
 
 
 def _refuse_repeated(statements: Sequence[Statement]) -> None:
-    """One expects a second line to add keys, but gin keeps only that one."""
+    """Refuse a second grid or search line. One expects it to add keys, but gin keeps only the last."""
     tables = [each for each in statements if isinstance(each, Binding) and each.key in _TABLES and each.depth]
     for first, second in pairwise(tables):
         if (first.key, first.depth) == (second.key, second.depth):
@@ -189,7 +192,7 @@ def _refuse_repeated(statements: Sequence[Statement]) -> None:
 
 
 def _refuse_overridden(statements: Sequence[Statement], axes: Mapping[str, Any]) -> None:
-    """The sweep overrides an included conf as a matter of course, but not what was written for it."""
+    """Refuse a user's binding that the sweep would override. Those of an included conf may be."""
     for each in statements:
         if isinstance(each, Binding) and each.depth == 0 and each.key in axes:
             raise each.error(f"the sweep sets {each.key}. Change its values in Sweep.grid or Sweep.search.")

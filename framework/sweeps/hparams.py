@@ -22,7 +22,7 @@ def write_columns(root_dir: Path, names: Sequence[str]) -> None:
 
 
 def write_row(trial: Trial) -> None:
-    """The seeds of a setting share an id, so the view averages over them."""
+    """Write a trial's hyperparameters. A setting's seeds share an id, so the view averages over them."""
     values = {name: _plain(value) for name, value in trial.setting.values.items()}
     _write(trial.folder, hp.hparams_pb(values, trial_id=f"{trial.setting.label}-{trial.setting.digest}"))
 

@@ -34,7 +34,7 @@ class Launch:
         return self.conf_file.with_suffix(".err")
 
     def start(self, environ: Mapping[str, str]) -> subprocess.Popen:
-        """In a session of its own, so that it gets one signal from the sweep and none from the terminal."""
+        """Start the trial in its own session, so that it gets signals from the sweep, not the terminal."""
         arguments = (self.conf_file, self.root_dir, self.pause_iteration, os.getpid())
         with self.error_file.open("w") as errors:
             return subprocess.Popen(

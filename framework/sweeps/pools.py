@@ -31,7 +31,7 @@ class Budget:
 
 class Process(Protocol):
     def poll(self) -> int | None:
-        """Its exit status once it has one, negative if it was lost."""
+        """Return the exit status, negative if the process was lost, or None while it runs."""
 
     def terminate(self) -> None: ...
 
@@ -45,7 +45,7 @@ class Pool(Protocol):
 def make_budget(
     options: Sweep, num_trials: int, trial_bytes: float, num_cores: int, num_gpus: int, memory_bytes: float
 ) -> Budget:
-    """Cores go to running more trials at once, and those left over to running each faster."""
+    """Divide cores, GPUs and memory among trials. More trials at once come before more cores for each."""
     num_cores = min(num_cores, options.max_cores or num_cores)
     num_gpus = num_gpus if options.max_gpus is None else min(num_gpus, options.max_gpus)
     memory_bytes = min(memory_bytes, (options.max_memory_gb or math.inf) * 1e9)
@@ -67,7 +67,7 @@ def make_budget(
 
 
 class LocalPool:
-    """Each slot has cores of its own, which the trial's workers inherit."""
+    """Runs trials on this machine. Each slot has cores of its own, which the trial's workers inherit."""
 
     def __init__(self, options: Sweep, num_trials: int, trial_bytes: float) -> None:
         # Idle ones first, so that two sweeps on one machine avoid each other.

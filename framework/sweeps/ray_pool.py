@@ -84,7 +84,7 @@ def _run(launch: Launch, has_gpu: bool) -> int:
 
 
 def _connect(address: str) -> None:
-    """Never start an instance, and do not wait out Ray's minutes of retries at a wrong address."""
+    """Connect to a running cluster. Never start one, nor wait out Ray's retries at a wrong address."""
     try:
         if address != "auto":
             parts = urlsplit(address if "://" in address else f"//{address}")

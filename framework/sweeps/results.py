@@ -13,7 +13,7 @@ WINNER_FILE = "best.gin"
 
 
 def conclude(root_dir: Path, settings: Sequence[Setting], checker: Checker) -> str:
-    """Write the winner, and return the ranking as text. Survivors must not speak for a failed seed."""
+    """Write the winner's conf, and return the ranking as text. A setting with a failed seed is unranked."""
     scores, unranked = {}, []
     for setting in settings:
         trials, last = checker.trials(setting), setting.last_iteration

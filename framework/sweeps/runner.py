@@ -20,7 +20,7 @@ _LAUNCH_FOLDER = ".trials"
 _POLL_SECONDS, _STOP_SECONDS = 0.05, 30
 _MAX_ERROR_LINES = 30
 
-Job = tuple[Trial, int]  # and the iteration to train it to
+Job = tuple[Trial, int]  # a trial, and the iteration to train it to
 
 
 class Runner:
@@ -31,7 +31,7 @@ class Runner:
         self.failed: set[Path] = set()
 
     def run(self, jobs: Iterable[Job]) -> None:
-        """Do those that are not done yet."""
+        """Run the jobs that have neither a score nor a failure yet, and wait for them all."""
         distinct = {trial.folder: (trial, iteration) for trial, iteration in jobs}.values()
         waiting = deque(
             job for job in distinct if job[0].folder not in self.failed and Trial.score(*job) is None
@@ -39,7 +39,7 @@ class Runner:
         self._board.begin(len(distinct), len(waiting))
         try:
             while waiting or self._running:
-                while waiting and (slot := self._room_for(waiting[0][0])) is not None:
+                while waiting and (slot := self._free_slot_for(waiting[0][0])) is not None:
                     self._start(waiting.popleft(), slot)
                 time.sleep(_POLL_SECONDS)
                 waiting.extendleft(self._reap())
@@ -50,7 +50,8 @@ class Runner:
         finally:
             self._stop_all()
 
-    def _room_for(self, trial: Trial) -> int | None:
+    def _free_slot_for(self, trial: Trial) -> int | None:
+        """Return a free slot for the trial, or None if there is none or memory is short."""
         budget, taken = self._pool.budget, sum(each.memory_bytes for _, each, _ in self._running.values())
         if self._running and taken + trial.setting.memory_bytes > budget.memory_bytes:
             return None
@@ -67,7 +68,7 @@ class Runner:
         self._running[slot] = job, launch, self._pool.start(launch, slot)
 
     def _reap(self) -> list[Job]:
-        """Returns those to start again."""
+        """Handle the processes that have ended, and return the jobs to start again."""
         again = []
         for slot, (job, launch, process) in list(self._running.items()):
             if (status := process.poll()) is None:
@@ -85,7 +86,7 @@ class Runner:
             else:
                 self.failed.add(trial.folder)
                 cause = "its process was lost more often than Sweep.max_retries allows."
-                self._board.warn(f"{trial.label} failed: {cause if is_lost else _last_words(launch)}")
+                self._board.warn(f"{trial.label} failed: {cause if is_lost else _error_message(launch)}")
         return again
 
     def _stop_all(self) -> None:
@@ -98,7 +99,7 @@ class Runner:
 
 
 def _num_threads(trial: Trial, num_cores: int) -> int:
-    """Rounding depends on it, so it is part of the trial's conf, and stays as it began."""
+    """Return the trial's thread count. Rounding depends on it, so a resumed trial keeps its first one."""
     try:
         return json.loads((trial.folder / RUN_FILE).read_bytes())["num_threads"]
     except (OSError, ValueError):  # the trainer reports a damaged one
@@ -109,7 +110,7 @@ def _errors(launch: Launch) -> str:
     return launch.error_file.read_text(errors="replace")
 
 
-def _last_words(launch: Launch) -> str:
+def _error_message(launch: Launch) -> str:
     lines = _errors(launch).splitlines()
     start = max((number for number, line in enumerate(lines) if line.startswith("error: ")), default=0)
     return "\n  ".join(lines[start:][-_MAX_ERROR_LINES:]).removeprefix("error: ")

@@ -52,7 +52,7 @@ class Search:
                 (self.pruned if each.state == TrialState.PRUNED else self.settings).append(setting)
 
     def _round(self, earlier: list[FrozenTrial], size: int) -> list[FrozenTrial]:
-        """All trials of the study, up to the end of this round."""
+        """Run a round of `size` settings, and return all the study's trials up to its end."""
         options = self._sweep.options
         study = optuna.create_study(
             direction="maximize",
@@ -85,7 +85,7 @@ class Search:
                 study.tell(trial, state=TrialState.FAIL)
 
     def _scores(self, live: dict[optuna.Trial, Setting], percent: int) -> dict[optuna.Trial, float]:
-        """Train every seed that far. A setting with a failed one gets NaN."""
+        """Train every seed to `percent` of its length, and score each setting. A failed seed gives NaN."""
         jobs = {
             trial: [(each, math.ceil(it.last_iteration * percent / 100)) for each in self._checker.trials(it)]
             for trial, it in live.items()
@@ -101,7 +101,10 @@ class Search:
         return {key: _suggest(trial, key, axis) for key, axis in self._sweep.axes.items()}
 
     def _study_name(self, probed: Sequence[Setting]) -> str:
-        """An edited conf gets a new study. Trials that it shares with the old one are not run again."""
+        """Return a name that hashes the conf, so that an edited conf gets a new study.
+
+        Trials that it shares with the old study are not run again.
+        """
         sweep = self._sweep
         confs = [setting.conf.text() for setting in probed]
         identity = confs, sweep.options.seeds, sweep.options.settings_per_round, sweep.options.pruning
@@ -109,7 +112,7 @@ class Search:
 
 
 def _open_study(storage: str, name: str, round_size: int) -> optuna.Study:
-    """It goes back to before the first round with a failed trial, which gets another chance."""
+    """Open or create the study. Drop the rounds from the first failed trial on, so that it is retried."""
     study = optuna.create_study(storage=storage, study_name=name, direction="maximize", load_if_exists=True)
     failed = [
         each.number for each in study.trials if each.state == TrialState.FAIL and each.user_attrs["is_valid"]
@@ -123,7 +126,7 @@ def _open_study(storage: str, name: str, round_size: int) -> optuna.Study:
 
 
 def probes(sweep: SweepConf) -> list[dict[str, Any]]:
-    """Settings that hold each choice and each end of a range, to check before the search starts."""
+    """Return settings that cover each choice and each end of a range, to check before the search starts."""
     ends = {
         key: [axis.low, axis.high] if isinstance(axis, Span) else axis for key, axis in sweep.axes.items()
     }

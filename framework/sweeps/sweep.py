@@ -64,7 +64,7 @@ def sweep(
 
 
 def _check(conf: SweepConf, checker: Checker) -> Sequence[Setting]:
-    """All the settings of a grid, or some that stand for a search."""
+    """Check and return every setting of a grid, or the probe settings of a search."""
     lists = [axis for axis in conf.axes.values() if not isinstance(axis, Span)]
     grid = (dict(zip(conf.axes, values, strict=True)) for values in itertools.product(*lists))
     combinations, settings = probes(conf) if conf.is_search else list(grid), []

@@ -51,7 +51,7 @@ class Setting:
 
     @property
     def digest(self) -> str:
-        """Of all that decides its scores, but for the seed and the length."""
+        """A short hash of all that decides the setting's scores, except the seed and the length."""
         settings = learning_settings(self.conf_with(random_seed=0))
         identity = json.dumps([self.label, settings, self.config.num_eval_episodes])
         return hashlib.sha256(identity.encode()).hexdigest()[:6]
@@ -72,7 +72,7 @@ class Trial:
         return f"{self.setting.label},seed={self.seed}"
 
     def _has_reached(self, iteration: int) -> bool:
-        """The policy file is the last thing that a save writes."""
+        """Return whether `iteration` is saved, going by the policy file, which a save writes last."""
         try:
             env_steps = load_tensors(self.folder / POLICY_FILES["last"], "")["env_steps"]
         except DamagedFileError:  # or missing
@@ -80,7 +80,7 @@ class Trial:
         return env_steps >= iteration * self.setting.steps_per_iteration
 
     def score(self, iteration: int) -> float | None:
-        """The return on validation episodes at the first evaluation from that iteration on."""
+        """Return the validation return of the first evaluation from `iteration` on, or None if none yet."""
         lines = read_metrics(self.folder) if self._has_reached(iteration) else ()
         scores = (line.get("eval_average_return") for line in lines if line["iteration"] >= iteration)
         return next((score for score in scores if score is not None), None)
@@ -113,7 +113,7 @@ class Checker:
         return setting
 
     def refuse_dead_lines(self) -> None:
-        """Call it when every value has been in a setting."""
+        """Raise for a line or swept key that had no effect in any setting. Call it after building them."""
         for (where, key), error in self._unused.items():
             if (where, key) not in self._used and key not in self._sweep.own_macros:
                 raise error
@@ -123,7 +123,10 @@ class Checker:
             )
 
     def trials(self, setting: Setting) -> list[Trial]:
-        """A hash of the settings ends each name, so that an edited conf starts new trials beside the old."""
+        """Return a trial for each seed.
+
+        Each folder's name ends in the setting's hash, so an edited conf starts new trials beside the old.
+        """
         seeds = self._sweep.options.seeds
         seeds = (
             [(setting.config.random_seed + i) % 2**32 for i in range(seeds)]
@@ -139,7 +142,7 @@ class Checker:
         ]
 
     def _shown(self, key: str, value: Any) -> Any:
-        """Briefly, unless another of the key's values would then look the same."""
+        """Return a value as labels show it: briefly, unless another of the key's would look the same."""
         brief = (lambda name: Path(name).stem) if key == INCLUDE else (lambda each: each)
         axis, text = self._sweep.axes[key], value_text(brief(value))
         alike = (
@@ -185,7 +188,7 @@ class Checker:
 
 
 def distinct(settings: Iterable[Setting]) -> Sequence[Setting]:
-    """Combinations repeat where a value has no effect, as one encoder's options have none on another."""
+    """Drop repeated settings. They arise where a value has no effect, as an unused encoder's options do."""
     return list({setting.label: setting for setting in settings}.values())
 
 
@@ -198,7 +201,7 @@ def value_text(value: Any) -> str:
 
 
 def _short_names(keys: Iterable[str]) -> dict[str, str]:
-    """Each parameter's own name, where that tells it from the others."""
+    """Return a short name for each key: its parameter's name, where that tells it from the others."""
     short = {key: "conf" if key == INCLUDE else key.rpartition(".")[2] for key in keys}
     counts = Counter(short.values())
     return {key: name if counts[name] == 1 else key for key, name in short.items()}

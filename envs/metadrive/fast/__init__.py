@@ -1,3 +1,3 @@
-"""A faster MetaDrive that is still MetaDrive. All patches for speed are here, for this version alone."""
+"""Patches that speed MetaDrive up. They are all in this package, and apply to `VERSION` alone."""
 
 VERSION = "0.4.3"

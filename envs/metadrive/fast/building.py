@@ -28,7 +28,7 @@ _IMMUTABLE = (type(None), bool, int, float, str, type)
 
 @contextlib.contextmanager
 def building_quickly() -> Iterator[None]:
-    """Patches last for the block alone, so that MetaDrive's own environments stay as they are."""
+    """Patch map and car building for the block alone, so MetaDrive's own environments are untouched."""
     bounds: dict[tuple[Any, Any], Any] = {}
     is_on_a_road = functools.partial(_is_on_a_road, bounds)
     seeded = (randomizable, base_object, pg_space, base_navigation, node_network_navigation)
@@ -58,7 +58,7 @@ def building_quickly() -> Iterator[None]:
 
 
 class _LazyGenerator:
-    """Seeding one takes long, and many are never drawn from."""
+    """A random generator that is seeded at its first use. Seeding is slow, and many are never used."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
@@ -86,7 +86,7 @@ def _generator(seed: int | None = None, return_seed: bool = False) -> Any:
 
 
 def _deepcopy(value: Any) -> Any:
-    """Of configs, which are trees of plain values."""
+    """Deep-copy a config quickly, as a tree of plain values."""
     if isinstance(value, _IMMUTABLE):
         return value
     if type(value) is dict:
@@ -107,7 +107,7 @@ def _add(vector: Any, other: Any) -> Any:
 
 
 def _corners(lane: Any) -> np.ndarray:
-    """Bullet makes a convex hull of it, so a point for each metre adds nothing."""
+    """Return a straight lane's four corners. Bullet takes the convex hull, so more points add nothing."""
     end_m, half_m = np.ceil(lane.length), lane.width / 2
     return np.array(
         [lane.position(*each) for each in ((0, half_m), (end_m, half_m), (end_m, -half_m), (0, -half_m))]
@@ -122,7 +122,7 @@ def _is_on_a_road(
     ignored: Any = None,
     ignore_intersection_checking: bool = False,
 ) -> bool:
-    """Whether an edge of a new lane crosses the map so far."""
+    """Return whether an edge of a new lane crosses the map built so far."""
     if ignore_intersection_checking:
         return True
     right, left, top, bottom = get_lanes_bounding_box([lane])

@@ -65,7 +65,7 @@ class Car:
         return True
 
     def _keeps_its_lane(self, along_m: float, aside_m: float) -> bool:
-        """Then no ray has to be cast to find it."""
+        """Return whether the car is well inside its lane, so that no ray has to be cast to find it."""
         lane = self.lane
         return (
             _LANE_MARGIN_M < along_m < lane.length - _LANE_MARGIN_M

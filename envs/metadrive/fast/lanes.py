@@ -1,4 +1,4 @@
-"""The lanes of a finished map give the same answers sooner, and their lines wait for the ego."""
+"""Faster lane geometry for a finished map, and lane lines that are built only as the ego nears them."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ _CELL_M = 8.0  # more than from the ego's centre to that of a piece of line whic
 
 
 def speed_up(lane: Any) -> None:
-    """NumPy's scalars round as Python's do, and take ten times as long."""
+    """Make a lane compute with Python floats. NumPy's scalars round alike, and take ten times as long."""
     lane.is_previous_lane_of = functools.cache(lane.is_previous_lane_of)
     if isinstance(lane, CircularLane):
         lane.center = Vector(map(float, lane.center))
@@ -32,7 +32,7 @@ def _on_straight_lane(
 
 
 def put_off_line(block: Any, *piece: Any) -> list[Any]:
-    """Stands in for the building of a piece of lane line. A block that is tried again gets a new node."""
+    """Record a piece of lane line for `LaneLines` to build later. A retried block starts a new list."""
     if getattr(block, "node_of_unbuilt_lines", None) is not block.lane_line_node_path:
         block.node_of_unbuilt_lines, block.unbuilt_lines = block.lane_line_node_path, []
     block.unbuilt_lines.append(piece)
@@ -40,7 +40,7 @@ def put_off_line(block: Any, *piece: Any) -> list[Any]:
 
 
 class LaneLines:
-    """A map has a thousand pieces, which nothing but the ego's contact test reads."""
+    """Builds the pieces of lane line near the ego. A map has a thousand, and only the ego touches them."""
 
     def __init__(self, blocks: list[Any], static_world: Any) -> None:
         self._world = static_world

@@ -10,7 +10,7 @@ _STEPS_BETWEEN_TASKS = 20
 
 
 class Stepper:
-    """Built after each reset."""
+    """Steps the physics, the ego and the traffic of one episode. Build a new one after each reset."""
 
     def __init__(self, engine: Any, ego: Any) -> None:
         self._engine, self._ego = engine, ego

@@ -1,4 +1,4 @@
-"""Traffic that does only what others can notice. MetaDrive's own IDM still makes every decision."""
+"""A traffic manager that skips work with no visible effect. MetaDrive's IDM still makes every decision."""
 
 import math
 from typing import Any
@@ -30,7 +30,7 @@ class FastTrafficManager(PGTrafficManager):  # type: ignore[misc]
             self._cars[vehicle] = car = Car(vehicle, self._neighbours)
             car.policy = self.engine.get_policy(vehicle.name)
             car.policy.control_object = car
-        self._waiting = list(self._cars.values())  # and awake
+        self._waiting = list(self._cars.values())  # not yet triggered, and not asleep
 
     def before_step(self) -> dict:
         self._trigger()
@@ -60,7 +60,7 @@ class FastTrafficManager(PGTrafficManager):  # type: ignore[misc]
         return {}
 
     def _trigger(self) -> None:
-        """A block's cars start when the ego enters the road before it."""
+        """Start a block's cars when the ego enters the road before it."""
         blocks = self.block_triggered_vehicles
         if blocks and self._ego.vehicle.lane_index[:2] == (
             blocks[-1].trigger_road.start_node,
@@ -76,7 +76,7 @@ class FastTrafficManager(PGTrafficManager):  # type: ignore[misc]
                 car.observe()
 
     def _neighbours(self, car: Car) -> list[Car]:
-        """Those that IDM could take for the next car ahead or behind, on its lane or one beside it."""
+        """Return the cars that IDM could take for the next ahead or behind, on its lane or beside it."""
         target, beside = car.policy.routing_target_lane, car.navigation.current_ref_lanes
         lanes = tuple(beside) if target in beside else (target,)
         in_reach, found = self._lanes_in_reach.setdefault(lanes, {}), []
@@ -93,7 +93,7 @@ class FastTrafficManager(PGTrafficManager):  # type: ignore[misc]
         return found
 
     def _wake_near(self, awake: list[Car]) -> None:
-        """A car that is hit must give way as it would have."""
+        """Wake the sleeping cars near a moving one, so that a car that is hit gives way as usual."""
         if not self._asleep:
             return
         points = [car.position for car in awake if car.speed_km_h > 0.1]
@@ -103,7 +103,7 @@ class FastTrafficManager(PGTrafficManager):  # type: ignore[misc]
             self._wake(car)
 
     def _put_to_sleep(self, car: Car) -> None:
-        """Bullet skips its body and wheels, while lidar and contact tests still find it."""
+        """Make Bullet skip the car's body and wheels. Lidar and contact tests still find it."""
         world, body = self.engine.physics_world.dynamic_world, car.vehicle.body
         world.remove(car.vehicle.system)  # which takes the body along
         world.attach(body)

@@ -35,7 +35,7 @@ CODES = (
 @gin.configurable
 @dataclass(frozen=True)
 class HealthChecks:
-    """docs/troubleshooting.md explains each setting."""
+    """The settings of a run's health checks. docs/troubleshooting.md explains each."""
 
     enabled: Operational[bool] = True
     ignore: Operational[Sequence[str]] = ()
@@ -56,7 +56,7 @@ class HealthChecks:
                     )
 
     def built_in(self, algorithm: Algorithm, environments: Environments) -> list[Check]:
-        """New checks, with causes before their symptoms."""
+        """Return new instances of the built-in checks, with causes before their symptoms."""
         spaces, remedies, solved = environments.spaces, algorithm.remedies, self.solved_return
         returns = Returns(
             environments.total_size, environments.metadata.get("solved_return") if solved is None else solved

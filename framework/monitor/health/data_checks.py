@@ -15,6 +15,8 @@ _LARGE_REWARD, _LARGE_MEAN_REWARD, _TINY_REWARD = 1000.0, 100.0, 1e-3
 
 
 class ConstantObservation:
+    """Reports an observation, or an entry of one, that does not change."""
+
     def __init__(self, spaces: Spaces, constant_entries: Collection[str]) -> None:
         entries = leaf_spaces(spaces.observation)
         self._entries = {key: space for key, space in entries.items() if key not in constant_entries}
@@ -81,6 +83,8 @@ class ConstantObservation:
 
 
 class ObservationScale:
+    """Reports network inputs that are far larger or smaller than ±1."""
+
     def __init__(self, keys: Collection[str]) -> None:
         self._keys, self._tiny = keys, Streak()
 
@@ -103,6 +107,8 @@ class ObservationScale:
 
 
 class RewardScale:
+    """Reports rewards that reach the loss far larger or smaller than 1."""
+
     def __init__(self) -> None:
         self._peak, self._readings = 0.0, 0
 

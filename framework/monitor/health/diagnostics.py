@@ -25,7 +25,7 @@ NEARLY = 0.01  # continuous actions count as equal within this share of their ra
 
 
 class _Sample(NamedTuple):
-    """Some steps, as rows."""
+    """Steps sampled from a rollout, one in each row."""
 
     frames: Tensors  # a stack of them for each row
     next_frame: Tensors
@@ -33,6 +33,8 @@ class _Sample(NamedTuple):
 
 
 class Diagnostics:
+    """Computes the 'health/' metrics from finished episodes and, now and then, a sample of the rollout."""
+
     def __init__(self, algorithm: Algorithm, spaces: Spaces, rollout_size: int) -> None:
         self._algorithm, self._action_space = algorithm, spaces.action
         num_rows = min(rollout_size // _STEPS_PER_ROW, algorithm.micro_batch_size or _MAX_ROWS, _MAX_ROWS)
@@ -41,7 +43,7 @@ class Diagnostics:
         self._rewards: list[torch.Tensor] = []  # all since the last examination, as a large one may be rare
 
     def read(self, rollout: Rollout, episodes: Sequence[Episode], metrics: Metrics) -> dict[str, float]:
-        """`metrics` holds the iteration's other numbers."""
+        """Return this iteration's 'health/' metrics. `metrics` holds its other numbers."""
         diagnostics = _returns([episode.total_reward for episode in episodes])
         self._rewards.append(rollout.reward)
         if self._samples or _is_due(int(metrics["env_steps"]), rollout.num_env_steps):
@@ -105,7 +107,7 @@ def _is_due(env_steps: int, steps_per_iteration: int) -> bool:
 
 
 def _returns(returns: list[float]) -> dict[str, float]:
-    """Of the episodes that ended in this iteration."""
+    """Summarise the returns of the episodes that ended in this iteration."""
     if not returns:
         return {}
     mean = statistics.fmean(returns)
@@ -116,7 +118,7 @@ def _returns(returns: list[float]) -> dict[str, float]:
 def _observations(
     before: dict[str, np.ndarray], after: dict[str, np.ndarray], goes_on: np.ndarray
 ) -> dict[str, float]:
-    """How each entry differs among the rows, and the share of steps within episodes that change it."""
+    """Return each entry's size, its variety among the rows, and the share of steps that change it."""
     diagnostics = {}
     for key, entry in before.items():
         rows, next_rows = entry.reshape(len(entry), -1), after[key].reshape(len(entry), -1)
@@ -128,7 +130,7 @@ def _observations(
 
 
 def _input_peaks(network_input: Tensors) -> dict[str, float]:
-    """Encoders bring uint8 pixels to [0, 1]."""
+    """Return each input's largest magnitude, with uint8 pixels scaled to [0, 1] as encoders do."""
     return {
         f"input_peak/{key}": entry.abs().max().item() / (255 if entry.dtype == torch.uint8 else 1)
         for key, entry in network_input.items()
@@ -139,7 +141,7 @@ def _input_peaks(network_input: Tensors) -> dict[str, float]:
 def _actions(
     space: Space, taken: np.ndarray, greedy: np.ndarray, mask: np.ndarray | None, entropy: float | None
 ) -> dict[str, float]:
-    """Over the rows whose mask leaves a choice."""
+    """Return statistics of the taken and the greedy actions, over the rows whose mask leaves a choice."""
     num_legal = None if isinstance(space, Box) else _count_legal(space, mask, len(taken))
     has_choice = np.ones(len(taken), bool) if num_legal is None else (num_legal > 1).any(1)
     if not has_choice.any():
@@ -156,7 +158,7 @@ def _actions(
 
 
 def _count_legal(space: Space, mask: np.ndarray | None, num_rows: int) -> np.ndarray:
-    """[row, variable]."""
+    """Return the number of legal choices, [row, action variable]."""
     counts = choice_counts(space).astype(int)
     if mask is None:
         return np.tile(counts, (num_rows, 1))
@@ -164,7 +166,7 @@ def _count_legal(space: Space, mask: np.ndarray | None, num_rows: int) -> np.nda
 
 
 def _most_common(actions: np.ndarray, space: Space) -> tuple[float, float]:
-    """The median action as one number, and its share. An action that has the majority is the median."""
+    """Return the median action as one number, and its share. A majority action is always the median."""
     rows = _in_unit_range(actions, space) if isinstance(space, Box) else actions.reshape(len(actions), -1)
     median = np.sort(rows, axis=0)[len(rows) // 2]
     return median.mean(), (np.abs(rows - median) <= NEARLY).all(1).mean()
@@ -180,14 +182,14 @@ def _has_range(space: Box) -> np.ndarray:
 
 
 def _low_and_width(space: Box) -> tuple[np.ndarray, np.ndarray]:
-    """An action with no range of its own gets that of the heads, ±1."""
+    """Return each dimension's lower bound and width. One with no range gets that of the heads, ±1."""
     has_range = _has_range(space)
     low, high = np.where(has_range, space.low, -1.0).ravel(), np.where(has_range, space.high, 1.0).ravel()
     return low, high - low
 
 
 def _randomness(entropy: float, space: Space, num_legal: np.ndarray | None) -> float:
-    """1 for a uniform policy and 0 for a certain one."""
+    """Rescale an entropy to 1 for a uniform policy and 0 for a deterministic one."""
     if num_legal is not None:
         return entropy / np.log(num_legal).sum(1).mean()
     assert isinstance(space, Box)

@@ -10,7 +10,16 @@ Metrics = Mapping[str, float]  # one line of metrics.jsonl
 
 @dataclass(frozen=True)
 class Finding:
-    code: str  # a run reports each code once
+    """A problem that a health check reports.
+
+    Args:
+        code: a short identifier, such as 'kl_spike'. A run reports each code once.
+        seen: a sentence on what was observed.
+        cause: the text that follows "Likely cause:".
+        remedy: the text that follows "Try:".
+    """
+
+    code: str
     seen: str
     cause: str
     remedy: str
@@ -20,7 +29,7 @@ class Finding:
 
 
 class Streak:
-    """For how many readings, environment steps and episodes in a row a condition has held."""
+    """Counts for how many readings, environment steps and episodes in a row a condition has held."""
 
     def __init__(self) -> None:
         self.readings = self.steps = self.episodes = 0

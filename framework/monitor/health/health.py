@@ -18,7 +18,7 @@ from framework.monitor.monitored_run import MonitoredRun
 
 class Health:
     def __init__(self, root_dir: Path, experiment: MonitoredRun, iteration: int) -> None:
-        """Go on from `iteration`, to which the metrics have been cut."""
+        """Restore the checks' state from metrics.jsonl, which must already be cut back to `iteration`."""
         self._path, self._settings = root_dir / HEALTH_FILE, experiment.health_checks
         kept = [line for line in read_lines(self._path) if line["iteration"] <= iteration]
         write_atomically(self._path, "".join(f"{json.dumps(line)}\n" for line in kept).encode())
@@ -36,7 +36,7 @@ class Health:
     def examine(
         self, metrics: Metrics, rollout: Rollout, episodes: Sequence[Episode], warn: Callable[[str], None]
     ) -> tuple[dict[str, float], list[Finding]]:
-        """The iteration's diagnostics, and what the checks find in them."""
+        """Return the iteration's diagnostics, and what the checks find in them."""
         if not self._settings.enabled:
             return {}, []
         diagnostics = self.diagnostics.read(rollout, episodes, metrics)
@@ -52,7 +52,7 @@ class Health:
         return diagnostics, [each for each in found if each and each.code not in self._settings.ignore]
 
     def record(self, finding: Finding, iteration: int, env_steps: int) -> bool:
-        """Whether the finding was new."""
+        """Append a finding to health.jsonl if its code is new, and return whether it was."""
         if finding.code in self.codes:
             return False
         self.codes.append(finding.code)

@@ -1,4 +1,4 @@
-"""The check for leaks."""
+"""The health check for memory leaks."""
 
 from framework.monitor.health.finding import Finding, Metrics
 
@@ -8,7 +8,11 @@ _BUFFER_COPIES = 4  # growing and saving a buffer make copies of it
 
 
 class MemoryGrowth:
-    """A leak climbs stair after stair. A phase that needs more memory, however much, climbs one."""
+    """Reports memory that keeps growing, in the trainer or in the largest worker.
+
+    It counts stairs: rises of at least `_STAIR_GB`. A leak climbs many, while a phase that needs more memory,
+    however much, climbs one.
+    """
 
     def __init__(self, is_trainer: bool) -> None:
         self._is_trainer = is_trainer

@@ -15,7 +15,10 @@ _VALUE_MARGIN, _NEW_NETWORK_VALUE = 2.0, 5.0
 
 
 class ConstantAction:
-    """Of the actions taken, or of the greedy ones, which exploration hides. Those get more patience."""
+    """Reports a policy that nearly always chooses the same action.
+
+    With `is_greedy` it watches the greedy actions, which exploration hides, and waits longer to report.
+    """
 
     def __init__(self, space: Space, returns: Returns, remedies: Remedies, is_greedy: bool) -> None:
         self._space, self._returns, self._remedies, self._is_greedy = space, returns, remedies, is_greedy
@@ -41,7 +44,7 @@ class ConstantAction:
 
 
 class SaturatedAction:
-    """A policy that does well may hold full throttle."""
+    """Reports a greedy action stuck at a bound, unless the policy does well, as at full throttle it may."""
 
     def __init__(self, returns: Returns, remedies: Remedies) -> None:
         self._returns, self._remedies, self._streak = returns, remedies, Streak()
@@ -63,7 +66,7 @@ class SaturatedAction:
 
 
 class EntropyCollapse:
-    """Certainty is no fault in a policy that does well."""
+    """Reports a policy that has become almost deterministic without doing well."""
 
     def __init__(self, returns: Returns, remedies: Remedies) -> None:
         self._returns, self._remedies, self._streak = returns, remedies, Streak()
@@ -85,6 +88,8 @@ class EntropyCollapse:
 
 
 class KlSpike:
+    """Reports an update or an auxiliary phase that moves the policy by a large KL divergence."""
+
     def __init__(self, remedies: Remedies) -> None:
         self._remedies = remedies
 
@@ -105,7 +110,7 @@ class KlSpike:
 
 
 class ValueDivergence:
-    """No true value exceeds the largest reward over 1 − γ."""
+    """Reports values far above the largest reward over 1 − γ, which no true value exceeds."""
 
     def __init__(self, gamma: float, remedies: Remedies) -> None:
         self._horizon, self._remedies, self._streak = 1 / max(1 - gamma, 1e-4), remedies, Streak()

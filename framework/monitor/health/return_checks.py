@@ -12,12 +12,12 @@ _CLEAR_STANDARD_ERRORS = 4.0
 
 @dataclass
 class Block:
-    """The returns of consecutive episodes."""
+    """The count, mean and variance of the returns of consecutive episodes."""
 
     count: int = 0
     mean: float = 0.0
     variance: float = 0.0
-    iteration: int = 0  # its last
+    iteration: int = 0  # in which its last episode ended
 
     def add(self, count: int, mean: float, deviation: float) -> None:
         self.count += count
@@ -31,7 +31,7 @@ class Block:
 
 
 class Returns:
-    """Follows the return in blocks of episodes. It finds nothing itself: other checks consult it."""
+    """Tracks the return in blocks of episodes. It reports nothing itself: other checks consult it."""
 
     def __init__(self, num_environments: int, solved_return: float | None) -> None:
         # Environments start together, so short and long episodes end in waves. A block spans two.
@@ -65,13 +65,15 @@ class Returns:
 
     @property
     def is_doing_well(self) -> bool:
-        """Solved, or where nobody has said what that takes, clearly better than at the start."""
+        """Whether the task is solved or, with no solved return known, the return has clearly risen."""
         if self._solved_return is None and self.first and self.latest:
             return self.latest.is_clearly_above(self.first)
         return self.is_solved
 
 
 class ConstantReturn:
+    """Reports a long series of episodes with the same return, unless that looks like solving the task."""
+
     def __init__(self, returns: Returns, remedies: Remedies) -> None:
         self._returns, self._remedies, self._streak = returns, remedies, Streak()
         self._level: float | None = None
@@ -105,6 +107,8 @@ class ConstantReturn:
 
 
 class ReturnCollapse:
+    """Reports a return that rose clearly and then lost most of its gain."""
+
     def __init__(self, returns: Returns, remedies: Remedies) -> None:
         self._returns, self._remedies, self._streak = returns, remedies, Streak()
 
