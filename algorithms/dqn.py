@@ -56,6 +56,7 @@ class DQNLoss:
     td_error_loss_fn: ErrorLoss = element_wise_huber_loss
 
     def __call__(self, q: Tensor, target: Tensor, weight: Tensor) -> Tensors:
+        """Return the scalar loss as 'total', and terms to log. `q`, `target` and `weight` are [batch]."""
         require_same_shape(q=q, target=target, weight=weight)
         return {
             "total": (weight * self.td_error_loss_fn(q, target)).mean(),
@@ -78,11 +79,12 @@ class TargetNetwork:
         self.network = copy.deepcopy(source).eval().requires_grad_(False)
 
     def num_moves(self, from_env_steps: int, to_env_steps: int) -> int:
-        """One for each multiple of the interval on the way, whether or not a step lands on it."""
+        """Return how many target updates fall between two step counts: one per multiple of the interval."""
         return to_env_steps // self._interval - from_env_steps // self._interval
 
     @torch.no_grad()
     def follow(self, from_env_steps: int, to_env_steps: int) -> None:
+        """Apply the target updates that fall between two step counts."""
         if count := self.num_moves(from_env_steps, to_env_steps):
             for ours, theirs in zip(self.network.parameters(), self._source.parameters(), strict=True):
                 ours.lerp_(theirs, 1 - (1 - self._tau) ** count)
@@ -91,7 +93,9 @@ class TargetNetwork:
 @gin.register(denylist=["setup"])
 @builds(QNetwork, DQNLoss, TargetNetwork, Replay, EpsilonGreedy)
 class DQNAlgorithm(Algorithm):
-    """An iteration takes `num_updates_per_train_iter` gradient steps on `mini_batch_size` transitions each.
+    """Deep Q-learning from a replay buffer.
+
+    An iteration takes `num_updates_per_train_iter` gradient steps on `mini_batch_size` transitions each.
 
     Args:
         exploration: `@EpsilonGreedy()`, the default, or `@Boltzmann()`.
@@ -125,7 +129,7 @@ class DQNAlgorithm(Algorithm):
             row_bytes, self.device
         )
         self.network = network.to(self.device)
-        self.target = TargetNetwork(network)  # no module, so the policy file is without it
+        self.target = TargetNetwork(network)  # not an nn.Module, so the policy file leaves it out
         self.replay = Replay(setup.num_environments)
         self.replay.require_capacity(self.config.unroll_length)
         self._loss, self._exploration = DQNLoss(), exploration or EpsilonGreedy()
@@ -224,7 +228,7 @@ class DQNAlgorithm(Algorithm):
                 first = last
 
     def _learn(self, sample: Sample, num_updates: int, logger: Logger, advance: Callable[[], None]) -> None:
-        # The loss fills `error` in, through the views that micro-batches are.
+        # Micro-batches are views of `rows`, so the loss writes each TD error into its `error` column.
         target = self.targets(sample)
         rows = sample.first.with_columns(target=target, error=torch.empty_like(target)).to(self.device)
         for minibatch in rows.split(len(rows) // num_updates):
@@ -239,6 +243,7 @@ class DQNAlgorithm(Algorithm):
         return self._loss(q, batch["target"], batch["weight"])
 
     def targets(self, sample: Sample) -> Tensor:
+        """Return the n-step TD targets of a replay sample, [row], on the CPU."""
         reward = self.transformer.transform_reward(sample.reward)
         next_value = self._learner.predict(sample.last, self._target_value)
         return n_step_returns(reward, sample.num_steps, next_value, sample.terminated, self._loss.gamma)

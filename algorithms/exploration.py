@@ -11,19 +11,28 @@ from framework.core.schedules import Schedule, require_fraction, value_at
 
 
 class Exploration(abc.ABC):
-    setting = "the exploration"  # what to raise to explore more
+    """A rule that turns Q-values into the action probabilities that training samples from."""
+
+    setting = "the exploration"  # the setting that advice tells the user to keep high to explore more
 
     @abc.abstractmethod
-    def probabilities(self, q: Tensor, env_steps: int) -> Tensor: ...
+    def probabilities(self, q: Tensor, env_steps: int) -> Tensor:
+        """Return action probabilities, [batch, action].
+
+        Args:
+            q: [batch, action], with −∞ for an illegal action, which must get probability 0.
+            env_steps: the run's environment steps so far, for schedules.
+        """
 
     def summaries(self, env_steps: int) -> dict[str, float]:
+        """Return the scalars to log under `exploration/` after `env_steps` steps."""
         return {}
 
 
 @gin.configurable
 @dataclass(frozen=True)
 class EpsilonGreedy(Exploration):
-    """With probability `epsilon` any legal action, and otherwise the best."""
+    """Takes a uniformly random legal action with probability `epsilon`, and otherwise the greedy one."""
 
     epsilon: Fraction | Schedule = 0.05
     setting = "EpsilonGreedy.epsilon"
@@ -43,7 +52,7 @@ class EpsilonGreedy(Exploration):
 @gin.configurable
 @dataclass(frozen=True)
 class Boltzmann(Exploration):
-    """Each legal action in proportion to exp(Q / temperature). A temperature of 0 is greedy."""
+    """Takes each legal action in proportion to exp(Q / temperature). A temperature of 0 is greedy."""
 
     temperature: NonNegative | Schedule = 1.0
     setting = "Boltzmann.temperature"

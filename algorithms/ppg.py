@@ -45,7 +45,7 @@ class PPGAuxOptions:
 @gin.configurable
 @dataclass(frozen=True)
 class PPGAuxPhaseLoss:
-    """(V − R)² + (V_aux − R)² + policy_kl_loss_weight·KL(π_old ‖ π), where R is the λ-return."""
+    """The auxiliary loss: (V − R)² + (V_aux − R)² + policy_kl_loss_weight·KL(π_old ‖ π), for λ-returns R."""
 
     gamma: Fraction = 0.99
     td_lambda: Fraction = 0.95
@@ -53,6 +53,7 @@ class PPGAuxPhaseLoss:
     policy_kl_loss_weight: NonNegative = 1.0
 
     def __call__(self, value: Tensor, aux_value: Tensor, target: Tensor, kl: Tensor) -> Tensors:
+        """Return the scalar loss as 'total', and terms to log. All four arguments are [batch]."""
         require_same_shape(value=value, aux_value=aux_value, target=target, kl=kl)
         value_loss = self.td_error_loss_fn(value, target).mean()
         aux_value_loss = self.td_error_loss_fn(aux_value, target).mean()
@@ -64,7 +65,10 @@ class PPGAuxPhaseLoss:
 @gin.register(denylist=["setup"])
 @builds(DisjointPolicyValueNetwork, PPOLoss, PPGAuxOptions, PPGAuxPhaseLoss, RolloutBuffer.gather_all)
 class PPGAlgorithm(PPOAlgorithm):
-    """Each phase has its own optimiser. The schedule and the clipping, as in PPO, apply to both."""
+    """PPO with a periodic auxiliary phase. Each phase has its own optimiser.
+
+    `learning_rate_schedule` and `max_grad_norm` are as in PPO, and apply to both.
+    """
 
     has_aux_head = True
 

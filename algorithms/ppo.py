@@ -34,7 +34,7 @@ from framework.training.remedies import Remedies
 @gin.configurable
 @dataclass(frozen=True)
 class PPOLoss:
-    """−min(ρÂ, clip(ρ)Â) + td_loss_weight·(V − R)² − entropy_regularization·H.
+    """PPO's loss: −min(ρÂ, clip(ρ)Â) + td_loss_weight·(V − R)² − entropy_regularization·H.
 
     Args:
         entropy_regularization: a number or a schedule.
@@ -68,6 +68,13 @@ class PPOLoss:
         entropy: Tensor,
         env_steps: int = 0,
     ) -> Tensors:
+        """Return the scalar loss as 'total', and terms to log. All tensor arguments are [batch].
+
+        Args:
+            log_ratio: the action's log-probability under the new policy minus that under the old.
+            target: the λ-return that `value` learns.
+            env_steps: the run's environment steps so far, for the entropy weight's schedule.
+        """
         require_same_shape(
             log_ratio=log_ratio, advantage=advantage, value=value, target=target, entropy=entropy
         )
@@ -133,7 +140,7 @@ class PPOAlgorithm(Algorithm):
         self.remedies = Remedies("raise PPOLoss.entropy_regularization", slower, slower)
 
     def _add_to_memory_estimate(self, num_rows: int, mini_batch_size: int | None, length: int) -> None:
-        """In the memory plan, for the minibatches that are drawn from so many rows."""
+        """Raise the memory estimate to cover minibatches of `length`-step sequences out of `num_rows`."""
         num_rows = min(num_rows, (mini_batch_size or num_rows) * length)
         activation_bytes = self._row_bytes * min(self.micro_batch_size, num_rows)
         self.memory_estimate = replace(
@@ -217,7 +224,10 @@ class PPOAlgorithm(Algorithm):
         return self.network(self.stored_input(batch))
 
     def _next_values(self, rollout: Rollout) -> Tensor:
-        """The value after each step. Acting has computed all but those of last observations."""
+        """Return the value of the observation after each step, [time, environment].
+
+        Acting has computed most of them. The network runs only for truncations and the rollout's last step.
+        """
         next_value, unseen = rollout.extras["value"].roll(-1, dims=0), rollout.truncated.clone()
         unseen[-1] = True
         last = Batch(rollout.frames, rollout.next_frame_index[unseen], {})

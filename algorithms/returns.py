@@ -15,10 +15,15 @@ def generalized_advantages(
     gamma: float,
     td_lambda: float,
 ) -> Tensor:
-    """GAE (Schulman et al., 2016). Adding `value` gives the λ-return. All have axes [time, environment].
+    """Return generalised advantages, [time, environment] (Schulman et al., 2016).
 
-    `next_value` is that of the true next observation. It counts after a truncation and not after a
-    termination, and either one keeps the next episode's errors out.
+    All tensors are [time, environment]. Adding `value` to the result gives the λ-return.
+
+    Args:
+        value: the value of the observation before each step.
+        next_value: the value of the true observation after each step. It counts after a truncation and not
+            after a termination.
+        terminated, truncated: bools. Either one keeps the next episode's TD errors out.
     """
     require_same_shape(
         reward=reward, value=value, next_value=next_value, terminated=terminated, truncated=truncated
@@ -34,9 +39,13 @@ def generalized_advantages(
 def n_step_returns(
     reward: Tensor, num_steps: Tensor, next_value: Tensor, terminated: Tensor, gamma: float
 ) -> Tensor:
-    """The discounted sum of each row's first `num_steps` rewards, and of the value after them.
+    """Return n-step returns, [row]: the discounted sum of the rewards and of the value after them.
 
-    `reward` has axes [step, row], and the others [row]. The value counts unless the last step terminated.
+    Args:
+        reward: [step, row]. Only each row's first `num_steps` count.
+        num_steps: [row], each at least 1.
+        next_value: [row], the value of the observation after the last step that counts.
+        terminated: [row], whether that step terminated, in which case `next_value` does not count.
     """
     require_same_shape(
         step_reward=reward[0], num_steps=num_steps, next_value=next_value, terminated=terminated

@@ -17,7 +17,10 @@ def average_episodes(episodes: Sequence[Episode]) -> dict[str, float]:
 
 
 def metric_columns(episodes: Sequence[Episode]) -> dict[str, Sequence[float]]:
-    """`<outcome>_rate` and `mean_<measure>`. An outcome that an episode leaves out did not happen in it."""
+    """Return the episodes' metrics as columns: `<name>_rate` for bools and `mean_<name>` for numbers.
+
+    A bool that an episode leaves out counts as False. Missing and non-finite numbers are dropped.
+    """
     columns: dict[str, Sequence[float]] = {}
     for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
         values = [episode.metrics[name] for episode in episodes if name in episode.metrics]

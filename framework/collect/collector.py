@@ -22,7 +22,7 @@ __all__ = ["Collector", "Decision"]
 
 @dataclass(frozen=True)
 class InFlight:
-    """The episodes under way between two rollouts. It is quick to take, and later steps leave it alone."""
+    """A cheap snapshot of the episodes under way between two rollouts, which later steps do not change."""
 
     journal: Journal
     frames: ObservationStore  # the last rollout's, which nothing changes any more
@@ -68,17 +68,20 @@ class Collector:
         )
 
     def set_difficulty(self, difficulty: float | None) -> None:
-        """Between rollouts, for the episodes that start from then on."""
+        """Set the difficulty of the episodes that start from now on. Call it between rollouts."""
         self._journal.set_difficulty(difficulty)
 
     def collect(
         self, explore: Explore, length: int, on_step: Callable[[], None] = lambda: None
     ) -> tuple[Rollout, list[Episode]]:
-        """Take `length` steps in each environment. `explore` receives raw frames."""
+        """Take `length` steps in each environment, and return the rollout and the episodes that ended.
+
+        `explore` receives raw frames, [environment × stack, ...].
+        """
         frames = ObservationStore()
         self._frames, self._stack = frames, frames.extend(self._frames, self._stack)
         self._unroll = unroll = Unroll(length, *self._stack.shape)
-        self._is_decided = np.zeros(len(self._stack), bool)  # for its next step
+        self._is_decided = np.zeros(len(self._stack), bool)  # whether a row's next action is chosen
         self._lost_at: dict[int, int] = {}  # by row, the step at which its worker was last lost
         self._episodes: dict[tuple[int, int], Episode] = {}  # by the step that ended them, and their row
         while self._cut_at_start:
@@ -99,7 +102,7 @@ class Collector:
         return InFlight(self._journal.copy(), self._frames, self._stack)
 
     def _advance(self, explore: Explore) -> None:
-        """Step the environments that are ready, and take in whichever steps end."""
+        """Step the environments that are ready, and record the steps that finish."""
         unroll, start = self._unroll, time.perf_counter()
         # In lock-step, one that has to repeat a failed step catches up before the others go on.
         is_due = unroll.steps_taken < (unroll.length if self._may_run_ahead else unroll.steps_taken.min() + 1)
@@ -114,7 +117,7 @@ class Collector:
             actions[is_there] = unroll.actions[step][is_there]
         self._is_decided |= is_ready
 
-        # Leaving one behind costs a pass of the network for each step that remains, so it gets that long.
+        # Running ahead of a stalled environment costs a network pass per remaining step, so wait that long.
         patience_seconds = math.inf
         if steps and self._may_run_ahead:
             patience_seconds = (time.perf_counter() - start) / len(steps) * (unroll.length - steps[0])
@@ -162,7 +165,7 @@ class Collector:
     def _restore(
         self, rows: set[int], unrecoverable: set[int], unstarted: Set[int] = frozenset()
     ) -> set[int]:
-        """Rebuild these environments' episodes, or else start new ones. Returns those with new ones."""
+        """Rebuild these environments' episodes, or else start new ones. Return the rows with new ones."""
         while True:
             try:
                 unrecoverable = rows - self._rebuild(rows - unrecoverable)

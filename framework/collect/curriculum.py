@@ -10,7 +10,7 @@ _SEEDS_PER_PERCENT = len(SEED_RANGES["train"]) // 101
 
 
 def seed_with_difficulty(seed: int, difficulty: float) -> int:
-    """The difficulty is rounded to a percent."""
+    """Return a training seed, derived from `seed`, that encodes the difficulty rounded to a percent."""
     return round(100 * difficulty) * _SEEDS_PER_PERCENT + seed % _SEEDS_PER_PERCENT
 
 

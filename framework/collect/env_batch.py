@@ -21,7 +21,7 @@ from framework.core.spaces import Arrays, as_action, flatten, leaf_spaces
 
 @dataclass(frozen=True)
 class StepBuffers:
-    """What the latest step gave, with one row for each environment. The next step overwrites it."""
+    """The results of the latest step, as arrays [environment, ...]. The next step overwrites them."""
 
     stepped: Arrays  # the observation that the action led to, also when the episode ended there
     started: Arrays  # the first observation of the latest episode
@@ -41,13 +41,16 @@ class StepBuffers:
 
 
 class EnvBatch(Protocol):
-    """Its methods raise `EnvFailure` when some environments fail."""
+    """Environments that step together, and write their results to `buffers`.
+
+    `reset` and `step` raise `EnvFailure` when some of them fail.
+    """
 
     buffers: StepBuffers
     is_busy: np.ndarray  # for each environment, whether its worker is still at a step
 
     def reset(self, seeds: Sequence[int | None]) -> None:
-        """Start an episode in each environment that is given a seed."""
+        """Start an episode in each environment whose seed is not None, and fill its `buffers.started`."""
 
     def step(
         self,
@@ -56,13 +59,19 @@ class EnvBatch(Protocol):
         is_active: np.ndarray | None = None,
         patience_seconds: float = math.inf,
     ) -> list[Episode]:
-        """Step each environment, or each active one, and return the episodes that ended.
+        """Step the environments, fill `buffers`, and return the episodes that ended.
 
-        Such an environment starts its next episode within this call, so every step is a real transition.
-        With None for its next seed it goes idle instead, and ignores further actions.
+        An environment whose episode ends starts the next within this call, so every step is a real
+        transition. After an `EnvFailure`, none is busy.
 
-        After `patience_seconds` with no answer it may leave some busy, whose results come with a later call.
-        A call with none active waits for the first of those. After a `EnvFailure`, none is busy.
+        Args:
+            actions: [environment, *action shape].
+            next_seeds: the seed of each environment's next episode. With None it goes idle instead, and
+                ignores further actions.
+            is_active: [environment], which to step (default: all). A call with none active waits for the
+                first busy one.
+            patience_seconds: after so long with no answer, the call may leave some busy. Their results come
+                with a later call.
         """
 
     def close(self) -> None: ...
@@ -113,7 +122,7 @@ class LocalBatch:
         return ended
 
     def render(self) -> list[np.ndarray | None]:
-        """The first environment's pictures since the last call, or one None if it draws none."""
+        """Return the first environment's video frames since the last call, or [None] if it draws none."""
         env = self._envs[0]
         try:
             pictures: Any = env.render() if env.render_mode else None

@@ -32,7 +32,7 @@ class Environments:
     name: str
     spaces: Spaces
     metadata: dict[str, Any]
-    size: int  # like the workers, those of this rank
+    size: int  # the number of environments; like `num_workers`, it counts this rank's only
     num_workers: int
     timeout_seconds: float
     max_failures: int
@@ -49,7 +49,7 @@ class Environments:
 
     @property
     def has_workers(self) -> bool:
-        """Whether training steps them in other processes."""
+        """Whether training steps the environments in worker processes."""
         return self.num_workers > 0 and "prepare_pool" not in self.metadata
 
     @property
@@ -62,7 +62,7 @@ class Environments:
 
     @property
     def render_mode(self) -> str | None:
-        """The one to film in. A list holds the pictures between two decisions."""
+        """The render mode for videos, if any. 'rgb_array_list' also gives the frames between two actions."""
         modes = self.metadata.get("render_modes") or ()
         return next((mode for mode in ("rgb_array_list", "rgb_array") if mode in modes), None)
 
@@ -88,7 +88,7 @@ class Environments:
         ]
 
     def check_training(self) -> None:
-        """Training can refuse settings that evaluation allows."""
+        """Raise `UserError` for settings that evaluation allows but training cannot use."""
         if self.difficulty is not None:
             require_fraction(self.difficulty, "create_environment.difficulty")
             if not self.metadata.get("has_difficulty"):
@@ -113,7 +113,10 @@ class Environments:
             prepare_pool()
 
     def require_scenarios(self, split: Split, num_episodes: int, setting: str) -> None:
-        """A repeated scenario would narrow an interval and add no evidence."""
+        """Raise `UserError` if the split has fewer scenarios than `num_episodes`.
+
+        A repeated scenario would narrow a confidence interval and add no evidence.
+        """
         count, count_setting = self.metadata.get("scenario_counts", {}).get(split, (num_episodes, ""))
         if num_episodes > count:
             raise UserError(
@@ -133,7 +136,7 @@ class Environments:
     def for_evaluation(
         self, num_episodes: int, driver: str | None = None
     ) -> contextlib.AbstractContextManager[EnvBatch]:
-        """Environments of their own, one to a process, so that training episodes go on undisturbed."""
+        """Start separate environments for evaluation, one to a process, so training's are undisturbed."""
         make = functools.partial(make_evaluation_env, driver)
         if not self.num_workers and not self.metadata.get("one_per_process"):
             return self._in_process(make, 1)
@@ -141,7 +144,7 @@ class Environments:
         return self._in_workers(make, size, size)
 
     def for_rendering(self) -> contextlib.closing[WorkerBatch]:
-        """One environment in a worker: when it closes, a simulator that drew shuts pygame down for all."""
+        """Start one environment for videos. It gets a worker, as closing it shuts down a process's pygame."""
         return self._in_workers(functools.partial(make_evaluation_env, None, self.render_mode), 1, 1)
 
     for_filming = for_rendering  # its released name

@@ -16,12 +16,12 @@ class Episode:
 
     @property
     def name(self) -> str:
-        """For messages. Commands count test episodes from 0."""
+        """The episode's description in messages. A test episode's has the `--seed` that repeats it."""
         tests = SEED_RANGES["test"]
         flag = f" (--seed {self.seed - tests.start})" if self.seed in tests else ""
         return f"the episode with seed {self.seed}{flag}"
 
     @property
     def outcome(self) -> str:
-        """Those that hold, or nothing where the environment reports none."""
+        """The names of the episode's true boolean metrics, joined by commas; empty if there are none."""
         return ", ".join(name.replace("_", " ") for name, value in self.metrics.items() if value is True)

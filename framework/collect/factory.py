@@ -17,9 +17,9 @@ EVALUATION_STEP_LIMIT = 10_000
 
 
 class EvaluationEnv(gymnasium.Wrapper):
-    """Its episodes follow from their seeds alone, and always end.
+    """Wraps an environment so that its episodes follow from their seeds alone, and always end.
 
-    `driver` names one of the simulator's own, which then drives whatever the actions are.
+    `driver` names one of the simulator's built-in drivers, which then drives in place of the actions.
     """
 
     def __init__(self, env: gymnasium.Env, driver: str | None) -> None:

@@ -25,7 +25,7 @@ class EnvFailure(RunError):
 
 
 def join_failures(failures: Sequence[EnvFailure], ended: Sequence[Episode] = ()) -> EnvFailure:
-    """With the first one's message, as the rest are usually alike."""
+    """Merge simultaneous failures into one, with the first one's message, as the rest are usually alike."""
     more = f"\n{len(failures) - 1} more failed at the same time." if len(failures) > 1 else ""
     return EnvFailure(
         f"{failures[0]}{more}",
@@ -36,6 +36,8 @@ def join_failures(failures: Sequence[EnvFailure], ended: Sequence[Episode] = ())
 
 
 class FailureLimit:
+    """Counts environment failures, and stops the run when over `limit` fall within `WINDOW_STEPS`."""
+
     def __init__(self, limit: int = 0, warn: Callable[[str], None] = print) -> None:
         self._limit, self.warn = limit, warn
         self._steps: list[int] = []

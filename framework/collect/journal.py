@@ -17,17 +17,19 @@ MAX_REBUILT_STEPS = 20_000  # an endless episode must not take endless memory, n
 
 
 class Journal:
+    """Records the seed and actions of each environment's current episode, and replays them to rebuild it."""
+
     def __init__(self, run_seed: int, episodes_started: Sequence[int]) -> None:
         self._run_seed, self.episodes_started = run_seed, list(episodes_started)
         self.set_difficulty(None)
         self._seeds = [self._seed(row, max(0, count - 1)) for row, count in enumerate(episodes_started)]
         self._actions: list[np.ndarray] = []  # of all environments, at each of the latest steps
-        self._starts = np.zeros(len(episodes_started), np.int64)  # each episode's place in those
-        self._ends = self._starts.copy()  # and that of its next step
+        self._starts = np.zeros(len(episodes_started), np.int64)  # each episode's first index in `_actions`
+        self._ends = self._starts.copy()  # the index of each episode's next step
         self._rollout_start = 0
 
     def set_difficulty(self, difficulty: float | None) -> None:
-        """For the episodes that start from now on."""
+        """Set the difficulty of the episodes that start from now on."""
         self._difficulty = difficulty
         self.next_seeds = [self._seed(row, count) for row, count in enumerate(self.episodes_started)]
 
@@ -39,7 +41,10 @@ class Journal:
         return self._seeds[row]
 
     def add(self, rows: np.ndarray, rollout_actions: list[np.ndarray]) -> None:
-        """These environments have taken a step. The arrays are kept, as those that come late fill them in."""
+        """Record that the environments `rows` have taken a step.
+
+        The action arrays are kept and not copied, as environments that lag fill in their rows later.
+        """
         self._actions += rollout_actions[len(self._actions) - self._rollout_start :]
         self._ends[rows] += 1
 
@@ -54,7 +59,7 @@ class Journal:
         self._rollout_start = len(self._actions)
 
     def copy(self) -> "Journal":
-        """Of what `state_dict` saves."""
+        """Return a copy that holds only what `state_dict` saves."""
         copy = Journal(self._run_seed, [])
         copy._actions, copy._starts, copy._seeds = list(self._actions), self._starts.copy(), list(self._seeds)
         return copy
@@ -72,7 +77,7 @@ class Journal:
         self._ends[:] = self._rollout_start = len(self._actions)
 
     def rebuild(self, envs: EnvBatch, rows: Collection[int], last_observations: Arrays) -> set[int]:
-        """Repeat the episodes of these environments. Returns those that reach their last observation."""
+        """Replay the episodes of `rows`, and return the rows that arrive at their last observation."""
         size = len(self._starts)
         is_live = np.isin(np.arange(size), list(rows)) & (self._starts >= 0)
         if not is_live.any():
@@ -96,6 +101,6 @@ class Journal:
         return set(filter(has_arrived, np.flatnonzero(is_live).tolist()))
 
     def _seed(self, row: int, episode_number: int) -> int:
-        """It does not depend on how many ranks share the environments."""
+        """Return an episode's seed, which does not depend on how many ranks share the environments."""
         seed = training_seed(self._run_seed, ranks.index() * len(self.episodes_started) + row, episode_number)
         return seed if self._difficulty is None else seed_with_difficulty(seed, self._difficulty)

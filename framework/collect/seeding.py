@@ -15,18 +15,18 @@ SEED_RANGES: dict[Split, range] = {
 
 
 def training_seed(run_seed: int, env_index: int, episode_number: int) -> int:
-    """Unlike `run_seed + env_index`, this gives neighbouring runs unrelated episodes."""
+    """Return a training episode's seed. Unlike `run_seed + env_index`, it leaves nearby runs unrelated."""
     stream = np.random.SeedSequence(run_seed, spawn_key=(env_index, episode_number))
     return int(stream.generate_state(1, np.uint64)[0]) % len(SEED_RANGES["train"])
 
 
 def rank_seed(run_seed: int, rank: int) -> int:
-    """For the random streams of a rank other than the leader."""
+    """Return the seed of the random generators of a rank other than the leader."""
     return int(np.random.SeedSequence(run_seed, spawn_key=(rank,)).generate_state(1)[0])
 
 
 def evaluation_seeds(split: Split, count: int, first: int = 0) -> list[int]:
-    """Consecutive seeds, so that a suite with numbered scenarios repeats none before it must."""
+    """Return `count` consecutive seeds of a split, so that numbered scenarios repeat as late as possible."""
     seeds = SEED_RANGES[split]
     return [seeds[number % len(seeds)] for number in range(first, first + count)]
 

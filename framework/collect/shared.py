@@ -11,7 +11,7 @@ from framework.collect.env_batch import StepBuffers
 
 
 class SharedBuffers:
-    """Can be passed to a new process. The memory has no name, so nothing is left behind by a kill."""
+    """Shared memory for `StepBuffers`, to pass to a new process. It is unnamed, so a kill leaks nothing."""
 
     def __init__(self, space: gymnasium.Space, size: int) -> None:
         self._space, self._size = space, size

@@ -15,7 +15,10 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 def require_finite(
     observations: Arrays, reward: np.ndarray | None, rows: slice, episode_in: Callable[[int], Episode]
 ) -> None:
-    """Check these rows of a batch. `episode_in` tells a row's episode."""
+    """Raise `NonFiniteStepError` if an observation or reward in `rows` is not finite in float32.
+
+    `episode_in` maps a row to its episode, for the message.
+    """
     for key, array in (observations if reward is None else {**observations, "": reward}).items():
         if array.dtype.kind != "f":
             continue

@@ -1,4 +1,4 @@
-"""A rollout in the making, in which each environment has its own place."""
+"""A rollout being collected, in which environments may be at different steps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,10 +14,10 @@ from framework.data.store import ObservationStore, Tensors
 
 @dataclass(frozen=True)
 class Decision:
-    """A policy's answer for a batch of environments."""
+    """The actions that `Algorithm.explore` chose for a batch of environments, and extras to keep."""
 
-    action: Tensor  # as the environments take it
-    extras: Tensors = field(default_factory=dict)  # whatever the algorithm wants back in the rollout
+    action: Tensor  # [environment, *action shape], as the environments take it
+    extras: Tensors = field(default_factory=dict)  # each [environment, ...]; returned in `Rollout.extras`
 
 
 class Unroll:
@@ -33,7 +33,7 @@ class Unroll:
         self._follows_cut = np.zeros(size, bool)
 
     def decide(self, step: int, rows: np.ndarray, explore: Callable[[], Decision]) -> None:
-        """For these environments, with the result that they would get if all were at that step.
+        """Choose the actions of `rows` at `step`, as they would be if all environments were at that step.
 
         `explore` always sees the whole batch, as rounding depends on its size. For those that come late, it
         draws the same random numbers again.
@@ -61,7 +61,7 @@ class Unroll:
         self.steps_taken[rows] += 1
 
     def cut(self, row: int) -> None:
-        """This environment's episode was given up for a new one."""
+        """Mark an environment's episode as abandoned: truncate its last step, or set `follows_cut`."""
         if step := self.steps_taken[row]:
             self._truncated[step - 1, row] |= ~self._terminated[step - 1, row]
         else:

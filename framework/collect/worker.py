@@ -1,4 +1,4 @@
-"""The life of one worker process."""
+"""The main loop of a worker process."""
 
 import fcntl
 import multiprocessing
@@ -27,7 +27,7 @@ def serve(
     rows: range,
     shared: SharedBuffers,
 ) -> None:
-    """Answer each (method, arguments) for a `LocalBatch` with its result, or with its error."""
+    """Run a `LocalBatch`, and answer each (method, arguments) message with its result or its error."""
     _die_with_trainer()
     try:
         gin.parse_config(gin_text)

@@ -140,7 +140,7 @@ class WorkerBatch:
     def _replies(
         self, asked: list[range], timeout_seconds: float, patience_seconds: float = math.inf
     ) -> list[Any]:
-        """From those just asked, and from any other that is ready, in the order of their rows."""
+        """Return the replies of the workers just asked, and of any other that is ready, in row order."""
         self._busy |= {self._workers[rows].connection: self._workers[rows] for rows in asked}
         replies: dict[range, Any] = {}
         if not asked and self._busy:
@@ -164,7 +164,7 @@ class WorkerBatch:
         return list(replies.values())
 
     def _receive_some(self, replies: dict[range, Any], seconds: float, is_deadline: bool) -> bool:
-        """Returns whether any came in time. At a deadline, all that are silent are lost."""
+        """Wait `seconds` for replies, and return whether any came. At a deadline, silent workers are lost."""
         ready = wait(list(self._busy), seconds)
         for worker in map(self._busy.pop, ready):
             replies[worker.rows] = _receive(worker)
@@ -187,7 +187,7 @@ def _kill(workers: list[_Worker]) -> None:
 
 
 def _start_forkserver(modules: list[str]) -> None:
-    """Workers fork from one process that has imported the simulator, and so share its memory."""
+    """Start the process that workers fork from. It imports `modules`, so that they share that memory."""
     forkserver.set_forkserver_preload([*modules, "framework.collect.freeze"])
     saved = dict(os.environ)
     os.environ.update(_WORKER_ENVIRON)

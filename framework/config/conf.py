@@ -28,7 +28,7 @@ class Conf:
 
     @property
     def warnings(self) -> list[str]:
-        """Overriding an included file is how confs work. Being overridden by one is most likely a slip."""
+        """Warnings for bindings that a later include overrides, which is most likely a slip."""
         return [
             f"{lost.where}: {lost} has no effect, as {kept.where} is included after it and sets it again. "
             "Move the line below the include."
@@ -37,7 +37,7 @@ class Conf:
         ]
 
     def expand(self, binding: Binding, inside: tuple[str, ...] = ()) -> Any:
-        """A binding's value with each macro replaced by its own."""
+        """Return a binding's value with each macro replaced by the macro's value."""
 
         def expand_leaf(leaf: Any) -> Any:
             if not isinstance(leaf, Macro) or registry.is_constant(leaf.name):
@@ -53,7 +53,7 @@ class Conf:
         return map_leaves(expand_leaf, binding.effective_value)
 
     def text(self) -> str:
-        """The conf as one flat gin file."""
+        """Return the conf as one flat gin file."""
         blocks: dict[str, list[str]] = {"import": [f"import {module}" for module in self.imports]}
         for binding in sorted(self.bindings.values(), key=lambda b: (not b.is_macro, b.name, b.key)):
             blocks.setdefault("%" if binding.is_macro else binding.name, []).append(str(binding))
@@ -61,7 +61,7 @@ class Conf:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        """Make this gin's conf. An error in the block that blames a setting gains that setting's line."""
+        """Load this conf into gin. A `UserError` in the block that names a setting gains its line."""
         registry.clear_bindings()
         gin.parse_config(self.text())
         try:
@@ -107,7 +107,7 @@ def _import(statement: Import) -> None:
 
 
 def _resolve_names(binding: Binding, packages: set[str]) -> Binding:
-    """The binding with each configurable under its one canonical name."""
+    """Return the binding with canonical configurable names. Raise `UserError` for an unknown name."""
 
     def resolve(name: str) -> str:
         found = registry.matches(name)
@@ -178,5 +178,5 @@ def _check_required(reference: Reference, conf: Conf, subject: str) -> None:
 
 
 def within(scope: str, outer: str) -> bool:
-    """Whether a binding in the scope `outer` applies to a call in `scope`."""
+    """Return whether a binding in the scope `outer` applies to a call in `scope`."""
     return not outer or f"{scope}/".startswith(f"{outer}/")

@@ -33,12 +33,12 @@ def names() -> list[str]:
 
 
 def matches(name: str) -> list[str]:
-    """The shortest unambiguous name of each configurable that `name` could mean."""
+    """Return the shortest unambiguous name of each configurable that `name` could mean."""
     return [_short(selector) for selector in gin_state._REGISTRY.matching_selectors(name)]
 
 
 def name_of(value: Any) -> str | None:
-    """The name of a class or function, if it is a configurable."""
+    """Return the gin name of a class or function, or None if it is not a configurable."""
     found = gin_state._inverse_lookup(value) if inspect.isclass(value) or inspect.isfunction(value) else None
     return found and _short(found.selector)
 
@@ -56,7 +56,7 @@ def is_constant(name: str) -> bool:
 
 
 def parameters(name: str) -> dict[str, Parameter]:
-    """The parameters that a conf may bind. `**kwargs` admits only those that a base class names."""
+    """Return the parameters that a conf may bind. `**kwargs` admits only those that a base class names."""
     entry = gin_state._REGISTRY.get_match(name)
     functions = [entry.wrapped]
     if inspect.isclass(entry.wrapped):
@@ -76,7 +76,7 @@ def parameters(name: str) -> dict[str, Parameter]:
 
 
 def needs_caller(name: str) -> bool:
-    """Whether it has a parameter that only calling code can fill, so that gin cannot call it."""
+    """Return whether a configurable has a required parameter that no conf may bind, so gin cannot call it."""
     declared = inspect.signature(target(name)).parameters
     denied = gin_state._REGISTRY.get_match(name).denylist or ()
     return any(declared[key].default is NO_DEFAULT for key in denied if key in declared)

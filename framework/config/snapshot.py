@@ -11,7 +11,7 @@ from framework.core.annotations import OPERATIONAL
 
 
 def snapshot(conf: Conf, calls: Calls) -> Conf:
-    """The bindings that the calls can reach, with the defaults that they took spelt out."""
+    """Return a conf of the bindings that the calls can reach, with the defaults that they took spelt out."""
     usage = find_usage(conf, calls)
     kept = [binding for binding in usage.active + usage.switched_off if not binding.is_macro]
     # Where a macro's value had to be converted, the converted value is written in its place.
@@ -26,7 +26,7 @@ def snapshot(conf: Conf, calls: Calls) -> Conf:
 
 
 def self_contained(conf: Conf) -> Conf:
-    """The conf without the imports that none of its configurables needs."""
+    """Return the conf without the imports that none of its configurables needs."""
     names = {binding.name for binding in conf.history if not binding.is_macro}
     names |= {leaf.name for b in conf.history for leaf in leaves(b.value) if isinstance(leaf, Reference)}
     needed = {registry.package_of(name) for name in names} - {"framework"}
@@ -37,7 +37,7 @@ def self_contained(conf: Conf) -> Conf:
 
 
 def learning_settings(conf: Conf) -> dict[str, str]:
-    """The settings that affect learning and differ from their defaults, each in one canonical spelling."""
+    """Return the settings that affect learning and differ from their defaults, in a canonical spelling."""
     settings = {}
     for key, binding in sorted(conf.bindings.items()):
         if binding.is_macro:

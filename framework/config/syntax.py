@@ -1,4 +1,4 @@
-"""Reads gin files into plain statements that remember where they stand. Nothing is imported or bound."""
+"""Parses gin files into plain statements that keep their file and line. Nothing is imported or bound."""
 
 import tokenize
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ MAX_CONF_BYTES = 1_000_000
 
 @dataclass(frozen=True)
 class Reference:
-    """`@scope/name`, or `@scope/name()` when it is evaluated."""
+    """A gin reference: `@scope/name`, or `@scope/name()` when it is evaluated."""
 
     scope: str
     name: str
@@ -42,7 +42,7 @@ class Import:
 
 @dataclass(frozen=True)
 class Binding:
-    """`scope/name.parameter = value`. A macro's definition has no parameter."""
+    """A gin binding: `scope/name.parameter = value`. A macro's definition has no parameter."""
 
     scope: str
     name: str
@@ -80,7 +80,7 @@ def scoped(scope: str, name: str) -> str:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    """Everything inside a value's lists, tuples and dicts."""
+    """Yield every item inside a value's nested lists, tuples and dicts, including dict keys."""
     if isinstance(value, dict | list | tuple):
         for item in value.items() if isinstance(value, dict) else value:
             yield from leaves(item)
@@ -97,7 +97,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def read_statements(conf: Path, overrides: Sequence[str] = ()) -> list[Statement]:
-    """The statements of a conf and its includes in order, followed by those of `--gin_param`."""
+    """Return the statements of a conf and its includes in order, followed by those of `--gin_param`."""
     statements = list(_read_file(_find(conf, Path(), "--conf"), ()))
     for override in overrides:
         statements += parse(override, f"--gin_param {override!r}")
@@ -105,7 +105,7 @@ def read_statements(conf: Path, overrides: Sequence[str] = ()) -> list[Statement
 
 
 def read_include(name: str, includer: Binding) -> list[Statement]:
-    """The statements of a conf, as if it were included where the binding stands."""
+    """Return the statements of the conf `name`, as if it were included at the line of `includer`."""
     files = (Path(includer.where.rpartition(":")[0]),) if includer.depth else ()
     return list(
         _read_file(_find(Path(name), files[0].parent if files else Path(), includer.where, files), files)
@@ -113,7 +113,7 @@ def read_include(name: str, includer: Binding) -> list[Statement]:
 
 
 def parse(text: str, source: str, files: tuple[Path, ...] = ()) -> Iterator[Statement]:
-    """The statements of `text`. `files` is the chain of includes that led to it, its own file last."""
+    """Yield the statements of `text`. `files` is the chain of includes that led to it, its own file last."""
 
     def where(line: int | None) -> str:
         return f"{source}:{line}" if files else source

@@ -16,6 +16,8 @@ Node = tuple[str, str]  # a configurable's scope and name
 
 @dataclass(frozen=True)
 class Usage:
+    """A conf's bindings in force, classified by their effect on the run."""
+
     active: list[Binding]
     switched_off: list[Binding]  # the conf still reaches their configurable, but the run does not build it
     displaced: list[Binding]  # a later line replaced whatever reached them
@@ -23,7 +25,7 @@ class Usage:
 
 
 def find_usage(conf: Conf, calls: Calls) -> Usage:
-    """Sort the bindings in force, given the calls that building the run made."""
+    """Classify the bindings in force, given the calls that building the run made."""
     usage = Usage([], [], [], [])
     reachable = _reachable(conf, calls, len(conf.history))
     in_force = [(position, b) for position, b in enumerate(conf.history) if conf.bindings[b.key] is b]
@@ -56,7 +58,7 @@ def find_usage(conf: Conf, calls: Calls) -> Usage:
 
 
 def unused_error(binding: Binding, conf: Conf, calls: Calls) -> UserError:
-    """Why an unused binding does nothing, and what to do about it."""
+    """Return an error that says why an unused binding does nothing, and what to do about it."""
     if binding.is_macro:
         hint = suggest(binding.key, macros_in(conf, conf.bindings.values())) or "Remove the line."
         return binding.error(f"nothing reads the macro '{binding.key}'. {hint}")
@@ -78,7 +80,7 @@ def unused_error(binding: Binding, conf: Conf, calls: Calls) -> UserError:
 
 
 def macros_in(conf: Conf, bindings: Iterable[Binding]) -> set[str]:
-    """The macros that the bindings read, also through other macros."""
+    """Return the names of the macros that the bindings read, directly or through other macros."""
     found: set[str] = set()
     for binding in bindings:
         for leaf in leaves(binding.value):
@@ -102,12 +104,12 @@ def _narrowest(conf: Conf, binding: Binding, scope: str) -> bool:
 
 
 def _standing(conf: Conf, position: int) -> list[Binding]:
-    """The bindings that are in force at `position` of the history, or at any later one."""
+    """Return the bindings that are in force at `position` of the history, or at any later one."""
     return [*{binding.key: binding for binding in conf.history[:position]}.values(), *conf.history[position:]]
 
 
 def _reachable(conf: Conf, calls: Calls, position: int) -> set[Node]:
-    """What was built, and all that this could lead to with the conf as it stands from `position` on."""
+    """Return the configurables that were called, and all they can reach with the conf from `position` on."""
     found = set(calls)
     pending = list(calls)
     while pending:

@@ -27,7 +27,7 @@ class Mismatch(Exception):
 
 
 def conform(value: Any, annotation: Any) -> Any:
-    """`value` as the annotation wants it (`1e5` becomes a whole number), or raise `Mismatch`."""
+    """Return `value` converted to the annotated type (`1e5` becomes a whole number), or raise `Mismatch`."""
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if isinstance(value, Macro):  # a gin constant: its value is the program's, not the conf's
         return value
@@ -56,7 +56,7 @@ def conform(value: Any, annotation: Any) -> Any:
 
 
 def describe(annotation: Any) -> str:
-    """What the annotation accepts, in words."""
+    """Return in words what an annotation accepts, for an error message."""
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if kind is Annotated:
         ranges = [str(marker) for marker in arguments[1:] if isinstance(marker, Range)]
@@ -115,7 +115,10 @@ def _conform_sequence(value: Any, kind: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def _check_reference(reference: Reference, kind: Any, arguments: tuple[Any, ...]) -> None:
-    """`Callable[..., T]` asks for a constructor of T; any other `Callable`, for something to call."""
+    """Raise `Mismatch` unless a @reference fits the annotation.
+
+    `Callable[..., T]` asks for a constructor of T; any other `Callable`, for something to call.
+    """
     target = registry.target(reference.name)
     built = target if inspect.isclass(target) else None  # what a function returns is not checked
     _require(not (reference.evaluate and registry.needs_caller(reference.name)), "Leave out the ().")

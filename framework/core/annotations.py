@@ -52,10 +52,10 @@ Fraction = Annotated[float, Range(0, 1)]
 
 
 def builds(*parts: Callable[..., Any]) -> Callable[[T], T]:
-    """Declare the configurables that this one calls by itself.
+    """Declare the configurables that the decorated one calls by itself.
 
-    The checks see for themselves what a run builds. This tells them what it calls only later, and whose
-    bindings become inactive, rather than wrong, when it is replaced or switched off.
+    The conf checks record what a run builds at its start. This adds what it calls only later, and the parts
+    whose bindings become inactive, rather than wrong, when it is replaced or switched off.
     """
 
     def declare(configurable: Any) -> Any:

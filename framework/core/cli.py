@@ -58,7 +58,7 @@ def add_episode_flags(parser: argparse.ArgumentParser, num_episodes: int) -> Non
 
 
 def path(text: str) -> Path:
-    """The type of a path flag. The shell leaves the ~ of --flag=~/x alone, and an unset variable is empty."""
+    """Parse a path flag. Expand `~`, which the shell leaves alone in --flag=~/x, and refuse an empty path."""
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(text).expanduser()
@@ -66,7 +66,7 @@ def path(text: str) -> Path:
 
 @contextlib.contextmanager
 def only_output() -> Iterator[TextIO]:
-    """Standard output, for the result alone. What simulators print, also from C, goes to standard error."""
+    """Yield standard output for the result alone, and send all other prints, also C's, to standard error."""
     with os.fdopen(os.dup(sys.stdout.fileno()), "w", errors="replace") as output:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         yield output

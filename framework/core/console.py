@@ -15,7 +15,7 @@ def warn(message: str) -> None:
 
 @contextlib.contextmanager
 def progress_bar(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """Shown on a terminal only. Call what this yields after each of the `total` steps."""
+    """Show a progress bar, on a terminal only. Yield a function to call after each of the `total` steps."""
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_interactive) as progress:
         task = progress.add_task(escape(label), total=total)

@@ -22,7 +22,7 @@ class RunError(Exception):
 
 
 class NonFiniteError(RunError):
-    """Built from what was seen and where, its likely cause, and what to try."""
+    """A NaN or infinity stopped the run. Its arguments are what was seen, the likely cause and a remedy."""
 
     def __str__(self) -> str:
         seen, cause, remedy = self.args
@@ -30,7 +30,7 @@ class NonFiniteError(RunError):
 
 
 class NonFiniteStepError(NonFiniteError):
-    """From an environment, before anything has learnt from it."""
+    """An environment gave a non-finite observation or reward, which nothing has learnt from yet."""
 
 
 def write_error(path: object, error: OSError) -> RunError:
@@ -41,7 +41,7 @@ def write_error(path: object, error: OSError) -> RunError:
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that names the valid name nearest to `name`, or a few valid ones when none is near."""
+    """Return a sentence that suggests the valid name nearest to `name`, or lists a few if none is near."""
     by_lower = {candidate.lower(): candidate for candidate in sorted(valid)}
     if nearest := difflib.get_close_matches(name.lower(), by_lower, n=1):
         return f"Did you mean '{by_lower[nearest[0]]}'?"

@@ -22,7 +22,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """A kill during a save leaves one."""
+    """Delete the temporary files that a kill during a save leaves in `folder`."""
     for path in folder.glob(".*.partial"):
         path.unlink()
 
@@ -50,7 +50,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Or a power cut could undo the renaming, after an older file has been removed."""
+    """Flush a folder to the disk, so that a power cut cannot undo a rename after an older file is removed."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -71,7 +71,7 @@ def check_version(content: Any, path: Path, remedy: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def output_file(target: Path, flag: str, *suffixes: str) -> Iterator[Path]:
-    """A path to write to, which replaces `target` only if the block succeeds."""
+    """Yield a temporary path to write to, which replaces `target` only if the block succeeds."""
     if target.suffix.lower() not in suffixes:
         raise UserError(f"{flag} must end in {' or '.join(suffixes)}, and {target} does not.")
     partial = target.with_name(f".partial-{os.getpid()}{target.suffix}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def format_number(value: float, decimals: int = 2) -> str:
-    """With so many decimals, or with three significant digits where those would show too little."""
+    """Format `value` with `decimals` decimals, or with three significant digits if it is small."""
     return f"{value:#.3g}" if 1e-12 < abs(value) < 10 ** (1 - decimals) else f"{value:z,.{decimals}f}"
 
 

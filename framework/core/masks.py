@@ -12,7 +12,7 @@ MASK_KEY = "action_mask"
 
 
 def choice_counts(action_space: Space) -> np.ndarray:
-    """How many choices each variable of a discrete space has. A mask lists them variable by variable."""
+    """Return the number of choices of each variable of a discrete space, in the order of an action mask."""
     match action_space:
         case Discrete():
             return np.array([action_space.n])
@@ -49,6 +49,6 @@ def check_mask_space(entries: dict[str, Space], action_space: Space, env_name: s
 
 
 def is_empty(mask: np.ndarray, action_space: Space) -> np.ndarray | np.bool_:
-    """For a mask or a batch of them, whether some variable has no legal choice."""
+    """Return whether some action variable has no legal choice, for one mask or for each of a batch."""
     counts = choice_counts(action_space)
     return ~np.logical_or.reduceat(mask != 0, counts.cumsum(dtype=int) - counts, axis=-1).all(-1)

@@ -35,13 +35,13 @@ def set_random_state(state: Mapping[str, Any], device: torch.device) -> None:
 
 
 def random_position() -> object:
-    """Two of these are equal unless one of the CPU's generators has drawn in between."""
+    """Return a token of the CPU generators' state. Two are equal unless a generator has drawn in between."""
     return torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(np.random.get_state())
 
 
 @contextlib.contextmanager
 def random_streams_kept() -> Iterator[None]:
-    """For work beside training, which may reseed the CPU's generators."""
+    """Restore the CPU's random generators after the block, which may draw from them or reseed them."""
     cpu = torch.device("cpu")
     state = random_state(cpu)
     try:

@@ -1,6 +1,6 @@
-"""The processes that share one run under torchrun. A process alone is the leader, and nothing here acts.
+"""Collective operations between the ranks of a torchrun job. In a single process they are no-ops.
 
-Every rank must make the same calls in the same order, but for `count`, `index` and `is_leader`.
+Every rank must make the same communicating calls in the same order. A single process is the leader.
 """
 
 import contextlib
@@ -39,7 +39,7 @@ def is_leader() -> bool:
 
 
 def share_of(total: int, first: int = 0) -> int:
-    """How many of `total` things this rank gets when they are dealt out in turn, after `first` others."""
+    """Return how many of `total` items this rank gets when dealt round-robin after `first` others."""
     return len(range((index() - first) % count(), total, count()))
 
 
@@ -71,14 +71,14 @@ def joined() -> Iterator[None]:
 
 
 def set_timeout(seconds: float) -> None:
-    """How long a rank waits for the others before it gives them up."""
+    """Set how long a rank waits for the others in a collective operation before it fails."""
     global _group
     if _group:
         _group = dist.new_group(timeout=timedelta(seconds=seconds))
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's value, in their order."""
+    """Return every rank's `value`, in rank order."""
     values = [value] * count()
     if _group:
         with _in_contact():
@@ -87,7 +87,7 @@ def gather(value: T) -> list[T]:
 
 
 def add_up(tensor: Tensor) -> Tensor:
-    """The sum over ranks, in place."""
+    """Sum `tensor` over all ranks in place, and return it."""
     if _group:
         with _in_contact():
             dist.all_reduce(tensor, group=_group)
@@ -95,14 +95,17 @@ def add_up(tensor: Tensor) -> Tensor:
 
 
 def stack(tensor: Tensor) -> Tensor:
-    """Every rank's tensor, along a new first axis."""
+    """Return every rank's tensor stacked along a new first axis, [rank, ...]."""
     rows = tensor.new_zeros(count(), *tensor.shape)
     rows[index()] = tensor
     return add_up(rows)
 
 
 def pool_moments(variance: Tensor, mean: Tensor, share: float | None = None) -> tuple[Tensor, Tensor]:
-    """Those of all ranks' samples. `share` is this rank's part of them, where the parts are not equal."""
+    """Return the variance and mean of all ranks' samples together, given those of this rank's.
+
+    `share` is the fraction of the samples that this rank holds. By default all hold equally many.
+    """
     if not _group:
         return variance, mean
     weight = torch.full_like(mean, 1 / count() if share is None else share)
@@ -113,7 +116,10 @@ def pool_moments(variance: Tensor, mean: Tensor, share: float | None = None) -> 
 
 @contextlib.contextmanager
 def failing_together() -> Iterator[None]:
-    """For a block without calls to the others. They meet after it, and one's error is everyone's."""
+    """Synchronise the ranks after the block, and raise on all of them an error that any one met in it.
+
+    This covers `UserError`, `RunError` and `Interrupted`. The block must make no collective calls.
+    """
     global _shared_error
     error = None
     try:
@@ -122,7 +128,7 @@ def failing_together() -> Iterator[None]:
         if not _group:
             raise
         error = caught
-        if isinstance(error, RunError):  # it counts environments within the rank
+        if isinstance(error, RunError):  # its message numbers environments within this rank
             error.args = f"rank {index()}: {error.args[0]}", *error.args[1:]
     if errors := [each for each in gather(error) if each]:
         _shared_error = errors[0]
@@ -130,7 +136,7 @@ def failing_together() -> Iterator[None]:
 
 
 def is_shared(error: BaseException) -> bool:
-    """Whether all ranks are handling it, and so can still work together."""
+    """Return whether all ranks are handling `error`, and so can still make collective calls."""
     return not _group or error is _shared_error
 
 

@@ -1,6 +1,6 @@
 """Where the modules and names of earlier releases are now. `renamed` serves them from this table."""
 
-# For each released module, those that hold its contents.
+# Maps each released module to the modules that now hold its contents.
 MOVED_MODULES: dict[str, list[str]] = {
     "benchmarks.ceiling": ["benchmarks.speed.ceiling"],
     "benchmarks.constant_actions": ["benchmarks.scores.constant_actions"],
@@ -98,7 +98,7 @@ MOVED_MODULES: dict[str, list[str]] = {
     "framework.training.validation": ["framework.run.validation"],
 }
 
-# Within those modules. One that has not moved keeps a released name in a line of its own.
+# Names that changed within the moved modules. A module that has not moved keeps its own aliases.
 RENAMED_MEMBERS = {
     "Board": "ProgressTable",
     "Follower": "NullMonitor",

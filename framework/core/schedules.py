@@ -42,7 +42,7 @@ class CosineSchedule:
 
 
 def value_at(setting: float | Schedule, env_steps: int) -> float:
-    """Of a setting that is a number or a schedule."""
+    """Return the value after `env_steps` steps of a setting that is a number or a schedule."""
     return float(setting(env_steps) if callable(setting) else setting)
 
 

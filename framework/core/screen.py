@@ -8,6 +8,9 @@ def has_screen() -> bool:
 
 
 def default_to_offscreen() -> None:
-    """SDL would first complain of Wayland, and once MetaDrive has loaded OpenGL it would insist on X11."""
+    """Make SDL draw offscreen if there is no display, unless the user has chosen a video driver.
+
+    Otherwise SDL complains of Wayland, and insists on X11 once MetaDrive has loaded OpenGL.
+    """
     if not has_screen():
         os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")

@@ -22,7 +22,7 @@ _LARGEST_BOUND = 1e9
 
 @dataclass(frozen=True)
 class Spaces:
-    """All that a policy needs to know of its environment."""
+    """An environment's observation and action spaces, and the layout of its images."""
 
     observation: Space
     action: Space
@@ -73,7 +73,7 @@ def is_picture(space: Space) -> bool:
 
 
 def is_bounded(space: Box) -> np.ndarray:
-    """For each element. Environments write "unbounded" as infinity, or as the largest number of a dtype."""
+    """Return whether each element of a Box is bounded. A magnitude of 1e9 or more counts as infinite."""
     return np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float))) < _LARGEST_BOUND
 
 
@@ -83,17 +83,17 @@ def is_image(space: Box) -> bool:
 
 
 def leaf_spaces(space: Space) -> dict[str, Space]:
-    """The entries of an observation space. Nested keys are joined by '/'."""
+    """Return the entries of an observation space as a flat dict. Nested keys are joined by '/'."""
     return {key: leaf for key, leaf, _ in _walk(space, None, ())}
 
 
 def entries_of(space: Space, observation: Any) -> dict[str, Any]:
-    """The entries of an observation, or of a batch of them, as they are."""
+    """Return the entries of an observation, or of a batch of them, as a flat dict, unconverted."""
     return {key: value for key, _, value in _walk(space, observation, ())}
 
 
 def flatten(space: Space, observation: Any) -> Arrays:
-    """An observation's entries, checked against its space and converted to the dtypes there."""
+    """Return an observation as a flat dict of arrays in its space's dtypes. A wrong shape is a ValueError."""
     arrays = {}
     for key, leaf, value in _walk(space, observation, ()):
         arrays[key] = np.asarray(value, dtype=leaf.dtype)
@@ -103,7 +103,7 @@ def flatten(space: Space, observation: Any) -> Arrays:
 
 
 def as_action(space: Space, action: np.ndarray) -> Any:
-    """One row of a batch of actions, as an environment expects it."""
+    """Convert one row of a batch of actions to what `env.step` expects."""
     if isinstance(space, Discrete):
         return int(action)
     action = np.array(action, dtype=space.dtype)
@@ -112,7 +112,7 @@ def as_action(space: Space, action: np.ndarray) -> Any:
 
 
 def to_plain(space: Space) -> dict[str, Any]:
-    """A space as built-in values, which load without unpickling any class."""
+    """Return a space as built-in values, which load without unpickling any class."""
     match space:
         case Dict():
             return {"kind": "Dict", "entries": {key: to_plain(entry) for key, entry in space.items()}}

@@ -1,4 +1,4 @@
-"""torch's threads, on whose number rounding depends."""
+"""Sets torch's number of threads for a block. Rounding depends on that number."""
 
 import contextlib
 from collections.abc import Iterator

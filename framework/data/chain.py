@@ -1,4 +1,4 @@
-"""`create_data_transformer`: a run's transformers, in order, and the device that they keep to."""
+"""`create_data_transformer`, which chains a run's data transformers on one device."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,6 +21,8 @@ _ROWS_AT_ONCE = 256  # bounds the memory that decoded images take while statisti
 
 
 class TransformerChain(nn.Module):
+    """Applies data transformers in order. Its methods are those of `DataTransformer`, for all stages."""
+
     def __init__(self, stages: Sequence[DataTransformer], device: torch.device) -> None:
         super().__init__()
         self._stages = list(stages)
@@ -30,7 +32,7 @@ class TransformerChain(nn.Module):
         self.stack_size = max((s.stack_size for s in stages if isinstance(s, FrameStacker)), default=1)
 
     def transform_observation(self, frames: Tensors) -> Tensors:
-        """From raw frames, `stack_size` consecutive ones for each row, to a network's input.
+        """Turn raw frames, [batch × stack_size, ...], into a network's input, [batch, ...].
 
         No transformer sees an action mask: the newest one is passed on as bools.
         """
@@ -81,7 +83,7 @@ def create_data_transformer(
     default_device: torch.device,
     device: Operational[str | None] = None,
 ) -> TransformerChain:
-    """Build the transformers.
+    """Build the chain of a `SpaceEncoding` and then the transformers that `ctors` construct.
 
     Args:
         device: where they keep their state and work on stored data (default: the training device).

@@ -15,7 +15,7 @@ from framework.data.transformers import DataTransformer
 
 
 class SpaceEncoding(DataTransformer):
-    """Categories become one-hot, images channels-first, and everything but uint8 pixels float32."""
+    """Makes categories one-hot, images channels-first, and everything but uint8 pixels float32."""
 
     def __init__(self, spaces: Spaces) -> None:
         encodings = {

@@ -13,12 +13,12 @@ from framework.data.store import Frames, Tensors
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows that point at their frames, which stay undecoded until `read_frames`."""
+    """Rows of training data: named columns, and indices of frames that stay undecoded until `read_frames`."""
 
     frames: Frames
     frame_index: Tensor  # [row, stack], always on the CPU
     columns: Tensors  # each [row, ...]
-    share: float | None = None  # of the minibatch that all ranks make up together, if not an equal one
+    share: float | None = None  # this rank's fraction of all ranks' minibatch; None means equal parts
 
     def __len__(self) -> int:
         return self.frame_index.shape[0]
@@ -37,7 +37,7 @@ class Batch:
         return replace(self, columns={name: column.to(device) for name, column in self.columns.items()})
 
     def split(self, size: int) -> Iterator["Batch"]:
-        """Consecutive parts of at most `size` rows."""
+        """Yield consecutive parts of at most `size` rows."""
         for start in range(0, len(self), size):
             yield self if len(self) <= size else self.select(slice(start, start + size))
 
@@ -51,7 +51,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Minibatches:
-    """Each epoch shuffles the batch's sequences of consecutive rows, and deals them all out.
+    """Iterates over a batch in minibatches. Each epoch shuffles its sequences of consecutive rows.
 
     `num_sequences` counts over all ranks, which supply them in turn.
     """

@@ -7,7 +7,11 @@ from framework.core import ranks
 
 
 class RunningMoments(nn.Module):
-    """Exact over all that it has seen. Calling it standardises a batch, on that batch's device."""
+    """The mean and variance of all samples so far, over all ranks.
+
+    Args:
+        shape: that of one sample. Each element has its own statistics.
+    """
 
     count: Tensor
     mean: Tensor
@@ -21,9 +25,11 @@ class RunningMoments(nn.Module):
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
 
     def forward(self, batch: Tensor) -> Tensor:
+        """Return `batch`, [..., *shape], standardised on its own device. The statistics do not change."""
         return (batch - self.mean.to(batch)) * (self.variance.to(batch) + 1e-8).rsqrt()
 
     def update(self, batch: Tensor) -> None:
+        """Add `batch`, [batch, *shape], to the statistics. All ranks must pass equally many rows."""
         moments = ranks.pool_moments(*torch.var_mean(batch.double(), 0, correction=0))
         (variance, mean), size = (each.to(self.mean.device) for each in moments), len(batch) * ranks.count()
         self.count = self.count + size

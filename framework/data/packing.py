@@ -15,7 +15,7 @@ _MAX_CHANNELS = 16
 
 
 class Plain:
-    """A row is the array itself."""
+    """Stores each frame's array uncompressed, as one row."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.shape, self.dtype = shape, dtype
@@ -40,7 +40,7 @@ class Plain:
 
 
 class Compressed(Plain):
-    """A row refers to the array's compressed planes, and shares those that the frame before it has too.
+    """Stores each frame as a row of compressed planes, and shares those that the frame before it has too.
 
     So where a simulator hands out a stack of its latest pictures, each picture is kept once.
     """
@@ -94,7 +94,7 @@ def choose_packing(shape: tuple[int, ...], dtype: np.dtype) -> Plain:
 
 
 def _distinct(rows: np.ndarray) -> tuple[list[bytes], np.ndarray]:
-    """Each shared plane once, and for every place in the rows the number of its plane."""
+    """Return the distinct planes of `rows`, and a flat array with each element's index among them."""
     planes = list({id(plane): plane for plane in rows.flat}.values())
     numbers = {id(plane): number for number, plane in enumerate(planes)}
     return planes, np.fromiter((numbers[id(plane)] for plane in rows.flat), np.int64, rows.size)

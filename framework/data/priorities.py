@@ -22,7 +22,7 @@ class Priorities:
     """Draws each slot in proportion to |error| ** exponent.
 
     Args:
-        importance_exponent: how far weights undo the bias of that; a number, or a schedule that rises to 1.
+        importance_exponent: how far weights undo the sampling bias; a number, or a schedule that rises to 1.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class Priorities:
         self._tree, self._top = SumTree(capacity), 1.0
 
     def admit(self, slots: np.ndarray) -> None:
-        """New transitions get the highest priority so far, so that they are soon drawn."""
+        """Give new transitions the highest priority so far, so that they are soon drawn."""
         self._tree[slots] = self._top
 
     def update(self, slots: np.ndarray, error: Tensor) -> None:
@@ -42,12 +42,12 @@ class Priorities:
         self._top = max(self._top, *_of_each_rank(priority.max()))
 
     def draw(self, size: int, env_steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """Slots and their importance weights. In a single process, the largest is 1."""
-        # One from each of `size` equal parts of the total, which lowers the variance.
+        """Return `size` slots and their importance weights. In a single process, the largest weight is 1."""
+        # Stratified sampling: one slot from each of `size` equal parts of the total priority.
         slots = self._tree.find((np.arange(size) + torch.rand(size, dtype=torch.float64).numpy()) / size)
         priority = self._tree[slots]
         lowest, totals = min(_of_each_rank(priority.min())), _of_each_rank(self._tree.total)
-        # Ranks draw alike, where one replay would draw more from those with more priority.
+        # Ranks draw equally many slots, where a single replay would favour those with more total priority.
         rank_weight = self._tree.total / statistics.fmean(totals)
         return slots, rank_weight * (lowest / priority) ** value_at(self._importance_exponent, env_steps)
 

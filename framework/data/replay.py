@@ -23,20 +23,20 @@ MAX_CAPACITY = 100_000_000
 
 @dataclass(frozen=True)
 class Sample:
-    """Transitions, each with up to n − 1 of those that followed it in its episode."""
+    """Transitions drawn from the replay, each with up to n − 1 of those that followed it in its episode."""
 
-    slots: np.ndarray  # names them to `update_priorities`
+    slots: np.ndarray  # [row]: their places in the replay, for `update_priorities`
     first: Batch  # the observation before the first step, with its `action` and its importance `weight`
     last: Batch  # the true observation after the last step
     reward: Tensor  # [n, row], raw, and meaningless from `num_steps` on
-    num_steps: Tensor  # below n at the end of an episode, and among the newest transitions
-    terminated: Tensor  # of the last step
+    num_steps: Tensor  # [row]: below n at the end of an episode, and among the newest transitions
+    terminated: Tensor  # [row]: whether the last step terminated
 
 
 @gin.configurable(denylist=["num_environments"])
 @builds(Priorities)
 class Replay:
-    """Transitions point into an observation store, so a next observation is never a second copy.
+    """A ring buffer of transitions. They index an observation store, so each observation is kept once.
 
     Args:
         prioritized: draw by `Priorities`, and not uniformly.
@@ -48,7 +48,7 @@ class Replay:
         capacity_transitions: Annotated[int, Range(1, MAX_CAPACITY)] = 100_000,
         prioritized: bool = False,
     ) -> None:
-        self._width = num_environments  # this rank's, which has its part of the capacity
+        self._width = num_environments  # of this rank, which holds its share of the capacity
         self._length = capacity_transitions // (num_environments * ranks.count())
         self.capacity = self._length * self._width
         self._priorities = Priorities(self.capacity) if prioritized else None
@@ -98,7 +98,10 @@ class Replay:
         self._frames.discard_before(int(self._columns["frame_index"][oldest].min()))
 
     def sample(self, size: int, n_steps: int, env_steps: int, num_batches: int = 1) -> Sample:
-        """This rank's part of `size` transitions, for each batch in turn."""
+        """Draw this rank's share of `num_batches` minibatches of `size` transitions, as one `Sample`.
+
+        Each transition has the rewards of up to `n_steps` steps. `env_steps` sets the importance exponent.
+        """
         size, share = num_batches * ranks.share_of(size), ranks.share_of(size) / size
         if self._priorities:
             slots, weight = self._priorities.draw(size, env_steps)
@@ -153,7 +156,7 @@ class Replay:
             self._columns[name][slots] = values
 
     def _adopt_frames(self, rollout: Rollout) -> np.ndarray:
-        """Take the rollout's frames that are not here yet. Returns the index here of each of its frames."""
+        """Store the rollout's frames that are new, and return the replay's index for each of its frames."""
         index_here = np.full(len(rollout.frames), -1)
         if self._num_added:
             newest, ended = self._slots(self._num_added - self._width, self._width), self._columns["ended"]

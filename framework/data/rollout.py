@@ -11,21 +11,25 @@ from framework.data.store import ObservationStore, Tensors
 
 @dataclass(frozen=True)
 class Rollout:
-    """Raw transitions on the CPU, with axes [time, environment, ...]. None of them spans a reset."""
+    """Raw transitions on the CPU, with axes [time, environment, ...]. None of them spans a reset.
+
+    `frames.read(frame_index)` gives their observations, [time × environment × stack, ...], which
+    `Algorithm.live_input` turns into a network's input, [time × environment, ...].
+    """
 
     frames: ObservationStore
     frame_index: Tensor  # [time, environment, stack]: the frames that the policy saw, oldest first
     next_frame_index: Tensor  # the same after the step; where an episode ended, its true last frames
-    action: Tensor
-    reward: Tensor
-    terminated: Tensor  # nothing follows, so the next value is zero
-    truncated: Tensor  # cut short, as by a time limit, so the next value still counts
-    extras: Tensors  # from the algorithm's decisions
-    follows_cut: np.ndarray  # [environment]: its episode of the rollout before was given up for a new one
+    action: Tensor  # [time, environment, *action shape]
+    reward: Tensor  # [time, environment], before any transformer
+    terminated: Tensor  # [time, environment]: nothing follows, so the next value is zero
+    truncated: Tensor  # [time, environment]: cut short, as by a time limit, so the next value still counts
+    extras: Tensors  # each [time, environment, ...]: the stacked `Decision.extras`
+    follows_cut: np.ndarray  # [environment]: the previous rollout's episode was abandoned for a new one
 
     @property
     def num_env_steps(self) -> int:
-        """By which the run advances. Under torchrun, each rank's rollout has an equal part of them."""
+        """The number of environment steps in this iteration, over all ranks."""
         return self.reward.numel() * ranks.count()
 
     @property

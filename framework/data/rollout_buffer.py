@@ -40,7 +40,7 @@ class RolloutBuffer:
 
     @gin.configurable(module="ReplayBuffer")  # ALF's name for it, which confs use
     def gather_all(self, convert_to_default_device: Operational[bool] = False) -> Batch:
-        """Everything in the buffer.
+        """Return all stored steps as one batch, ordered by rollout, then environment, then time.
 
         Args:
             convert_to_default_device: decode it all onto the training device at once. Otherwise it stays

@@ -15,7 +15,7 @@ Tensors = dict[str, Tensor]
 
 class Frames(Protocol):
     def read(self, index: np.ndarray | Tensor) -> Tensors:
-        """The frames at `index`, whose axes are flattened into one."""
+        """Return the frames at `index`, each entry [frame, ...]. The axes of `index` are flattened."""
 
 
 class ObservationStore:
@@ -31,7 +31,7 @@ class ObservationStore:
 
     @property
     def nbytes(self) -> int:
-        """Takes a pass over all compressed frames."""
+        """The memory that the frames take. Computing it takes a pass over all compressed frames."""
         return sum(ring.nbytes + self._packings[k].referenced_bytes(ring) for k, ring in self._rings.items())
 
     def append(self, frames: Arrays, previous: np.ndarray | None = None) -> np.ndarray:
@@ -88,7 +88,7 @@ class ObservationStore:
     def _push(self, rows: Arrays) -> np.ndarray:
         index = self._end + np.arange(len(next(iter(rows.values()))))
         if len(self) + len(index) > self._capacity:
-            self._grow((len(self) + len(index)) * 5 // 4)  # little to spare, as a ring touches all its rows
+            self._grow((len(self) + len(index)) * 5 // 4)  # grow by little: a ring touches all its rows
         for key, ring in self._rings.items():
             ring[index % self._capacity] = rows[key]
         self._end += len(index)
@@ -103,7 +103,7 @@ class ObservationStore:
 
 
 class DecodedFrames:
-    """A whole store, from which nothing was discarded, decoded onto a device."""
+    """All frames of a store, decoded onto a device. The store must not have discarded any."""
 
     def __init__(self, store: ObservationStore, device: torch.device) -> None:
         self._device = device

@@ -4,7 +4,7 @@ import numpy as np
 
 
 class SumTree:
-    """Every operation takes a whole batch, in time logarithmic in the capacity."""
+    """A binary tree of summed weights. Each operation takes a batch, in time logarithmic in the capacity."""
 
     def __init__(self, capacity: int) -> None:
         self._depth = (capacity - 1).bit_length()
@@ -27,7 +27,7 @@ class SumTree:
             node >>= 1
 
     def find(self, fraction: np.ndarray) -> np.ndarray:
-        """The indices that lie at the given fractions of the total weight. None of them has weight 0."""
+        """Return the indices at the given fractions of the cumulative weight. None of them has weight 0."""
         node, remaining = np.ones(len(fraction), np.int64), fraction * self.total
         for _ in range(self._depth):
             node <<= 1

@@ -18,16 +18,24 @@ Boxes = dict[str, Box]
 
 
 class DataTransformer(nn.Module):
-    """Changes nothing. A subclass overrides what it changes, and sets `output_spaces` to match."""
+    """The base of observation and reward transformers, which by itself changes nothing.
+
+    A subclass overrides what it changes, and sets `output_spaces` to match.
+
+    Args:
+        spaces: the Box of each observation entry, as the previous transformer gives it.
+    """
 
     def __init__(self, spaces: Boxes) -> None:
         super().__init__()
         self.output_spaces = dict(spaces)
 
     def transform_observation(self, observation: Tensors) -> Tensors:
+        """Return the observation as `output_spaces` describes it. Each entry is [batch, ...]."""
         return observation
 
     def transform_reward(self, reward: Tensor) -> Tensor:
+        """Return the transformed rewards, in the shape of `reward`, which may be any."""
         return reward
 
     def restore_value(self, value: Tensor) -> Tensor:
@@ -35,13 +43,16 @@ class DataTransformer(nn.Module):
         return value
 
     def observe_observations(self, observation: Tensors) -> None:
-        """Update statistics. Called after each update, so that acting and learning see the same inputs."""
+        """Update statistics from observations whose entries are [batch, ...].
+
+        It is called after each update, so that acting and learning see the same inputs.
+        """
 
     def observe_rewards(self, reward: Tensor, ended: Tensor) -> None:
-        """Update statistics from [time, environment] rewards. Called before each update."""
+        """Update statistics before each update. `reward` and `ended` are [time, environment]."""
 
     def training_state(self) -> Tensors:
-        """What a resumed run needs and a policy does not."""
+        """Return the state that a resumed run needs and a policy does not."""
         return {}
 
     def load_training_state(self, state: Tensors) -> None: ...
@@ -170,7 +181,7 @@ class RewardNormalizer(DataTransformer):
         super().__init__(spaces)
         self._gamma, self._clipping = gamma, clipping
         self.moments = RunningMoments(())
-        self._returns = torch.zeros(())  # of the episodes in flight
+        self._returns = torch.zeros(())  # the discounted return so far of each episode in flight
 
     def transform_reward(self, reward: Tensor) -> Tensor:
         return (reward / self._scale(reward)).clamp(-self._clipping, self._clipping)
@@ -224,7 +235,7 @@ class RewardScaling(DataTransformer):
 
 @gin.configurable(denylist=["spaces"])
 class RewardShifting(DataTransformer):
-    """Adds `bias` to every reward. A negative one takes away pay for mere survival.
+    """Adds `bias` to every reward. A negative one cancels a reward for mere survival.
 
     Values keep the shift: what it adds to a return depends on how long the episode will last.
     """

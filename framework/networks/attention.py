@@ -15,10 +15,10 @@ from framework.networks.encoders import describe_shapes
 
 @gin.configurable(denylist=["space"])
 class EgoAttentionEncoder(nn.Module):
-    """The ego vehicle attends to all that are present (Leurent and Mercat, 2019).
+    """Encodes vehicles by the ego's attention to all that are present (Leurent and Mercat, 2019).
 
-    It takes [vehicle, feature], with the ego in the first row and presence in the first column. Neither the
-    order of the other rows nor anything in an absent one changes its output.
+    It maps [batch, vehicle, feature] to [batch, output_size], with the ego in the first row and presence in
+    the first column. Neither the order of the other rows nor anything in an absent one changes its output.
     """
 
     def __init__(

@@ -1,6 +1,6 @@
 """Encoders turn a batch of observations into [batch, features].
 
-One is built from its input space alone: a Box and then tensors, or a Dict of boxes and then dicts of them.
+An encoder is built from its input space alone. It gets a tensor for a Box, and a dict of tensors for a Dict.
 Images are channels-first. Pixels arrive as uint8 and everything else as float32.
 """
 
@@ -28,7 +28,7 @@ _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU
 
 @gin.configurable(denylist=["space"])
 class MlpEncoder(nn.Module):
-    """Fully connected layers over all entries, flattened and joined."""
+    """An MLP over all entries, flattened and joined: [batch, ...] to [batch, hidden_sizes[-1]]."""
 
     def __init__(
         self,
@@ -54,12 +54,14 @@ class MlpEncoder(nn.Module):
 
 @gin.configurable(denylist=["space"])
 class ImpalaEncoder(nn.Module):
-    """The residual network of IMPALA (Espeholt et al., 2018), over one image.
+    """The residual network of IMPALA (Espeholt et al., 2018).
+
+    It maps one image, [batch, channel, height, width], to [batch, flatten_output_size].
 
     Args:
         cnn_channel_list: the channels of each stack. A stack halves the image's height and width.
         channels_last: the memory layout. It changes the speed and not the result.
-        bfloat16: convolve in it during gradient steps. Weights, acting and targets stay in float32.
+        bfloat16: convolve in bfloat16 during gradient steps. Weights, acting and targets stay in float32.
     """
 
     def __init__(
@@ -95,7 +97,10 @@ class ImpalaEncoder(nn.Module):
 
 @gin.configurable(denylist=["space"])
 class NatureCnnEncoder(nn.Module):
-    """The three convolutions and one linear layer of DQN (Mnih et al., 2015), over one image."""
+    """The three convolutions and one linear layer of DQN (Mnih et al., 2015).
+
+    It maps one image, [batch, channel, height, width], to [batch, output_size].
+    """
 
     def __init__(self, space: Space, output_size: PositiveInt = 512) -> None:
         super().__init__()
@@ -120,7 +125,12 @@ class NatureCnnEncoder(nn.Module):
 
 @gin.configurable(denylist=["space"])
 class ImagePlanesEncoder(nn.Module):
-    """Adds to an image one constant plane for each other number in the observation, such as a velocity."""
+    """Encodes an image with a constant plane added for each other number observed, such as a velocity.
+
+    Args:
+        image_encoder_ctor: builds the encoder from [batch, channel + plane, height, width] to [batch,
+            features].
+    """
 
     def __init__(self, space: Space, image_encoder_ctor: EncoderCtor = ImpalaEncoder) -> None:
         super().__init__()
@@ -145,7 +155,13 @@ class ImagePlanesEncoder(nn.Module):
 
 @gin.configurable(denylist=["space"])
 class DefaultEncoder(nn.Module):
-    """Fits any observation: joins the features of one network for each image and one for all the rest."""
+    """Encodes any observation as [batch, features], joined from one encoder per image and one for the rest.
+
+    Args:
+        image_encoder_ctor: builds an encoder for each [channel, height, width] entry of 16 pixels a side or
+            more.
+        vector_encoder_ctor: builds the encoder of all other entries together.
+    """
 
     def __init__(
         self,
@@ -174,7 +190,7 @@ class DefaultEncoder(nn.Module):
 
 
 def as_float(entry: Tensor) -> Tensor:
-    """uint8 pixels on [0, 1]. Anything else has its scale already."""
+    """Return uint8 pixels as floats from 0 to 1, and any other tensor unchanged."""
     return entry.float().div_(255) if entry.dtype == torch.uint8 else entry
 
 

@@ -25,29 +25,40 @@ from framework.networks.choices import independent_categoricals
 
 
 class ProjectionNetwork(nn.Module, abc.ABC):
-    """Built from `(input_size, action_space)`. Log-probabilities, entropies and KLs are [batch]."""
+    """The base of action heads, which are built from `(input_size, action_space)`.
+
+    `forward` maps features, [batch, input_size], to a distribution's parameters, [batch, ...]. With an action
+    mask it gets that as a second argument, as bools [batch, choice].
+    """
 
     # Whether a row's sample is the same whatever the other rows hold. Not so with rejection sampling.
     samples_row_by_row = False
 
     @abc.abstractmethod
-    def distribution(self, parameters: Tensor) -> Distribution: ...
+    def distribution(self, parameters: Tensor) -> Distribution:
+        """Return the distribution with these parameters, [batch, ...]. Its log-probabilities are [batch]."""
 
     @abc.abstractmethod
-    def action(self, sample: Tensor) -> Tensor: ...
+    def action(self, sample: Tensor) -> Tensor:
+        """Turn samples of the distribution into the environment's actions, [batch, *action shape]."""
 
     def draw_noise(self, batch_size: int) -> Tensor:
-        """What `entropy` needs if it is an estimate. Drawn for a whole minibatch, before it is split."""
+        """Draw the noise, [batch, ...], that `entropy` needs if it is a sampled estimate.
+
+        It is drawn for a whole minibatch, so that the split into micro-batches changes no result.
+        """
         return torch.empty(batch_size, 0)
 
     def entropy(self, parameters: Tensor, noise: Tensor) -> Tensor:
+        """Return each distribution's entropy, [batch]. `noise` comes from `draw_noise`."""
         return self.distribution(parameters).entropy()
 
     def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        """Return KL(old ‖ new), [batch], from the parameters of both distributions."""
         return kl_divergence(self.distribution(old), self.distribution(new))
 
     def histograms(self, parameters: Tensor) -> dict[str, Tensor]:
-        """What TensorBoard shows of a batch of distributions."""
+        """Return the values, by name, that TensorBoard shows as histograms of a batch of distributions."""
         return {}
 
 
@@ -83,7 +94,7 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
         self.logits = linear_head(input_size, padding.size, init_gain)
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Log-probabilities [batch, variable, choice]. All are finite, so that 0 × log 0 stays 0."""
+        """Return log-probabilities, [batch, variable, choice]. All are finite, so that 0 × log 0 stays 0."""
         logits = self.logits(features).view(-1, *self.padding.shape)
         if mask is None and not self._is_padded:
             return logits.log_softmax(-1)
@@ -107,7 +118,7 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
 
 
 class _NormalHead(ProjectionNetwork):
-    """Parameters are [batch, (mean, deviation), dimension], in units where bounded actions span ±1."""
+    """The base of normal heads. Parameters are [batch, (mean, std), dimension]; bounded actions span ±1."""
 
     samples_row_by_row = True
     low: Tensor
@@ -140,7 +151,7 @@ class _NormalHead(ProjectionNetwork):
 
     @abc.abstractmethod
     def mean_and_std(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-        """From the two linear outputs, which start near zero."""
+        """Return the mean and deviation from two linear outputs, [batch, dimension], that start near 0."""
 
     def forward(self, features: Tensor) -> Tensor:
         a = self.mean_layer(features)
@@ -150,7 +161,7 @@ class _NormalHead(ProjectionNetwork):
         return torch.stack([mean.tanh() if self._squashed_mean else mean, std], dim=1)
 
     def distribution(self, parameters: Tensor) -> Distribution:
-        """Before any tanh, whose Jacobian cancels in ratios and in the KL."""
+        """Return the normal before any tanh, whose Jacobian cancels in probability ratios and in the KL."""
         mean, std = parameters.unbind(1)
         return Independent(Normal(mean, std, validate_args=False), 1, validate_args=False)
 
@@ -163,7 +174,7 @@ class _NormalHead(ProjectionNetwork):
         return torch.randn(batch_size, self.low.numel() if self._scaled else 0)
 
     def entropy(self, parameters: Tensor, noise: Tensor) -> Tensor:
-        """Of the action. With tanh, its Jacobian is estimated from one sample."""
+        """Return the action's entropy, [batch]. A tanh's Jacobian is estimated from one sample."""
         # A dimension with low == high has no entropy to count.
         log_half_range = torch.where(self.half_range > 0, self.half_range, 1.0).log().sum()
         entropy = self.distribution(parameters).entropy() + log_half_range

@@ -15,7 +15,7 @@ _MAX_CHANNELS, _MAX_ROWS, _MAX_COLUMNS, _MAX_TILE_SIDE = 12, 16, 8, 176
 
 
 def draw_input(network_input: Tensors, row: int = 0) -> Image.Image:
-    """One row of a batch: images channel by channel, a few numbers as a table, and many as bars."""
+    """Draw one row of a batch: images channel by channel, a few numbers as a table, and many as bars."""
     parts = []
     for key, batch in network_input.items():
         entry = np.nan_to_num(batch[row].cpu().numpy())
@@ -34,7 +34,7 @@ def _draw_entry(entry: np.ndarray) -> Image.Image:
 
 
 def _tiles(channels: np.ndarray, width: int) -> Image.Image:
-    """Three uint8 channels may be colours or frames, so they too are shown apart."""
+    """Draw each channel as a grey tile, even when there are three: they may be frames and not colours."""
     if channels.dtype != np.uint8:
         low = min(0.0, channels.min())
         channels = ((channels - low) / (max(1.0, channels.max()) - low) * 255).astype(np.uint8)

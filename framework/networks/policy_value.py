@@ -24,9 +24,11 @@ HeadCtor = Callable[..., ProjectionNetwork]
 
 
 class Prediction(NamedTuple):
-    policy: Tensor  # the parameters of the action distribution
-    value: Tensor
-    aux_value: Tensor | None
+    """The output of `DisjointPolicyValueNetwork` for a batch of observations."""
+
+    policy: Tensor  # [batch, ...]: the parameters of the action distribution
+    value: Tensor  # [batch]
+    aux_value: Tensor | None  # [batch], if there is an auxiliary head
 
 
 @gin.configurable(denylist=["input_spaces", "action_space", "encoding_network_ctor", "has_aux_head"])

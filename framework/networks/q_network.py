@@ -15,7 +15,7 @@ from framework.networks.inputs import build_encoder, encode, feature_size
 
 @gin.configurable(allowlist=["dueling"])
 class QNetwork(nn.Module):
-    """Gives [batch, action] values, with −∞ for an illegal action.
+    """Maps observations to Q-values, [batch, action], with −∞ for an illegal action.
 
     Args:
         dueling: learn a state's value and each action's advantage apart (Wang et al., 2016).

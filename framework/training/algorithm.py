@@ -23,35 +23,36 @@ from framework.training.remedies import Remedies
 
 @dataclass(frozen=True)
 class Setup:
-    """What an algorithm is built from."""
+    """The argument of an algorithm's constructor: the run's settings, spaces, transformers and device."""
 
     config: TrainerConfig
     spaces: Spaces
-    transformer: TransformerChain
+    transformer: TransformerChain  # its `output_spaces` are the networks' input spaces
     device: torch.device  # where its networks belong
     num_environments: int = 1  # in a rollout; under torchrun, each rank has so many
 
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """What the memory plan needs to know of an algorithm."""
+    """An algorithm's estimate of its activations and buffers, for the memory plan."""
 
     activation_bytes: int = 0  # that one micro-batch keeps for its backward pass
     num_micro_batches: int = 1  # in a minibatch; a CPU works on one for each thread
     weight_copies: int = 3  # in a checkpoint: the weights, and two for Adam
-    buffer_steps: int = 0  # that it keeps beyond the rollout
-    buffer_name: str = "buffer"
-    buffer_setting: str = "the buffer's size"
+    buffer_steps: int = 0  # the environment steps that it stores beyond the rollout
+    buffer_name: str = "buffer"  # what the plan calls that store
+    buffer_setting: str = "the buffer's size"  # the setting to lower if it does not fit
 
 
 Appetite = MemoryEstimate  # its released name
 
 
 class Algorithm(nn.Module, abc.ABC):
-    """Its `state_dict()` is the policy: networks and transformer statistics.
+    """The base of RL algorithms. Its `state_dict()` is the policy: networks and transformer statistics.
 
-    It stays in eval mode, so that dropout and batch norm cannot make learning see another policy than the
-    one that acted. `explore`, `greedy_action` and `value` get transformed batches, and record no gradients.
+    It stays in eval mode, so that dropout and batch norm cannot make learning see another policy than the one
+    that acted. `explore`, `greedy_action` and `value` record no gradients. Their `observation` is a dict of
+    transformed entries, each [batch, ...] on `device`.
     """
 
     micro_batch_size: int | None = None  # saved with the run
@@ -61,7 +62,7 @@ class Algorithm(nn.Module, abc.ABC):
     explores_row_by_row = False
     # An estimate of work that is put off to a later update, so that the time left can count it.
     deferred_seconds = 0.0
-    # For the health checks. They also read a decision's extra 'value', and the report's 'health/entropy'
+    # For the health checks. They also read a decision's extra 'value', and the logger's 'health/entropy'
     # and 'health/kl'.
     gamma: float | None = None
     remedies = Remedies()
@@ -79,38 +80,47 @@ class Algorithm(nn.Module, abc.ABC):
         self.warnings: list[str] = []  # about its settings, shown before training
 
     @abc.abstractmethod
-    def explore(self, observation: Tensors) -> Decision: ...
+    def explore(self, observation: Tensors) -> Decision:
+        """Return the actions to collect with, and the extras to keep in the rollout, each [batch, ...]."""
 
     @abc.abstractmethod
-    def greedy_action(self, observation: Tensors) -> Tensor: ...
+    def greedy_action(self, observation: Tensors) -> Tensor:
+        """Return the best actions, [batch, *action shape], as the environment takes them."""
 
     def sampled_action(self, observation: Tensors, env_steps: int) -> Tensor:
-        """An action as training would take it at that point of the run."""
+        """Return actions, [batch, *action shape], drawn as training would after `env_steps` steps."""
         return self.explore(observation).action
 
     @abc.abstractmethod
     def value(self, observation: Tensors) -> Tensor:
-        """In units of transformed rewards."""
+        """Return each observation's value, [batch], in units of transformed rewards."""
 
     @abc.abstractmethod
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
-        """Learn from a rollout. `env_steps` counts the run's steps before it."""
+        """Learn from one iteration's rollout.
+
+        Args:
+            rollout: raw transitions on the CPU, [time, environment, ...].
+            env_steps: the run's environment steps before this rollout.
+            logger: takes the update's scalars and progress.
+        """
 
     @abc.abstractmethod
     def training_state(self) -> dict[str, Any]:
-        """All that a resumed run needs beyond `state_dict()`, as tensors and built-in values."""
+        """Return all that a resumed run needs beyond `state_dict()`, as tensors and built-in values."""
 
     @abc.abstractmethod
-    def load_training_state(self, state: Mapping[str, Any]) -> None: ...
+    def load_training_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `training_state` returned."""
 
     @property
     def is_learning(self) -> bool:
-        """Until then, nothing is expected of the policy."""
+        """Whether gradient steps have begun. Until then, nothing is expected of the policy."""
         return True
 
     @property
     def next_update_is_long(self) -> bool:
-        """The trainer saves before such an update, as an interruption would not wait for it."""
+        """Whether the next update may outlast an interruption's grace period, so the trainer saves first."""
         return False
 
     def start_from(self, policy: Mapping[str, Any]) -> None:
@@ -118,7 +128,10 @@ class Algorithm(nn.Module, abc.ABC):
         self.load_state_dict(policy)
 
     def require_finite(self) -> None:
-        """An update can spoil the policy with a finite gradient, and that must never displace a good one."""
+        """Raise `NonFiniteError` if a weight is not finite or a buffer holds NaN.
+
+        Even a finite gradient can cause that, and such a policy must never replace a good one.
+        """
         spoilt = {name: ~weight.isfinite() for name, weight in self.named_parameters()}
         spoilt |= {name: buffer.isnan() for name, buffer in self.named_buffers()}  # a bound may be infinite
         for name, is_spoilt in spoilt.items():
@@ -130,11 +143,11 @@ class Algorithm(nn.Module, abc.ABC):
                 )
 
     def live_input(self, frames: Tensors) -> Tensors:
-        """A network's input from the raw frames of a step being taken."""
+        """Return a network's input, [batch, ...] on `device`, from raw frames, [batch × stack, ...]."""
         return self.transformer.transform_observation(move(frames, self.device))
 
     def stored_input(self, batch: Batch) -> Tensors:
-        """A network's input from stored rows, transformed on the transformers' device."""
+        """Return a network's input, [batch, ...], from stored rows. The transformers use their device."""
         frames = move(batch.read_frames(), self.transformer.device)
         return move(self.transformer.transform_observation(frames), self.device)
 

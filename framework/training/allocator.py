@@ -14,5 +14,5 @@ def reuse_freed_memory() -> None:
 
 
 def share_one_heap() -> None:
-    """New threads reuse what the others have freed. Threads that allocate all the time would queue."""
+    """Make new threads share one malloc arena. That saves memory, but busy threads queue for it."""
     ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

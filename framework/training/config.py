@@ -16,7 +16,7 @@ from framework.data.chain import TransformerCtor
 @gin.configurable
 @dataclass(frozen=True)
 class TrainerConfig:
-    """docs/configuration.md explains each setting."""
+    """The settings of the training loop. docs/configuration.md explains each one."""
 
     algorithm_ctor: Callable[..., nn.Module] = gin.REQUIRED
     data_transformer_ctor: TransformerCtor | Sequence[TransformerCtor] | None = None
@@ -64,7 +64,7 @@ class TrainerConfig:
         self.sequence_length(self.mini_batch_length, "TrainerConfig.mini_batch_length")
 
     def sequence_length(self, mini_batch_length: int | None, setting: str) -> int:
-        """The steps in each sequence of a minibatch, given the value of `setting`."""
+        """Return the steps in each sequence of a minibatch. `setting` names `mini_batch_length` in errors."""
         if mini_batch_length and self.unroll_length % mini_batch_length:
             raise UserError(
                 f"{setting} ({mini_batch_length}) must divide TrainerConfig.unroll_length "

@@ -1,4 +1,4 @@
-"""Gradient steps. A minibatch is mathematics and a micro-batch is hardware: splitting changes no result."""
+"""Gradient steps on minibatches. Splitting one into micro-batches to suit the device keeps its gradient."""
 
 import math
 from collections.abc import Callable
@@ -21,7 +21,14 @@ T = TypeVar("T")
 
 
 class Learner:
-    """An optimiser with its schedule and its gradient clipping."""
+    """Takes a network's gradient steps, in micro-batches and with gradients averaged over all ranks.
+
+    Args:
+        optimizer_ctor: builds the optimiser from the network's trainable parameters.
+        micro_batch_size: the most rows in one pass. It is halved when the GPU runs out of memory.
+        learning_rate_schedule: a factor on the optimiser's rate, which `follow_schedule` applies.
+        max_grad_norm: the norm that larger gradients are scaled down to.
+    """
 
     def __init__(
         self,
@@ -41,7 +48,7 @@ class Learner:
 
     @property
     def learn_slower(self) -> str:
-        """That advice, with the setting's name."""
+        """The advice to lower the learning rate, with that setting's name and value."""
         return f"lower {type(self.optimizer).__name__}.lr (now {self._base_rates[0]:g})"
 
     def follow_schedule(self, env_steps: int) -> float:
@@ -52,10 +59,12 @@ class Learner:
         return self._base_rates[0] * factor
 
     def step(self, minibatch: Batch, loss: LossFunction, prefix: str = "") -> Tensors:
-        """Take one gradient step. Returns the loss's terms and the gradient's norm before clipping.
+        """Take one gradient step, and return the loss's scalar terms and 'grad_norm', before clipping.
 
-        On a CPU, `loss` may run for several micro-batches at once. An error names a term with `prefix`, as
-        the metrics do.
+        Args:
+            loss: maps a micro-batch to named means over its rows, of which 'total' is minimised. On a CPU it
+                may run for several micro-batches at once.
+            prefix: goes before a term's name in an error, as it does in the metrics.
         """
         terms = self._in_micro_batches(minibatch, lambda size: self._backpropagate(minibatch, loss, size))
         if ranks.count() > 1:
@@ -71,7 +80,7 @@ class Learner:
 
     @torch.no_grad()
     def predict(self, batch: Batch, function: Callable[[Batch], Tensor]) -> Tensor:
-        """Apply `function` a micro-batch at a time, and join its results on the CPU."""
+        """Return `function` of the batch, [row, ...] on the CPU, run in micro-batches without gradients."""
         return self._in_micro_batches(
             batch, lambda size: torch.cat([function(part) for part in batch.split(size)]).cpu()
         )
@@ -101,7 +110,7 @@ class Learner:
             parameter.grad = None
 
     def _in_micro_batches(self, batch: Batch, work: Callable[[int], T]) -> T:
-        """`work` takes their size. When the device runs out of memory, it starts again with half of that."""
+        """Return `work(micro_batch_size)`, retried with half the size whenever the GPU runs out of memory."""
         while True:
             try:
                 return work(self._micro_batch_size)
@@ -124,7 +133,7 @@ class Learner:
 
 
 def _average_over_ranks(parameters: list[nn.Parameter], terms: Tensors, share: float | None) -> Tensors:
-    """The gradients, in place, and the terms. They all travel in one message."""
+    """Average the gradients over all ranks in place, and return the averaged terms, with one all-reduce."""
     gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
     is_reached = torch.tensor([float(each.grad is not None) for each in parameters]).to(gradients[0])
     parts = [is_reached, torch.stack(list(terms.values())), *gradients]

@@ -1,4 +1,4 @@
-"""Where an algorithm tells what its update is doing."""
+"""The logger to which an algorithm reports an update's scalars and progress."""
 
 import contextlib
 import time
@@ -11,7 +11,13 @@ from torch import Tensor
 
 @dataclass
 class Logger:
-    """Gathers one iteration's numbers. Those given more than once under a tag are averaged."""
+    """Gathers one iteration's scalars, histograms and phase times.
+
+    Args:
+        debug_summaries: whether to log the optional scalars, such as each term of a loss.
+        summarize_action_distributions: whether to fill `histograms` in this iteration.
+        on_progress: is called with a phase's name, its steps done and its total steps.
+    """
 
     debug_summaries: bool = False
     summarize_action_distributions: bool = False  # set only in the iterations that TensorBoard shows
@@ -19,7 +25,7 @@ class Logger:
 
     phase_seconds: dict[str, float] = field(default_factory=dict)
     histograms: dict[str, Tensor] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)  # of trouble that is not worth the run
+    warnings: list[str] = field(default_factory=list)  # of problems that do not stop the run
     # From the trainer, in an iteration with evaluation.
     evaluation: dict[str, float] = field(default_factory=dict)
     evaluation_gif: bytes | None = None
@@ -41,10 +47,11 @@ class Logger:
         self.phase_seconds[name] = self.phase_seconds.get(name, 0.0) + time.perf_counter() - start
 
     def scalar(self, tag: str, value: Tensor | float) -> None:
+        """Log a number or a one-element tensor. Values logged under one tag in an iteration are averaged."""
         self._values[tag].append(float(value))
 
     def losses(self, terms: Mapping[str, Tensor], prefix: str = "") -> None:
-        """The terms of a gradient step: its total, and with `debug_summaries` the others too."""
+        """Log a step's 'total' as `loss/<prefix>total`, and with `debug_summaries` its other terms too."""
         for name, term in terms.items():
             if name == "total" or self.debug_summaries:
                 self.scalar(f"loss/{prefix}{name}", term)

@@ -14,7 +14,7 @@ from framework.data.minibatch import Batch
 from framework.data.store import Tensors
 from framework.networks.inputs import blank_input
 
-# Gives means over the rows that it is passed. The one named 'total' is minimised; the rest are for logging.
+# Maps a batch to named means over its rows. The one named 'total' is minimised; the rest are for logging.
 LossFunction = Callable[[Batch], Tensors]
 
 # Activations that one core goes through at full speed. Beyond this it waits for memory and for fresh pages.
@@ -38,7 +38,7 @@ def backpropagate_in_turn(minibatch: Batch, loss: LossFunction, size: int) -> Te
 def backpropagate_side_by_side(
     minibatch: Batch, loss: LossFunction, size: int, weights: Sequence[nn.Parameter]
 ) -> Tensors:
-    """The same with a micro-batch on each core, so that none waits for another after every operation.
+    """Do as `backpropagate_in_turn`, with a micro-batch per thread, so that no core waits for another.
 
     The gradients are added in the order of the rows, whichever is ready first.
     """
@@ -78,7 +78,7 @@ def _added(sums: Tensors, terms: Tensors) -> Tensors:
 
 
 def choose_micro_batch_size(row_bytes: int, device: torch.device) -> int:
-    """The largest power of two whose activations fit the device's budget. It depends on no timing."""
+    """Return the largest power of two of rows whose activations fit the device's budget. Nothing is timed."""
     budget_bytes = _CPU_ACTIVATION_BYTES
     if device.type == "cuda":
         budget_bytes = int(torch.cuda.get_device_properties(device).total_memory * _CUDA_MEMORY_SHARE)

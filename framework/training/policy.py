@@ -12,7 +12,13 @@ from framework.training.algorithm import Algorithm
 
 
 class Policy:
-    """Takes one raw observation at a time. Call `reset()` between episodes: it holds the frame stack."""
+    """A trained policy that takes one raw observation at a time, without a batch axis.
+
+    Call `reset()` between episodes: it holds the frame stack.
+
+    Args:
+        env_steps: the environment steps that it was trained for.
+    """
 
     def __init__(self, algorithm: Algorithm, spaces: Spaces, env_steps: int = 0) -> None:
         self.algorithm, self.spaces, self.env_steps = algorithm, spaces, env_steps
@@ -24,12 +30,12 @@ class Policy:
 
     @torch.no_grad()
     def act(self, observation: Any) -> Any:
-        """The greedy action, ready for `env.step`."""
+        """Return the greedy action, ready for `env.step`, and add the observation to the frame stack."""
         action = self.algorithm.greedy_action(self.see(flatten(self.observation_space, observation)))
         return as_action(self.action_space, action.cpu().numpy()[0])
 
     def value(self, observation: Any) -> float:
-        """The expected discounted return, with any reward scaling undone.
+        """Return the expected discounted return from an observation, with any reward scaling undone.
 
         It adds nothing to the frame stack, so call it before or after `act` on the same observation.
         """
@@ -44,6 +50,7 @@ class Policy:
 
     @torch.no_grad()
     def value_of(self, network_input: Tensors) -> float:
+        """Return the value of a batch of one from `see`, with any reward scaling undone."""
         return self.algorithm.transformer.restore_value(self.algorithm.value(network_input)).item()
 
     def _stack_with(self, frame: Arrays) -> list[Arrays]:

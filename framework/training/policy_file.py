@@ -31,7 +31,7 @@ _IF_DAMAGED = {
 def write_policy(
     root_dir: Path, policy: Policy, gin_text: str, validation_return: float | None = None
 ) -> None:
-    """With a validation return it is the best policy, and without one the last."""
+    """Save the run's best policy if a `validation_return` is given, and otherwise its last policy."""
     content = {
         "gin": gin_text,
         "observation_space": to_plain(policy.observation_space),

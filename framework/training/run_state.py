@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class RunState:
-    """How far a run has come."""
+    """A run's counters and recent episodes, as a checkpoint saves them."""
 
     episodes_started: list[int]  # by each environment; the count picks its next seed
     iteration: int = 0
