@@ -21,6 +21,7 @@ def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clipping: float) ->
         clipping: how far the ratio may move from 1 before that stops paying.
     """
     require_same_shape(ratio=ratio, advantage=advantage)
+    advantage = advantage.detach()  # a weight, which the policy loss must not train
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clipping, 1 + clipping) * advantage)
 
 

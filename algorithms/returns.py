@@ -52,6 +52,6 @@ def n_step_returns(
     )
     if len(reward) == 1:  # the usual case, in a third of the operations
         return reward[0] + gamma * next_value.masked_fill(terminated, 0.0)
-    step = torch.arange(len(reward))[:, None]
+    step = torch.arange(len(reward), device=reward.device)[:, None]
     rewards = (gamma**step * reward).masked_fill(step >= num_steps, 0.0).sum(0)
     return rewards + gamma**num_steps * next_value.masked_fill(terminated, 0.0)

@@ -65,6 +65,13 @@ def test_the_callback_logs_to_mlflow(tmp_path, monkeypatch):
     assert list(database.execute("select name, status from runs")) == [("run", "FINISHED")]
 
 
+def test_the_python_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    exec(example, names := {})
+    assert names["total"] > 20
+
+
 @pytest.mark.parametrize("page", ["configuration", "dqn", "highway"])
 def test_the_conf_on_a_page_loads(tmp_path, page):
     (example,) = re.findall(r"```gin\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)

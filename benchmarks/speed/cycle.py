@@ -1,5 +1,6 @@
 """The time and memory of one cycle of the unmodified recipe: 16 iterations and the auxiliary phase."""
 
+import re
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from framework.core.run_files import LOG_FILE
 from framework.monitor.memory import pss_bytes_by_process
 from framework.monitor.metrics_file import read_metrics
 
@@ -32,8 +34,10 @@ def main() -> None:
                 workers = [worker for child in trainer.children() for worker in child.children()]
                 worker_bytes[len(metrics)] = [sizes.get(worker.pid, 0) for worker in workers]
             trainer.terminate()
+        log = (Path(folder) / LOG_FILE).read_text()
 
     cycle = metrics[:ITERATIONS]
+    print(*re.findall(r"Memory: .*|Saved iteration .*", log), sep="\n")
     print(f"peak memory of all processes: {peak_bytes / 1e9:.2f} GB of proportional set size")
     for iteration in (1, 4, 8, 12, 16):
         sizes_mb = [size / 1e6 for size in worker_bytes[iteration]]

@@ -20,10 +20,11 @@ from algorithms.returns import generalized_advantages, n_step_returns
 
 def test_clipping_removes_only_the_incentive_to_move_further():
     ratio = tensor([1.5, 1.5, 0.5, 0.5, 1.1], requires_grad=True)
-    loss = clipped_surrogate_loss(ratio, tensor([2.0, -2, 2, -2, 2]), 0.2)
+    advantage = tensor([2.0, -2, 2, -2, 2], requires_grad=True)
+    loss = clipped_surrogate_loss(ratio, advantage, 0.2)
     loss.sum().backward()
     assert loss.tolist() == approx([-2.4, 3.0, -1.0, 1.6, -2.2])
-    assert ratio.grad.tolist() == [0, 2, -2, 0, -2]
+    assert ratio.grad.tolist() == [0, 2, -2, 0, -2] and advantage.grad is None
 
 
 def test_ppo_loss_literal():
