@@ -15,7 +15,7 @@ from framework.training.algorithm import MemoryEstimate
 from framework.training.logger import Logger
 from tests.support import BRIEFLY, HAS_ENVPOOL, HAS_METADRIVE, ROOT, collect, examples_on, load, metrics, run
 
-RELEASE = ROOT / "tests/fixtures/format_1"
+RELEASE = ROOT / "tests/fixtures/release_25ec4b2"
 # Each line is a module and its public names.
 NAMES = {module: names for module, *names in map(str.split, (RELEASE / "names.txt").read_text().splitlines())}
 NEEDS_EXTRAS = ("benchmarks.peer.",)

@@ -9,7 +9,7 @@ from framework.collect.seeding import evaluation_seeds
 from framework.config.registry import copy_gin_state, isolated_gin
 
 
-class ScoredEnv(gymnasium.Wrapper):
+class ScoredEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     """Numbers its episodes as a scorecard does: `reset(seed=k)` starts test episode k.
 
     A reset without a seed starts the next one. It keeps the gin bindings under which it was built, since a
@@ -17,6 +17,7 @@ class ScoredEnv(gymnasium.Wrapper):
     """
 
     def __init__(self, env: gymnasium.Env) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(self)
         super().__init__(
             env if has_time_limit(env) else gymnasium.wrappers.TimeLimit(env, EVALUATION_STEP_LIMIT)
         )

@@ -70,11 +70,11 @@ class Learner:
         if ranks.count() > 1:
             terms = _average_over_ranks(self._parameters, terms, minibatch.share)
         gradients = [each.grad for each in self._parameters if each.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        norm = nn.utils.get_total_norm(gradients)
         if not (math.isfinite(norm) and math.isfinite(terms["total"])):
             raise self.non_finite_error(self._first_non_finite(terms, prefix))
         if self._max_grad_norm and float(norm) > self._max_grad_norm:
-            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm, foreach=True)
+            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm)
         self.optimizer.step()
         return terms | {"grad_norm": norm}
 
