@@ -190,9 +190,13 @@ class PPOAlgorithm(Algorithm):
         if loss.normalize_advantages and not loss.compute_advantages_internally:
             advantage = standardize(advantage)
 
-        buffer = RolloutBuffer(self.device)
-        buffer.add(
-            rollout, sample=extras["sample"], log_prob=extras["log_prob"], advantage=advantage, target=target
+        buffer = RolloutBuffer.of(
+            rollout,
+            self.device,
+            sample=extras["sample"],
+            log_prob=extras["log_prob"],
+            advantage=advantage,
+            target=target,
         )
         length = config.sequence_length(config.mini_batch_length, "TrainerConfig.mini_batch_length")
         minibatches = buffer.gather_all().minibatches(

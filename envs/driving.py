@@ -1,5 +1,11 @@
 """What the driving suites measure in the same way, so that their scorecards compare."""
 
+import re
+from collections.abc import Collection, Sequence
+from typing import TypeVar
+
+Term = TypeVar("Term")
+
 METRIC_UNITS = {"speed": "m/s", "route_completion": "%", "comfort": "%", "jerk": "m/s³"}
 
 _COMFORTABLE_M_PER_S2 = 3.0
@@ -24,3 +30,12 @@ class Ride:
     def metrics(self) -> dict[str, float]:
         """Return the share of the time with a mild acceleration in any direction, and the mean jerk."""
         return {"comfort": self._num_comfortable / self._count, "jerk": self._jerk_sum / self._count}
+
+
+def name_terms(terms: Sequence[Term], taken: Collection[str]) -> dict[str, Term]:
+    """Return reward terms by snake-case name, with a number added to a name that is taken."""
+    named: dict[str, Term] = {}
+    for number, term in enumerate(terms, 1):
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", getattr(term, "__name__", type(term).__name__)).lower()
+        named[f"{name}_{number}" if name in (*named, *taken) else name] = term
+    return named

@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import pytest
 import torch
 from hypothesis import settings
@@ -21,3 +24,11 @@ def accelerator(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
     return torch.empty(0, device=request.param).device
+
+
+def pytest_configure(config):
+    """Keep the twin's maps and compiled code out of the user's cache folder."""
+    if not hasattr(config, "workerinput"):  # the workers inherit it
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["XDG_CACHE_HOME"] = folder.name

@@ -24,7 +24,8 @@ def conf(request):
 def test_it_trains_and_its_saved_config_is_the_same_run(conf, tmp_path):
     soon = {"ppg": ["PPGAuxOptions.interval = 2"], "dqn": ["DQNAlgorithm.initial_collect_env_steps = 0"]}
     sparse = ["suite_highway.load.config = {'vehicles_count': 3}"] if "highway" in conf else []
-    changes = *BRIEFLY, *soon.get(conf[:3], ()), *sparse
+    few_maps = ["suite_metadrive.load.num_scenarios = 25"] if "twin" in conf else []
+    changes = *BRIEFLY, *soon.get(conf[:3], ()), *sparse, *few_maps
     experiment = train(tmp_path, conf, *changes, "create_environment.num_parallel_environments = 2")
     assert [line["env_steps"] for line in metrics(tmp_path)] == [16, 32]
     assert "loss/total" in metrics(tmp_path)[-1]

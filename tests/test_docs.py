@@ -28,6 +28,16 @@ def test_the_environment_is_learnt(tmp_path):
     assert last["success_rate"] == 1 and last["average_episode_length"] < 7
 
 
+def test_the_batched_simulator_is_learnt_across_a_resume_and_scored_on_the_environment(tmp_path):
+    (tmp_path / "corridor.py").write_text(EXAMPLES["corridor.py"])
+    train_example(tmp_path, "corridors", "TrainerConfig.num_iterations = 2")
+    last = train_example(
+        tmp_path, "corridors", "TrainerConfig.num_iterations = 8", "TrainerConfig.evaluate = True"
+    )
+    assert last["success_rate"] == 1 and last["eval_average_episode_length"] == 5
+    assert "in a batched simulator" in (tmp_path / "run/train.log").read_text()
+
+
 @pytest.mark.parametrize(("name", "iterations"), [("wide", 15), ("reinforce", 40)])
 def test_the_encoder_and_the_algorithm_learn_cartpole(tmp_path, name, iterations):
     assert (
@@ -72,7 +82,9 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     assert names["total"] > 20
 
 
-@pytest.mark.parametrize("page", ["configuration", "dqn", "highway"])
+@pytest.mark.parametrize(
+    "page", ["configuration", "dqn", "highway", pytest.param("twin", marks=needs_metadrive)]
+)
 def test_the_conf_on_a_page_loads(tmp_path, page):
     (example,) = re.findall(r"```gin\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
     (tmp_path / "example.gin").write_text(example)

@@ -107,11 +107,13 @@ def test_the_released_sweeps_are_read():
 @pytest.mark.parametrize("name", ["corridor", "wide", "speeding", "dawdling", "leaning", "reinforce"])
 def test_a_released_example_trains(tmp_path, name):
     """Where today's page has the very same example, tests/test_docs.py has run it."""
+    if name == "speeding" and not HAS_METADRIVE:
+        pytest.skip("MetaDrive needs Python 3.11")
     released, current = examples_on(RELEASE / "extending.md"), examples_on(ROOT / "docs/extending.md")
     files = {file: released[file] for file in (f"{name}.py", f"{name}.gin")}
     if not files.items() <= current.items():
         for file, text in files.items():
             (tmp_path / file).write_text(text)
-        brief = ["TrainerConfig.num_iterations = 2"]
+        brief = ["TrainerConfig.num_iterations = 2", "create_environment.num_parallel_environments = 1"]
         result = run("train", "--conf", f"{name}.gin", "--root_dir", "run", gin_params=brief, cwd=tmp_path)
         assert (result.returncode, result.stderr, len(metrics(tmp_path / "run"))) == (0, "", 2)

@@ -1,5 +1,6 @@
-"""Time and memory when a job grows tenfold, in each of three directions."""
+"""Time and memory when a job grows tenfold, in each of several directions."""
 
+import argparse
 import statistics
 import sys
 import tempfile
@@ -23,6 +24,16 @@ JOBS = {
         50_000,
     ),
     "run length": ("ppo_cartpole", ["TrainerConfig.num_env_steps = {}"], 50_000),
+    # Fill the cache first, or the first job of each size counts that too.
+    "twin": (
+        "ppo_metadrive_twin",
+        [
+            "create_environment.num_parallel_environments = {}",
+            "suite_metadrive.load.num_scenarios = {}",
+            "TrainerConfig.num_env_steps = {}000",
+        ],
+        200,
+    ),
 }
 
 
@@ -39,7 +50,10 @@ def measure(conf: str, settings: Sequence[str]) -> tuple[float, float]:
 
 
 def main() -> None:
-    for name, (conf, settings, size) in JOBS.items():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    for name in parser.parse_args().jobs:
+        conf, settings, size = JOBS[name]
         # The small job runs on both sides of the large one, as the machine's speed drifts.
         before, (more_seconds, more_megabytes), after = (
             measure(conf, [FEW_UPDATES, *(each.format(size * factor) for each in settings)])

@@ -14,7 +14,8 @@ from benchmarks.peer.plot import plot
 from framework.monitor.metrics_file import read_metrics
 
 # The mean return of the last 10 training episodes that counts as having learnt the task.
-TARGETS = {"cartpole_ppo": 475, "cartpole_dqn": 200, "birdeye_ppo": None}
+TARGETS = {"cartpole_ppo": 475, "cartpole_dqn": 200, "birdeye_ppo": None, "twin_ppo": None}
+_SIMULATOR_STEPS_PER_ACTION = {("twin_ppo", "phasedrive"): 2}
 TRAINERS = ("phasedrive", "Stable-Baselines3")
 
 
@@ -34,7 +35,7 @@ def measure(case: str, trainer: str, seed: int, gin_params: Sequence[str]) -> di
         "case": case,
         "trainer": trainer,
         "seed": seed,
-        "steps_per_second": steps / seconds,
+        "steps_per_second": steps * _SIMULATOR_STEPS_PER_ACTION.get((case, trainer), 1) / seconds,
         "peak_gb": peak_bytes / 1e9,
         "seconds_to_target": next(reached, None),
     }
@@ -81,7 +82,9 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/peer.json"))
     args = parser.parse_args()
 
-    runs = []
+    # Cases that do not run now keep their figures.
+    earlier = json.loads(args.output.read_text()) if args.output.exists() else []
+    runs = [run for run in earlier if run["case"] not in args.cases]
     for case in args.cases:
         for seed in args.seeds:
             for trainer in TRAINERS:

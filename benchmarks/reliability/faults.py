@@ -22,13 +22,13 @@ NUM_KILLS = 100
 MAX_SMALL_DISK_BYTES = 1e9
 
 
-def kill_at_random(folder: Path, expected: dict[str, Any]) -> bool:
+def kill_at_random(folder: Path, expected: dict[str, Any], num_kills: int = NUM_KILLS) -> bool:
     """Kill and resume runs at random. Return whether all match unbroken runs and leave nothing behind."""
     moments, kills, verdicts = random.Random(0), Counter[str](), []
     shared_before, num_survivors = set(Path("/dev/shm").iterdir()), 0
-    for number, conf in enumerate(itertools.cycle(CONFS)):
+    for number, conf in enumerate(itertools.cycle(expected)):
         training, status = TrainingProcess(conf, folder / f"killed-{number}"), -signal.SIGKILL
-        while status == -signal.SIGKILL and kills.total() < NUM_KILLS:
+        while status == -signal.SIGKILL and kills.total() < num_kills:
             moment = moments.choices(["starting", "training", "saving"], [1, 2, 2])[0]
             trainer = training.start() if moment == "starting" else training.start_training()
             time.sleep(moments.uniform(0, 4 if moment == "starting" else 0.4))
@@ -43,7 +43,7 @@ def kill_at_random(folder: Path, expected: dict[str, Any]) -> bool:
                 kills["saving" if was_saving else moment.replace("saving", "training")] += 1
                 num_survivors += sum(map(_survives, children))
         verdicts.append(status in (0, -signal.SIGKILL) and _ends_as(training, expected[conf]))
-        if kills.total() >= NUM_KILLS:
+        if kills.total() >= num_kills:
             break
     num_segments = len(set(Path("/dev/shm").iterdir()) - shared_before)
     print(f"kills: {dict(kills)}; {sum(verdicts)} of {len(verdicts)} runs equal an unbroken one")

@@ -29,6 +29,14 @@ CONFS = {
     "dqn_cartpole": ("Replay.prioritized = True", "Replay.capacity_transitions = 5000"),
     "ppo_pendulum": ("create_environment.num_workers = 2",),
     "ppg_cartpole": ("PPGAuxOptions.interval = 7",),
+    "ppo_metadrive_twin": (
+        "TrainerConfig.data_transformer_ctor = [@RewardScaling]",
+        "TrainerConfig.eval_interval = 150",
+        "create_environment.num_parallel_environments = 64",
+        "create_environment.timeout_seconds = 120",
+        "suite_metadrive.load.num_scenarios = 25",
+        "suite_metadrive.load.horizon = 100",
+    ),
 }
 
 

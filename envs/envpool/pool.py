@@ -1,7 +1,6 @@
-"""Adapts an EnvPool pool to the batch of environments that the collector steps."""
+"""EnvPool as a batched simulator."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -9,89 +8,75 @@ import numpy as np
 
 from envs.envpool.library import MakePool
 from envs.highway.env import HighwayTask, has_goal, outcome
-from framework.collect.env_batch import StepBuffers
-from framework.collect.episode import Episode
-from framework.collect.step_checks import empty_mask_error, require_finite
-from framework.core.masks import MASK_KEY, is_empty
-from framework.core.spaces import Arrays, entries_of
+from framework.collect.batched import BatchedSimulator, OnProgress, SimulatorBatch
+from framework.core.spaces import Arrays, Spaces
 
 
-class PoolBatch:
-    """A batch of EnvPool environments, for training only.
+class PoolSimulator(BatchedSimulator):
+    """A pool takes seeds when it is made, so those of later episodes go unused. It cannot save its state.
 
-    A pool takes seeds when it is made, so those of later episodes go unused.
+    Args:
+        env: a single environment of the same task.
     """
 
-    def __init__(
-        self, make_pool: MakePool, name: str, env: gymnasium.Env, size: int, num_threads: int
-    ) -> None:
-        """`env` is a single environment of the same task, which supplies the spaces."""
-        self.buffers = StepBuffers.allocate(env.observation_space, size)
-        self.is_busy = np.zeros(size, bool)
-        self._make_pool, self._name, self._env, self._num_threads = make_pool, name, env, num_threads
+    def __init__(self, make_pool: MakePool, name: str, env: gymnasium.Env) -> None:
+        self._make_pool, self._name, self._env = make_pool, name, env
         self._is_driving = isinstance(env, HighwayTask)
         self._pool: Any = None
 
-    def reset(self, seeds: Sequence[int | None]) -> None:
-        self._seeds = [seed for seed in seeds if seed is not None]
-        assert len(self._seeds) == len(seeds), "a pool starts all at once"
-        self._pool = self._make_pool(num_envs=len(seeds), num_threads=self._num_threads, env_seed=self._seeds)
-        self._returns, self._lengths, self._speed_sums = np.zeros((3, len(seeds)))
-        self._write(self.buffers.started, slice(None), self._pool.reset()[0])
-        self._check(self.buffers.started, None, True)
+    def start(self, size: int, num_threads: int, on_progress: OnProgress) -> None:
+        self._num_threads = num_threads
+        self._lengths, self._speed_sums = np.zeros((2, size))
 
-    def step(
-        self,
-        actions: np.ndarray,
-        next_seeds: Sequence[int | None],
-        is_active: np.ndarray | None = None,
-        patience_seconds: float = math.inf,
-    ) -> list[Episode]:
-        assert is_active is None or is_active.all(), "a pool steps all at once"
-        buffers = self.buffers
+    def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
+        self._lengths[rows] = self._speed_sums[rows] = 0
+        if self._pool is not None:
+            return self._pool.reset(rows)[0]
+        self._pool = self._make_pool(
+            num_envs=len(rows), num_threads=self._num_threads, env_seed=seeds.tolist()
+        )
+        return self._pool.reset()[0]
+
+    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
         observation, reward, terminated, truncated, info = self._pool.step(actions)
         if self._is_driving:
             # EnvPool calls a crash in an episode's last step a truncation, whose value would be bootstrapped.
             terminated = terminated | (truncated & info["crashed"])
+            self._terminated, self._crashed = terminated, info["crashed"]
             self._speed_sums += info["speed"]
-        self._write(buffers.stepped, slice(None), observation)
-        buffers.reward[:], buffers.terminated[:], buffers.truncated[:] = reward, terminated, truncated
-        self._returns += reward
-        self._lengths += 1
-        self._check(buffers.stepped, buffers.reward, ~terminated)
+            self._lengths += 1
+        return observation, reward, terminated, truncated
 
-        rows = np.flatnonzero(terminated | truncated)
-        episodes = [self._finish(row, info, next_seeds[row]) for row in rows.tolist()]
-        if episodes:  # left alone, the pool would spend the next step on the reset
-            self._write(buffers.started, rows, self._pool.reset(rows)[0])
-            self._check(buffers.started, None, True)
-        return episodes
+    def episode_metrics(self, rows: np.ndarray) -> Arrays:
+        if not self._is_driving:
+            return {}
+        # Without a goal, leaving the road is the one other way for a task to terminate.
+        outcomes = [
+            outcome(self._name, terminated, crashed, terminated and not has_goal(self._name))
+            for terminated, crashed in zip(
+                self._terminated[rows].tolist(), self._crashed[rows].astype(bool).tolist(), strict=True
+            )
+        ]
+        metrics = {name: np.array([each[name] for each in outcomes]) for name in outcomes[0]}
+        return metrics | {"speed": self._speed_sums[rows] / self._lengths[rows]}
 
     def close(self) -> None:
         self._pool = None  # its threads end with it
 
-    def _episode(self, row: int) -> Episode:
-        return Episode(row, self._seeds[row], float(self._returns[row]), int(self._lengths[row]))
+    def as_batch(self, size: int, num_threads: int) -> SimulatorBatch:
+        """Start the pool as an `EnvBatch`, which the released names below give."""
+        self.start(size, num_threads, lambda *progress: None)
+        return SimulatorBatch(
+            self, self._name, Spaces(self._env.observation_space, self._env.action_space), size
+        )
 
-    def _finish(self, row: int, info: dict[str, Any], next_seed: int | None) -> Episode:
-        assert next_seed is not None, "a pool cannot go idle"
-        episode = self._episode(row)
-        if self._is_driving:
-            terminated, crashed = bool(self.buffers.terminated[row]), bool(info["crashed"][row])
-            is_off_road = terminated and not has_goal(self._name)  # the one other way for such a task to end
-            speed = float(self._speed_sums[row]) / episode.length
-            episode.metrics = {**outcome(self._name, terminated, crashed, is_off_road), "speed": speed}
-        self._seeds[row] = next_seed
-        self._returns[row] = self._lengths[row] = self._speed_sums[row] = 0
-        return episode
 
-    def _write(self, arrays: Arrays, rows: np.ndarray | slice, observation: Any) -> None:
-        for key, entry in entries_of(self._env.observation_space, observation).items():
-            arrays[key][rows] = entry
+def pool_metadata(make_simulator: Callable[[], PoolSimulator]) -> dict[str, Any]:
+    """Return the metadata with which an environment trains in a pool. 'prepare_pool' is its released form."""
+    return {"batched_simulator": make_simulator, "prepare_pool": lambda: make_simulator().as_batch}
 
-    def _check(self, arrays: Arrays, reward: np.ndarray | None, needs_action: np.ndarray | bool) -> None:
-        require_finite(arrays, reward, slice(None), self._episode)
-        if MASK_KEY in arrays:
-            is_stuck = is_empty(arrays[MASK_KEY], self._env.action_space) & needs_action
-            if is_stuck.any():
-                raise empty_mask_error(self._name, self._episode(int(is_stuck.argmax())))
+
+def PoolBatch(
+    make_pool: MakePool, name: str, env: gymnasium.Env, size: int, num_threads: int
+) -> SimulatorBatch:
+    return PoolSimulator(make_pool, name, env).as_batch(size, num_threads)

@@ -9,7 +9,8 @@ import gymnasium
 
 from envs import highway
 from envs.envpool.native import PoolEnv
-from envs.envpool.twin import prepare_twin
+from envs.envpool.pool import pool_metadata
+from envs.envpool.twin import make_twin
 from envs.highway.suite import TASKS, RenderMode
 from framework.core.annotations import builds
 from framework.core.errors import UserError
@@ -34,7 +35,7 @@ def load(
                 "suite_envpool.load.options",
             )
         twin = highway.load(env_name, render_mode=render_mode)
-        twin.metadata = {**twin.metadata, "prepare_pool": functools.partial(prepare_twin, twin)}
+        twin.metadata = {**twin.metadata, **pool_metadata(functools.partial(make_twin, twin))}
         return twin
 
     env = PoolEnv(env_name, options or {})

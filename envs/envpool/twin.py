@@ -1,11 +1,10 @@
 """The C++ twin of a highway-env task, with that task's options."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from envs.envpool.library import pool_maker, task_spec
-from envs.envpool.pool import PoolBatch
+from envs.envpool.pool import PoolSimulator
 from envs.highway.env import HighwayTask
 from envs.highway.suite import default_options
 from framework.core.errors import UserError
@@ -18,10 +17,15 @@ _SAME_NAME = (
 _ONLY_FOR_RENDERING = ("screen_width", "screen_height", "centering_position", "scaling", "show_trajectories")
 
 
-def prepare_twin(env: HighwayTask) -> Callable[[int, int], PoolBatch]:
-    """Return a function from (size, num_threads) to an EnvPool batch of the same task as `env`."""
+def make_twin(env: HighwayTask) -> PoolSimulator:
+    """Return EnvPool's simulator of the same task as `env`."""
     options = _translate_options(env, task_spec(env.name).config._asdict())
-    return functools.partial(PoolBatch, pool_maker(env.name, options), env.name, env)
+    return PoolSimulator(pool_maker(env.name, options), env.name, env)
+
+
+def prepare_twin(env: HighwayTask) -> Callable[[int, int], Any]:
+    """Return the released form of `make_twin`: a function from (size, num_threads) to a started batch."""
+    return make_twin(env).as_batch
 
 
 def _translate_options(env: HighwayTask, pool_defaults: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A highway-env task with our reward terms, action masks and episode metrics."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -9,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Dict, MultiBinary
 from highway_env.envs.common.action import DiscreteAction, DiscreteMetaAction
 
-from envs.driving import METRIC_UNITS, Ride
+from envs.driving import METRIC_UNITS, Ride, name_terms
 from envs.highway.camera import Camera, frames_per_second
 from envs.highway.idm import seat_idm
 from envs.highway.rewards import HighwayState, RewardTerm
@@ -33,7 +32,7 @@ class HighwayTask(gymnasium.Wrapper):
         super().__init__(env)
         self.simulator = cast(Any, env.unwrapped)
         self.name, self.options, self.mask_actions = name, options, mask_actions
-        self.reward_terms = _by_name(reward_terms)
+        self.reward_terms = name_terms(reward_terms, taken=["simulator"])
         self._render_mode = render_mode
         self._camera: Camera | None = None
         # highway-env calls this after each step of its physics but a decision's last.
@@ -168,15 +167,6 @@ def outcome(env_name: str, terminated: bool, crashed: bool, is_off_road: bool) -
         "off_road": is_off_road,
         "timeout": timeout,
     }
-
-
-def _by_name(terms: Sequence[RewardTerm]) -> dict[str, RewardTerm]:
-    """Return the terms by snake-case name, with a number added to a name that is taken."""
-    named: dict[str, RewardTerm] = {}
-    for number, term in enumerate(terms, 1):
-        name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", getattr(term, "__name__", type(term).__name__)).lower()
-        named[f"{name}_{number}" if name in (*named, "simulator") else name] = term
-    return named
 
 
 DrivingEnv = HighwayTask  # its released name

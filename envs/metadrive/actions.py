@@ -10,8 +10,20 @@ from framework.core.errors import UserError
 
 
 class Actions:
-    def __init__(self, grid: tuple[int, int] | None, multi_discrete: bool) -> None:
-        self._grid = grid
+    """Turns actions into MetaDrive's controls. docs/metadrive.md explains the settings."""
+
+    def __init__(
+        self,
+        grid: tuple[int, int] | None,
+        multi_discrete: bool,
+        brake_exponent: float = 1.0,
+        half_steering_speed: float | None = None,
+    ) -> None:
+        self._grid, self._brake_exponent, self._half_steering_speed = (
+            grid,
+            brake_exponent,
+            half_steering_speed,
+        )
         self.space: Space = Box(-1.0, 1.0, (2,))
         if grid and grid[0] % 2 == 0:
             raise UserError(
@@ -35,12 +47,22 @@ class Actions:
             return {"action_names": ["steering", "throttle"], "constant_actions": constants}
         if isinstance(self.space, MultiDiscrete):
             return {"action_names": ["steering", "throttle"]}
-        controls = map(self.controls, range(self._grid[0] * self._grid[1]))
+        controls = map(self._in_square, range(self._grid[0] * self._grid[1]))
         return {"action_names": ["steering {:.2f}, throttle {:.2f}".format(*each) for each in controls]}
 
-    def controls(self, action: Any) -> np.ndarray:
-        """Return an action's [steering, throttle]. Discrete ones count steering first, as in MetaDrive."""
+    def controls(self, action: Any, speed: float | np.ndarray = 0.0) -> np.ndarray:
+        """Return [..., (steering, throttle)] for an action or a batch of them, taken at `speed` in m/s."""
+        steering, throttle = np.moveaxis(self._in_square(action).clip(-1, 1), -1, 0)
+        if self._half_steering_speed:
+            steering = steering * self._half_steering_speed / (self._half_steering_speed + speed)
+        return np.stack(
+            [steering, np.where(throttle < 0, -(abs(throttle) ** self._brake_exponent), throttle)], -1
+        )
+
+    def _in_square(self, action: Any) -> np.ndarray:
+        """Return the action as two numbers. Discrete ones count steering first, as in MetaDrive."""
         if self._grid is None:
             return np.asarray(action, dtype=np.float64)
-        cell = np.unravel_index(action, self._grid, order="F") if isinstance(self.space, Discrete) else action
-        return 2 * np.asarray(cell) / (np.asarray(self._grid) - 1) - 1
+        if isinstance(self.space, Discrete):
+            action = np.stack(np.unravel_index(action, self._grid, order="F"), -1)
+        return 2 * np.asarray(action) / (np.asarray(self._grid) - 1) - 1

@@ -15,9 +15,9 @@ from envs.metadrive.road_raster import SHIFT, draw_roads
 
 NUM_CHANNELS = 5  # road and route, past positions, and traffic now, 5 steps ago and 10 steps ago
 
-_PAST, _CAR = 255, 176  # the grey levels of MetaDrive's own picture
-_STEPS_APART = 5
-_NUM_TRAFFIC_FRAMES, _NUM_PAST_POSITIONS = 3, 5
+PAST_GREY, CAR_GREY = 255, 176  # the grey levels of MetaDrive's own picture
+STEPS_APART = 5
+NUM_TRAFFIC_FRAMES, NUM_PAST_POSITIONS = 3, 5
 _LONGEST_VEHICLE_M = 12.0
 _MAX_RASTER_PIXELS_PER_M = 6.0
 
@@ -30,8 +30,8 @@ class BirdEyeView:
         self._pixels_per_m = resolution / (2 * range_m)
         # At twice the picture's scale, the warp's bilinear sample is close to a pixel's mean.
         self._raster_pixels_per_m = min(2 * self._pixels_per_m, _MAX_RASTER_PIXELS_PER_M)
-        self._traffic: deque[np.ndarray] = deque(maxlen=(_NUM_TRAFFIC_FRAMES - 1) * _STEPS_APART + 1)
-        self._positions: deque[complex] = deque(maxlen=(_NUM_PAST_POSITIONS - 1) * _STEPS_APART + 1)
+        self._traffic: deque[np.ndarray] = deque(maxlen=(NUM_TRAFFIC_FRAMES - 1) * STEPS_APART + 1)
+        self._positions: deque[complex] = deque(maxlen=(NUM_PAST_POSITIONS - 1) * STEPS_APART + 1)
 
     def reset(self, simulator: Any) -> None:
         self._ego, self._cars = simulator.agent, simulator.engine.traffic_manager.spawned_objects
@@ -54,8 +54,8 @@ class BirdEyeView:
         picture = np.zeros((NUM_CHANNELS, self._resolution, self._resolution), np.uint8)
         self._draw_road(picture[0], self._positions[0], self._turn)
         self._draw_past_positions(picture[1], self._positions[0], self._turn)
-        for frame in range(_NUM_TRAFFIC_FRAMES):  # the first frame stands in for those before it
-            picture[2 + frame] = self._traffic[min(frame * _STEPS_APART, len(self._traffic) - 1)]
+        for frame in range(NUM_TRAFFIC_FRAMES):  # the first frame stands in for those before it
+            picture[2 + frame] = self._traffic[min(frame * STEPS_APART, len(self._traffic) - 1)]
         return picture
 
     def _draw_road(self, channel: np.ndarray, position: complex, turn: complex) -> None:
@@ -65,11 +65,11 @@ class BirdEyeView:
         cv2.warpAffine(self._raster, warp, channel.shape, dst=channel)
 
     def _draw_past_positions(self, channel: np.ndarray, position: complex, turn: complex) -> None:
-        for age in range(0, len(self._positions), _STEPS_APART):
+        for age in range(0, len(self._positions), STEPS_APART):
             pixel = self._centre + turn * (self._positions[age] - position).conjugate()
             row, column = math.floor(pixel.imag + 0.5), math.floor(pixel.real + 0.5)
             if 0 <= row < self._resolution and 0 <= column < self._resolution:
-                channel[row, column] = _PAST
+                channel[row, column] = PAST_GREY
 
     def _draw_cars(self, channel: np.ndarray, position: complex, turn: complex) -> None:
         # OpenCV also fills the pixels that an outline merely touches, which would make cars look larger.
@@ -84,7 +84,7 @@ class BirdEyeView:
                     middle + each for each in (ahead + aside, ahead - aside, -ahead - aside, aside - ahead)
                 )
                 outline = np.array([(round(corner.real), round(corner.imag)) for corner in corners], np.int32)
-                cv2.fillConvexPoly(channel, outline, _CAR, shift=SHIFT)
+                cv2.fillConvexPoly(channel, outline, CAR_GREY, shift=SHIFT)
 
 
 # Straight from the scene graph: several times faster than a vehicle's `position` and `heading_theta`.

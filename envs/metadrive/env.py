@@ -1,15 +1,28 @@
 """The driving task as a Gymnasium environment."""
 
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from typing import Any, ClassVar
 
 import gymnasium
+import numpy as np
 
-from envs.driving import METRIC_UNITS, Ride
+from envs.driving import METRIC_UNITS, Ride, name_terms
+from envs.metadrive import fast
 from envs.metadrive.actions import Actions
 from envs.metadrive.drivers import DRIVERS
-from envs.metadrive.observations import Observation
-from envs.metadrive.rewards import STEP_SECONDS, DrivingState, RewardTerm
+from envs.metadrive.maps import MapSettings
+from envs.metadrive.observations import ObjectsObservation, Observation
+from envs.metadrive.requirements import check_requirements
+from envs.metadrive.rewards import (
+    ROUTE_TERMS,
+    STEP_SECONDS,
+    ComfortCost,
+    DrivingState,
+    RewardTerm,
+    RouteReward,
+    route_terms,
+)
 
 MAX_SCENARIOS = 1_000_000  # in each split
 # Fixed, so that more training scenarios change no validation or test scenario.
@@ -17,6 +30,18 @@ FIRST_SCENARIO = {"train": 0, "validation": MAX_SCENARIOS, "test": 2 * MAX_SCENA
 
 # The engine imports these as it starts, which would cost each worker 6 MB of its own.
 _ENGINE_IMPORTS = ("direct.showbase.Transitions", "metadrive.engine.core.main_camera", "profile", "pstats")
+# The fields of a `RouteReward` as MetaDrive names them, with its defaults.
+_STOCK_REWARD = {
+    "driving_reward": 1.0,
+    "speed_reward": 0.1,
+    "success_reward": 10.0,
+    "crash_vehicle_penalty": 5.0,
+    "out_of_road_penalty": 5.0,
+}
+_UNMENDED = (
+    "MetaDrive 0.4.3 builds some exit ramps across their road, which closes about one route in six to any "
+    "driver. The scorecard counts those. For a new run, set suite_metadrive.load.mend_ramps = True."
+)
 
 
 class MetaDriveTask(gymnasium.Env):
@@ -57,6 +82,8 @@ class MetaDriveTask(gymnasium.Env):
         is_fast: bool,
         action_repeat: int = 1,
         render_mode: str | None = None,
+        mend_ramps: bool = False,
+        comfort_follows_difficulty: bool = False,
     ) -> None:
         self.observation_space, self.action_space = observation.space, actions.space
         counts = {
@@ -68,9 +95,20 @@ class MetaDriveTask(gymnasium.Env):
             self.metadata["render_fps"] /= action_repeat
         self.render_mode = render_mode
         self.simulator: Any = None
-        self._is_fast, self._action_repeat = is_fast, action_repeat
-        self._simulator_config, self._scenario_counts = simulator_config, scenario_counts
-        self._observation, self._actions, self._reward_terms = observation, actions, reward_terms
+        self._is_fast, self.action_repeat = is_fast, action_repeat
+        self.simulator_config, self.scenario_counts = simulator_config, scenario_counts
+        self.observation, self.actions = observation, actions
+        self.reward_terms = name_terms(reward_terms, taken=ROUTE_TERMS)
+        self.term_names = [*ROUTE_TERMS, *self.reward_terms]
+        self._comfort_follows_difficulty = comfort_follows_difficulty
+        self.route_reward = RouteReward(
+            *(simulator_config.get(key, default) for key, default in _STOCK_REWARD.items())
+        )
+        self.map_settings = MapSettings(
+            simulator_config.get("map", 3), simulator_config.get("random_lane_num", False), mend_ramps
+        )
+        if self.map_settings.may_close_routes:
+            self.metadata["warnings"] = [_UNMENDED]
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -80,15 +118,20 @@ class MetaDriveTask(gymnasium.Env):
         scenario = self._choose_scenario(seed, options)
         if self.simulator is None:
             self._take_engine()
-        self.simulator.reset(scenario, options.get("difficulty", 1.0))
-        self._observation.reset(self.simulator)
+        self._difficulty, self._is_training = (
+            options.get("difficulty", 1.0),
+            options.get("split", "train") == "train",
+        )
+        self.simulator.reset(scenario, self._difficulty)
+        self._term_sums = dict.fromkeys(self.term_names, 0.0)
+        self.observation.reset(self.simulator)
         self._state = DrivingState(self.simulator.agent)
         self._speed_sum, self._ride = 0.0, Ride(complex(*self.simulator.agent.velocity), STEP_SECONDS)
         self._driver = DRIVERS[options["driver"]](self.simulator) if "driver" in options else None
         self._scene: Any = None
         self._pictures: list[Any] = []
         self._keep_picture()
-        return self._observation.observe(), {"scenario": scenario}
+        return self.observation.observe(), {"scenario": scenario}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self.simulator is None:
@@ -96,30 +139,41 @@ class MetaDriveTask(gymnasium.Env):
                 "Reset this environment first. MetaDrive runs one environment at a time in a process, so "
                 "give each a process of its own to step several."
             )
-        reward = 0.0
-        for _ in range(self._action_repeat):
-            controls = self._driver() if self._driver else self._actions.controls(action)
+        reward, step_terms = 0.0, dict.fromkeys(self.term_names, 0.0)
+        held_controls = self.actions.controls(action, self._state.speed) if self._driver is None else None
+        for _ in range(self.action_repeat):
+            controls = self._driver() if self._driver else held_controls
             _, stock_reward, terminated, out_of_time, stock_info = self.simulator.step(controls)
             self._ride.add(complex(*self.simulator.agent.velocity))
             self._state.advance()
             self._speed_sum += self._state.speed
-            reward += stock_reward + sum(term(self._state) for term in self._reward_terms)
-            self._observation.advance()
+            extra_terms = self.extra_terms(self._state, self._difficulty)
+            reward += stock_reward + sum(extra_terms.values())
+            for name, value in (self._route_terms(stock_info) | extra_terms).items():
+                step_terms[name] += float(value)
+                self._term_sums[name] += float(value)
+            self.observation.advance()
             self._keep_picture()
             if terminated or out_of_time:
                 break
 
         info: dict[str, Any] = {"speed": self._state.speed, "route_completion": _completion(stock_info)}
+        info["readings"] = {
+            "speed (m/s)": self._state.speed,
+            **{name.replace("_", " "): each for name, each in step_terms.items()},
+        }
         if terminated or out_of_time:
-            mean_speed = self._speed_sum / stock_info["episode_length"]
-            measures = {
-                "speed": mean_speed,
-                "route_completion": info["route_completion"],
-                **self._ride.metrics(),
-            }
-            info["episode_metrics"] = _outcome(stock_info, terminated) | measures
-        observation = self._observation.observe()
+            info["episode_metrics"] = _outcome(stock_info, terminated) | self._measures(stock_info)
+        observation = self.observation.observe()
         return observation, float(reward), bool(terminated), bool(out_of_time and not terminated), info
+
+    def extra_terms(self, state: Any, difficulty: Any) -> dict[str, Any]:
+        """Return the terms beyond MetaDrive's own, for a `DrivingState` or for the twin's arrays."""
+        comfort_share = difficulty if self._comfort_follows_difficulty else 1.0
+        return {
+            name: term(state) * comfort_share if isinstance(term, ComfortCost) else term(state)
+            for name, term in self.reward_terms.items()
+        }
 
     def render(self) -> Any:
         if self.render_mode == "rgb_array_list":
@@ -132,6 +186,27 @@ class MetaDriveTask(gymnasium.Env):
             self.simulator.close()
             self.simulator = MetaDriveTask._engine_owner = None
 
+    def _route_terms(self, stock_info: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the parts of the reward that MetaDrive gave. Progress is what the speed's part leaves."""
+        endings = np.array(
+            [stock_info["arrive_dest"], stock_info["out_of_road"], _has_crashed(stock_info)], bool
+        )
+        terms = route_terms(self.route_reward, 0.0, self._state.speed, *endings)
+        return terms | {"progress": 0.0 if endings.any() else stock_info["step_reward"] - terms["speed"]}
+
+    def _measures(self, stock_info: Mapping[str, Any]) -> dict[str, Any]:
+        measures = {
+            "speed": self._speed_sum / stock_info["episode_length"],
+            "route_completion": _completion(stock_info),
+            **self._ride.metrics(),
+        }
+        if self.map_settings.may_close_routes and not self._is_training:
+            from envs.metadrive.passability import is_route_closed
+
+            graph = self.simulator.current_map.road_network.graph
+            measures["closed_route"] = is_route_closed(graph, self.simulator.agent.navigation.checkpoints)
+        return measures | {f"reward_{name}": each for name, each in self._term_sums.items()}
+
     def _keep_picture(self) -> None:
         if self.render_mode == "rgb_array_list":
             self._pictures.append(self._draw())
@@ -140,14 +215,21 @@ class MetaDriveTask(gymnasium.Env):
         from envs.metadrive.scene import Scene
 
         self._scene = self._scene or Scene(self.simulator)
-        return self._scene.draw()
+        return self._scene.draw(
+            self.observation.sketch() if isinstance(self.observation, ObjectsObservation) else None
+        )
 
     def _take_engine(self) -> None:
+        check_requirements()
         from envs.metadrive.simulator import Simulator
 
         if MetaDriveTask._engine_owner is not None:
             MetaDriveTask._engine_owner.close()
-        self.simulator, MetaDriveTask._engine_owner = Simulator(self._simulator_config, self._is_fast), self
+        is_fast = self._is_fast and version("metadrive-simulator") == fast.VERSION
+        self.simulator, MetaDriveTask._engine_owner = (
+            Simulator(self.simulator_config, is_fast, self.map_settings.mend_ramps),
+            self,
+        )
 
     def _choose_scenario(self, seed: int | None, options: dict[str, Any]) -> int:
         split, scenario = options.get("split", "train"), options.get("scenario")
@@ -161,7 +243,7 @@ class MetaDriveTask(gymnasium.Env):
             )
         if scenario is not None:
             return int(scenario)
-        count = self._scenario_counts[split]
+        count = self.scenario_counts[split]
         return FIRST_SCENARIO[split] + (int(self.np_random.integers(count)) if seed is None else seed % count)
 
 
@@ -169,11 +251,15 @@ def _completion(stock_info: Mapping[str, Any]) -> float:
     return min(max(float(stock_info["route_completion"]), 0.0), 1.0)
 
 
+def _has_crashed(stock_info: Mapping[str, Any]) -> bool:
+    return any(stock_info[f"crash_{thing}"] for thing in ("vehicle", "object", "building", "human"))
+
+
 def _outcome(stock_info: Mapping[str, Any], terminated: bool) -> dict[str, Any]:
     """Return four flags for how an episode ended. Exactly one is true, though MetaDrive's can overlap."""
     if stock_info["arrive_dest"]:
         outcome = "success"
-    elif any(stock_info[f"crash_{thing}"] for thing in ("vehicle", "object", "building", "human")):
+    elif _has_crashed(stock_info):
         outcome = "crash"
     else:
         outcome = "off_road" if terminated else "timeout"

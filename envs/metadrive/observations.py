@@ -1,6 +1,7 @@
 """What the driver sees. Building one imports no simulator, so the trainer can learn the spaces cheaply."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Annotated, Any, Protocol
 
 import gin
@@ -10,7 +11,7 @@ from gymnasium.spaces import Box, Dict
 
 from framework.core.annotations import Range
 
-_SPEED_UNIT = 100.0  # m/s
+SPEED_UNIT = 100.0  # m/s
 
 
 class Observation(Protocol):
@@ -46,6 +47,7 @@ class BirdEyeObservation:
 
         picture = Box(0, 255, (NUM_CHANNELS, resolution, resolution), np.uint8)
         self.space: Space = Dict({"bev": picture, "vel": Box(0.0, 1.0, (velocity_steps,))})
+        self.velocity_steps, self.range_m = velocity_steps, range_m
         self._view = BirdEyeView(resolution, range_m)
         self._speeds = deque([0.0] * velocity_steps, maxlen=velocity_steps)
 
@@ -62,7 +64,7 @@ class BirdEyeObservation:
         return {"bev": self._view.draw(), "vel": np.array(self._speeds, np.float32)}
 
     def _speed(self) -> float:
-        return min(self._ego.speed / _SPEED_UNIT, 1.0)
+        return min(self._ego.speed / SPEED_UNIT, 1.0)
 
 
 class StateObservation:
@@ -81,3 +83,49 @@ class StateObservation:
 
     def observe(self) -> np.ndarray:
         return self._stock.observe(self._ego)
+
+
+@gin.configurable
+class ObjectsObservation:
+    """The ego, the route ahead, the solid lines and the nearest cars, as numbers of about ±1.
+
+    One compiled kernel computes it for MetaDrive and for the twin.
+
+    Args:
+        num_cars: the rows of the table `cars`.
+    """
+
+    def __init__(self, num_cars: Annotated[int, Range(1, 100)] = 8) -> None:
+        from envs.metadrive.twin import objects
+
+        self._objects = objects
+        self._shapes = {
+            **{key: (size,) for key, size in objects.SIZES.items()},
+            "cars": (num_cars, objects.NUM_CAR_FEATURES),
+        }
+        self.space: Space = Dict({key: Box(-np.inf, np.inf, shape) for key, shape in self._shapes.items()})
+
+    def reset(self, simulator: Any) -> None:
+        from envs.metadrive.twin.mirror import Mirror
+
+        self._mirror = Mirror(simulator)
+
+    def advance(self) -> None:
+        self._mirror.advance()
+
+    def observe(self) -> dict[str, np.ndarray]:
+        mirror, out = (
+            self._mirror,
+            {key: np.empty((1, *shape), np.float32) for key, shape in self._shapes.items()},
+        )
+        mirror.copy_cars()
+        self.observe_into(out, mirror.atlas, mirror.worlds, mirror.cars, np.zeros(1, np.int64))
+        return {key: each[0] for key, each in out.items()}
+
+    def observe_into(self, out: Mapping[str, np.ndarray], *episodes: Any) -> None:
+        """Fill in a batch of observations, from the twin's atlas, worlds, cars and rows."""
+        self._objects.observe_objects(*episodes, *(out[key] for key in self._shapes))
+
+    def sketch(self) -> dict[str, list[np.ndarray]]:
+        """Return the observation as lines to draw, each with points of the form ahead + i·left of the ego."""
+        return self._objects.sketch(self.observe())

@@ -1,16 +1,18 @@
-"""Reward terms beyond MetaDrive's own. A term is any callable from a `DrivingState` to a reward."""
+"""The reward, term by term. One beyond MetaDrive's own is any callable from a `DrivingState` to a reward."""
 
 import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import gin
+import numpy as np
 
 from framework.core.annotations import NonNegative
 
 STEP_SECONDS = 0.1
+_MAX_SPEED = 80 / 3.6
 # Near a standstill the simulator's brakes judder, which is no fault of the driver's.
 _COMFORT_MIN_SPEED = 1.5
 
@@ -53,11 +55,65 @@ class DrivingState:
         h = self._headings
         return (h[4] - 2 * h[3] + 2 * h[1] - h[0]) / (2 * STEP_SECONDS**3)
 
+    @property
+    def crashed_vehicle(self) -> bool:
+        """Whether the car has hit another."""
+        return self.vehicle.crash_vehicle
+
+    @property
+    def on_broken_line(self) -> bool:
+        return self.vehicle.on_broken_line
+
 
 RewardTerm = Callable[[DrivingState], float]
+Term = TypeVar("Term")
+
+
+def array_term(term: Term) -> Term:
+    """Mark a reward term, a function or a class, as one that the twin can follow.
+
+    There the state's attributes are NumPy arrays over many environments and steps, and it has no `vehicle`.
+    """
+    term.works_on_arrays = True  # type: ignore[attr-defined]
+    return term
+
+
+@dataclass(frozen=True)
+class RouteReward:
+    """The weights of MetaDrive's own reward, as in `suite_metadrive.load`."""
+
+    driving_reward: float
+    speed_reward: float
+    success_reward: float
+    crash_penalty: float
+    out_of_road_penalty: float
+
+
+ROUTE_TERMS = ("progress", "speed", "arrival", "off_road", "crash")
+
+
+def route_terms(
+    weights: RouteReward, progress_m: Any, speed: Any, has_arrived: Any, is_off_road: Any, has_crashed: Any
+) -> dict[str, Any]:
+    """Return MetaDrive's own reward term by term, for one step or for arrays of them.
+
+    An ending replaces the first two, and of several endings only the first counts.
+    """
+    is_off_road = is_off_road & ~has_arrived
+    has_crashed = has_crashed & ~has_arrived & ~is_off_road
+    goes_on = ~(has_arrived | is_off_road | has_crashed)
+    values = (
+        weights.driving_reward * progress_m * goes_on,
+        weights.speed_reward * speed / _MAX_SPEED * goes_on,
+        weights.success_reward * has_arrived,
+        -weights.out_of_road_penalty * is_off_road,
+        -weights.crash_penalty * has_crashed,
+    )
+    return dict(zip(ROUTE_TERMS, values, strict=True))
 
 
 @gin.configurable
+@array_term
 @dataclass(frozen=True)
 class VehicleCrashCost:
     """Charges `cost` for hitting a vehicle, on top of the crash penalty."""
@@ -65,10 +121,11 @@ class VehicleCrashCost:
     cost: NonNegative = 20.0
 
     def __call__(self, state: DrivingState) -> float:
-        return -self.cost * state.vehicle.crash_vehicle
+        return -self.cost * state.crashed_vehicle
 
 
 @gin.configurable
+@array_term
 @dataclass(frozen=True)
 class BrokenLineCost:
     """Charges `cost` for each simulator step on a broken lane line."""
@@ -76,11 +133,12 @@ class BrokenLineCost:
     cost: NonNegative = 0.05
 
     def __call__(self, state: DrivingState) -> float:
-        return -self.cost * state.vehicle.on_broken_line
+        return -self.cost * state.on_broken_line
 
 
+@array_term
 @dataclass(frozen=True)
-class _ComfortCost:
+class ComfortCost:
     """Charges min(weight · excess², max_cost) a step, where excess is the discomfort above `threshold`.
 
     Nothing is charged near a standstill.
@@ -91,14 +149,13 @@ class _ComfortCost:
     max_cost: NonNegative = 0.8
 
     def _reward(self, state: DrivingState, discomfort: float) -> float:
-        if state.speed <= _COMFORT_MIN_SPEED:
-            return 0.0
-        return -min(self.weight * max(0.0, discomfort - self.threshold) ** 2, self.max_cost)
+        cost = np.minimum(self.weight * np.maximum(0.0, discomfort - self.threshold) ** 2, self.max_cost)
+        return -cost * (state.speed > _COMFORT_MIN_SPEED)
 
 
 @gin.configurable
 @dataclass(frozen=True)
-class HarshBrakingCost(_ComfortCost):
+class HarshBrakingCost(ComfortCost):
     """Charges min(weight · excess², max_cost) for deceleration above `threshold`, in m/s²."""
 
     weight: NonNegative = 2.0
@@ -111,7 +168,7 @@ class HarshBrakingCost(_ComfortCost):
 
 @gin.configurable
 @dataclass(frozen=True)
-class LongitudinalJerkCost(_ComfortCost):
+class LongitudinalJerkCost(ComfortCost):
     """Charges min(weight · excess², max_cost) for absolute longitudinal jerk above `threshold`, in m/s³."""
 
     def __call__(self, state: DrivingState) -> float:
@@ -120,7 +177,7 @@ class LongitudinalJerkCost(_ComfortCost):
 
 @gin.configurable
 @dataclass(frozen=True)
-class LateralJerkCost(_ComfortCost):
+class LateralJerkCost(ComfortCost):
     """Charges min(weight · excess², max_cost) for absolute lateral jerk above `threshold`, in rad/s³."""
 
     def __call__(self, state: DrivingState) -> float:

@@ -1,6 +1,7 @@
 """The top-down picture for videos, in colour and with north up. Points are complex numbers, x + iy."""
 
 import cmath
+from collections.abc import Mapping
 from typing import Any
 
 import cv2
@@ -11,6 +12,7 @@ from envs.metadrive.road_raster import SHIFT, lane_lines, lane_outline, route_la
 _SIDE_PIXELS, _PIXELS_PER_M = 480, 6.0
 _GROUND, _ROAD, _ROUTE, _LINE = (34, 48, 38), (70, 70, 74), (92, 100, 122), (215, 215, 215)
 _TRAFFIC, _EGO, _CRASHED, _WINDSCREEN = (100, 200, 255), (50, 200, 0), (255, 100, 100), (30, 30, 30)
+_SKETCH = {"lines": (170, 120, 90), "route": (130, 255, 130), "cars": (255, 200, 60)}
 # In units of a car's length and width, with its nose at +0.5.
 _BODY = np.array([0.5 + 0.5j, 0.5 - 0.5j, -0.5 - 0.5j, -0.5 + 0.5j])
 _GLASS = np.array([0.28 + 0.4j, 0.28 - 0.4j, 0.12 - 0.4j, 0.12 + 0.4j])
@@ -28,7 +30,8 @@ class Scene:
         self._surfaces += [(lane_outline(lane), _ROUTE) for lane in route]
         self._lines = list(lane_lines(graph))
 
-    def draw(self) -> np.ndarray:
+    def draw(self, sketch: Mapping[str, list[np.ndarray]] | None = None) -> np.ndarray:
+        """Return an RGB frame. `sketch` has polylines in the ego's frame, to draw over it."""
         picture = np.full((_SIDE_PIXELS, _SIDE_PIXELS, 3), _GROUND, np.uint8)
         centre = complex(*self._ego.position)
 
@@ -54,4 +57,7 @@ class Scene:
                 fill(
                     position + direction * (part.real * car.LENGTH + 1j * part.imag * car.WIDTH), part_colour
                 )
+        for key, polylines in (sketch or {}).items():
+            placed = [pixels(centre + cmath.rect(1, self._ego.heading_theta) * each) for each in polylines]
+            cv2.polylines(picture, placed, False, _SKETCH[key], 1, cv2.LINE_AA, SHIFT)
         return picture

@@ -1,5 +1,6 @@
 """MetaDrive 0.4.3 with no assets, no observation of its own and flat memory."""
 
+import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from metadrive.obs.observation_base import DummyObservation
 from envs.metadrive.fast.building import building_quickly
 from envs.metadrive.fast.stepping import Stepper
 from envs.metadrive.fast.traffic import FastTrafficManager
+from envs.metadrive.ramps import mended_ramps
 from framework.core.screen import default_to_offscreen
 
 # The engine would download its 3D assets, with no deadline. Physics, maps and lidar need none of them.
@@ -32,18 +34,21 @@ _LEAN_CONFIG = {
 
 
 class Simulator(MetaDriveEnv):  # type: ignore[misc]
-    def __init__(self, config: Mapping[str, Any], is_fast: bool) -> None:
+    def __init__(self, config: Mapping[str, Any], is_fast: bool, mend_ramps: bool = False) -> None:
         super().__init__({**_LEAN_CONFIG, **config})
+        self._mend_ramps = mend_ramps
         self._is_fast, self._full_density = is_fast, float(self.config["traffic_density"])
 
     def reset(self, seed: int, difficulty: float = 1.0) -> Any:
         self.lazy_init()
         self.engine.global_config["traffic_density"] = difficulty * self._full_density
-        if not self._is_fast:
-            return super().reset(seed)
-        with building_quickly():
+        with (
+            mended_ramps(self._mend_ramps),
+            building_quickly() if self._is_fast else contextlib.nullcontext(),
+        ):
             result = super().reset(seed)
-        self._stepper = Stepper(self.engine, self.agent)
+        if self._is_fast:
+            self._stepper = Stepper(self.engine, self.agent)
         return result
 
     def _step_simulator(self, actions: dict[str, Any]) -> dict[str, Any]:

@@ -1,39 +1,38 @@
 """`suite_metadrive.load`: the settings of the driving task."""
 
+import functools
 from collections.abc import Sequence
-from importlib import metadata
 from typing import Annotated, Any, Literal
 
 import gin
 
-from envs.metadrive import fast
 from envs.metadrive.actions import Actions
 from envs.metadrive.env import MAX_SCENARIOS, MetaDriveTask
-from envs.metadrive.observations import BirdEyeObservation, Observation, StateObservation
+from envs.metadrive.maps import MAX_BLOCKS, MapSettings
+from envs.metadrive.observations import BirdEyeObservation, ObjectsObservation, Observation, StateObservation
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import COSTS, RewardTerm
+from envs.metadrive.twin.settings import MetaDriveTwin
+from framework.collect.batched import BatchedSimulator
 from framework.config import registry
-from framework.core.annotations import Fraction, NonNegative, PositiveInt, Range, builds
+from framework.core.annotations import AddedLater, Fraction, NonNegative, Positive, PositiveInt, Range, builds
 from framework.core.errors import UserError, suggest
 
-OBSERVATIONS: dict[str, type[Observation]] = {"BirdEye": BirdEyeObservation, "State": StateObservation}
-
-# Toll gates are left out: MetaDrive charges nothing for hitting a booth, and the picture shows none.
-_BLOCKS = {
-    "S": "straight", "C": "curve", "r": "on-ramp", "R": "off-ramp", "X": "crossing", "T": "T-junction",
-    "O": "roundabout", "y": "merge", "Y": "split", "B": "two-way lane", "U": "U-turn",
-}  # fmt: skip
-_MAX_BLOCKS = 20
+OBSERVATIONS: dict[str, type[Observation]] = {
+    "BirdEye": BirdEyeObservation,
+    "State": StateObservation,
+    "Objects": ObjectsObservation,
+}
 
 ScenarioCount = Annotated[int, Range(1, MAX_SCENARIOS)]
 GridSize = Annotated[int, Range(2, 101)]
 
 
 @gin.configurable(module="suite_metadrive", denylist=["env_name", "render_mode", "observation"])
-@builds(BirdEyeObservation, *COSTS)
+@builds(BirdEyeObservation, ObjectsObservation, *COSTS)
 def load(
     env_name: str,
-    map: Annotated[int, Range(1, _MAX_BLOCKS)] | str = 4,
+    map: Annotated[int, Range(1, MAX_BLOCKS)] | str = 4,
     random_lane_num: bool = True,
     traffic_density: Fraction = 0.25,
     horizon: PositiveInt = 1200,
@@ -51,19 +50,20 @@ def load(
     extra_reward_terms: Sequence[RewardTerm] = (),
     stock_stepping: bool = False,
     render_mode: Literal["rgb_array", "rgb_array_list"] | None = None,
+    *,
+    mend_ramps: AddedLater[bool] = False,
+    brake_exponent: Annotated[float, Range(1, 10)] = 1.0,
+    half_steering_speed_m_per_s: Positive | None = None,
+    comfort_follows_difficulty: bool = False,
+    twin: MetaDriveTwin | None = None,
     observation: Observation | None = None,
 ) -> MetaDriveTask:
-    """Make ALF's driving task, seen as 'BirdEye' or 'State'. docs/metadrive.md explains each setting."""
+    """Make ALF's driving task as 'BirdEye', 'State' or 'Objects'. docs/metadrive.md has the settings."""
     if env_name not in OBSERVATIONS:
         raise UserError(f"MetaDrive has no environment '{env_name}'. {suggest(env_name, OBSERVATIONS)}")
-    if isinstance(map, str) and not (0 < len(map) <= _MAX_BLOCKS and set(map) <= set(_BLOCKS)):
-        letters = ", ".join(f"{letter} ({block})" for letter, block in _BLOCKS.items())
-        raise UserError(
-            f"'{map}' is no map. Give a number of blocks without quotes, or 1 to {_MAX_BLOCKS} "
-            f"of the letters {letters}.",
-            "suite_metadrive.load.map",
-        )
-    check_requirements()
+    MapSettings(map, random_lane_num, mend_ramps).check()
+    if twin is None:  # with its maps in the cache, the twin trains without MetaDrive
+        check_requirements()
     simulator_config = {
         "map": map,
         "random_lane_num": random_lane_num,
@@ -76,16 +76,27 @@ def load(
         "crash_object_penalty": crash_penalty,
         "out_of_road_penalty": out_of_road_penalty,
     }
-    return MetaDriveTask(
+    task = MetaDriveTask(
         simulator_config,
         {"train": num_scenarios, "validation": num_validation_scenarios, "test": num_test_scenarios},
         observation or OBSERVATIONS[env_name](),
-        Actions(action_grid, multi_discrete),
+        Actions(action_grid, multi_discrete, brake_exponent, half_steering_speed_m_per_s),
         [*(cost() for cost in COSTS), *extra_reward_terms],
-        not stock_stepping and metadata.version("metadrive-simulator") == fast.VERSION,
+        not stock_stepping,
         action_repeat,
         render_mode,
+        mend_ramps,
+        comfort_follows_difficulty,
     )
+    if twin:
+        task.metadata["batched_simulator"] = functools.partial(_make_twin, task, twin)
+    return task
+
+
+def _make_twin(task: MetaDriveTask, settings: MetaDriveTwin) -> BatchedSimulator:
+    from envs.metadrive.twin.simulator import TwinSimulator  # only a run that uses numba pays for its import
+
+    return TwinSimulator(task, settings)
 
 
 def make(env_name: str, render_mode: Any = None, **settings: Any) -> MetaDriveTask:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from framework.collect.batched import SimulatorBatch
 from framework.collect.env_batch import EnvBatch
 from framework.collect.episode import Episode
 from framework.collect.failures import EnvFailure, FailureLimit
@@ -27,11 +28,13 @@ class InFlight:
     journal: Journal
     frames: ObservationStore  # the last rollout's, which nothing changes any more
     stack: np.ndarray
+    simulator: Mapping[str, Any] | None = None  # the state of a batched simulator that can save it
 
     def state_dict(self) -> dict[str, Any]:
         frames = ObservationStore()
         stack = torch.from_numpy(frames.extend(self.frames, self.stack))
-        return {"journal": self.journal.state_dict(), "frames": frames.state_dict(), "stack": stack}
+        state = {"journal": self.journal.state_dict(), "frames": frames.state_dict(), "stack": stack}
+        return state | {"simulator": self.simulator} if self.simulator else state
 
 
 Explore = Callable[[Tensors], Decision]
@@ -63,9 +66,13 @@ class Collector:
             self._frames.load_state_dict(in_flight["frames"])
             self._stack = in_flight["stack"].numpy().copy()
         self.set_difficulty(difficulty)
-        self._cut_at_start = self._restore(
-            set(range(size)), unrecoverable=set() if in_flight else set(range(size))
-        )
+        self._cut_at_start: set[int] = set()
+        if in_flight and isinstance(envs, SimulatorBatch):
+            envs.load_state_dict(in_flight["simulator"])
+        else:
+            self._cut_at_start = self._restore(
+                set(range(size)), unrecoverable=set() if in_flight else set(range(size))
+            )
 
     def set_difficulty(self, difficulty: float | None) -> None:
         """Set the difficulty of the episodes that start from now on. Call it between rollouts."""
@@ -78,7 +85,10 @@ class Collector:
 
         `explore` receives raw frames, [environment × stack, ...].
         """
-        frames = ObservationStore()
+        # The last rollout's size foretells the first frames of new episodes.
+        frames = ObservationStore(
+            max(self._stack.size + length * len(self._stack), len(self._frames)) * 51 // 50
+        )
         self._frames, self._stack = frames, frames.extend(self._frames, self._stack)
         self._unroll = unroll = Unroll(length, *self._stack.shape)
         self._is_decided = np.zeros(len(self._stack), bool)  # whether a row's next action is chosen
@@ -99,7 +109,8 @@ class Collector:
         return list(self._journal.episodes_started)
 
     def in_flight(self) -> InFlight:
-        return InFlight(self._journal.copy(), self._frames, self._stack)
+        simulator = self._envs.state_dict() if isinstance(self._envs, SimulatorBatch) else None
+        return InFlight(self._journal.copy(), self._frames, self._stack, simulator)
 
     def _advance(self, explore: Explore) -> None:
         """Step the environments that are ready, and record the steps that finish."""
@@ -107,7 +118,7 @@ class Collector:
         # In lock-step, one that has to repeat a failed step catches up before the others go on.
         is_due = unroll.steps_taken < (unroll.length if self._may_run_ahead else unroll.steps_taken.min() + 1)
         was_busy, is_ready = is_due & self._envs.is_busy, is_due & ~self._envs.is_busy
-        steps = sorted(set(unroll.steps_taken[is_ready].tolist()))
+        steps = np.flatnonzero(np.bincount(unroll.steps_taken[is_ready])).tolist()
         actions = None
         for step in steps:
             is_there = is_ready & (unroll.steps_taken == step)
@@ -133,7 +144,9 @@ class Collector:
         if not len(rows):
             return
         unroll, buffers, stack = self._unroll, self._envs.buffers, self._stack[rows]
-        newest = self._frames.append({key: each[rows] for key, each in buffers.stepped.items()}, stack[:, -1])
+        is_all = len(rows) == len(self._stack)
+        stepped = buffers.stepped if is_all else {key: each[rows] for key, each in buffers.stepped.items()}
+        newest = self._frames.append(stepped, stack[:, -1])
         self._stack[rows] = next_stack = np.concatenate([stack[:, 1:], newest[:, None]], axis=1)
         self._journal.add(rows, unroll.actions)
         unroll.record(rows, stack, next_stack, buffers)

@@ -9,9 +9,14 @@ from framework.collect.seeding import SEED_RANGES
 _SEEDS_PER_PERCENT = len(SEED_RANGES["train"]) // 101
 
 
-def seed_with_difficulty(seed: int, difficulty: float) -> int:
+def seed_with_difficulty(seed: Any, difficulty: float) -> Any:
     """Return a training seed, derived from `seed`, that encodes the difficulty rounded to a percent."""
     return round(100 * difficulty) * _SEEDS_PER_PERCENT + seed % _SEEDS_PER_PERCENT
+
+
+def difficulty_of(seed: Any) -> Any:
+    """Return the difficulty that `seed_with_difficulty` put into a seed, or into an array of them."""
+    return seed // _SEEDS_PER_PERCENT / 100
 
 
 class CurriculumEnv(gymnasium.Wrapper):
@@ -19,5 +24,5 @@ class CurriculumEnv(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         assert seed is not None
-        difficulty = seed // _SEEDS_PER_PERCENT / 100
+        difficulty = difficulty_of(seed)
         return self.env.reset(seed=seed, options=(options or {}) | {"difficulty": difficulty})

@@ -87,6 +87,7 @@ class LocalBatch:
         self._observation_space = self._envs[0].observation_space
         self._action_space = self._envs[0].action_space
         self._episodes: dict[int, Episode] = {}  # by row; an idle environment has none
+        self._info: dict[str, Any] = {}  # of the latest step
         self._broken: set[int] = set()  # after an exception, an environment's state is not to be trusted
 
     def reset(self, seeds: Sequence[int | None]) -> None:
@@ -131,6 +132,15 @@ class LocalBatch:
         except Exception:
             raise RunError(_with_traceback("the environment failed to render")) from None
 
+    def readings(self) -> dict[str, float]:
+        """Return the numbers that the latest step offers for a video, as its info['readings']."""
+        readings = self._info.get("readings")
+        return (
+            {str(name): each for name, each in readings.items() if isinstance(each, int | float)}
+            if isinstance(readings, dict)
+            else {}
+        )
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
@@ -170,6 +180,7 @@ class LocalBatch:
         episode.length += 1
         try:
             observation, reward, terminated, truncated, info = env.step(as_action(self._action_space, action))
+            self._info = info
             self._write(buffers.stepped, row, observation)
             buffers.reward[row] = reward = np.asarray(reward).item()
             buffers.terminated[row], buffers.truncated[row] = terminated, truncated

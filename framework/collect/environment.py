@@ -4,13 +4,14 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import gin
 import gymnasium
 
+from framework.collect.batched import BatchedSimulator, OnProgress, SimulatorBatch
 from framework.collect.env_batch import EnvBatch, LocalBatch, StepBuffers
 from framework.collect.factory import make_curriculum_env, make_env, make_evaluation_env
 from framework.collect.seeding import Split
@@ -43,19 +44,33 @@ class Environments:
         return self.size * ranks.count()
 
     @property
+    def is_batched(self) -> bool:
+        """Whether training runs in a simulator that steps them all in one call, on `num_workers` threads."""
+        return _is_batched(self.metadata)
+
+    @functools.cached_property
+    def simulator(self) -> BatchedSimulator | None:
+        """That simulator, not yet started. Evaluation never asks for it."""
+        return self.metadata["batched_simulator"]() if "batched_simulator" in self.metadata else None
+
+    @property
     def can_rebuild(self) -> bool:
-        """Whether a training episode follows from its seed. A pool takes only its first seeds."""
-        return "prepare_pool" not in self.metadata
+        """Whether a continued run can go on with the episodes in flight."""
+        if self.simulator:
+            return type(self.simulator).state_dict is not BatchedSimulator.state_dict
+        return not self.is_batched
 
     @property
     def has_workers(self) -> bool:
         """Whether training steps the environments in worker processes."""
-        return self.num_workers > 0 and "prepare_pool" not in self.metadata
+        return self.num_workers > 0 and not self.is_batched
 
     @property
     def placement(self) -> str:
-        if "prepare_pool" in self.metadata:
-            return f"a pool of {self.num_workers} threads" if self.num_workers > 1 else "a pool of one thread"
+        if self.is_batched:
+            return "a batched simulator on " + (
+                f"{self.num_workers} threads" if self.num_workers > 1 else "one thread"
+            )
         return f"{self.num_workers} worker processes" if self.num_workers else "this process"
 
     whereabouts = placement  # its released name
@@ -80,11 +95,13 @@ class Environments:
     @property
     def warnings(self) -> list[str]:
         start, end = (self.difficulty_at(env_steps) or 0 for env_steps in (0, FAR_FUTURE_ENV_STEPS))
+        declared = list(self.metadata.get("warnings", ()))
         if start <= end:
-            return []
+            return declared
         return [
+            *declared,
             f"create_environment.difficulty falls from {start:g} to {end:g}, so training gets easier as it "
-            "goes. For a curriculum, give its schedule start = 0 and end = 1."
+            "goes. For a curriculum, give its schedule start = 0 and end = 1.",
         ]
 
     def check_training(self) -> None:
@@ -97,6 +114,9 @@ class Environments:
                     "reset option 'difficulty' in the environment and set its metadata['has_difficulty'].",
                     "create_environment.difficulty",
                 )
+        if self.is_batched:
+            _ = self.simulator or self.metadata["prepare_pool"]()  # either refuses what it cannot follow
+            return
         if self.metadata.get("one_per_process") and max(1, self.num_workers) < self.size:
             raise UserError(
                 f"{self.name} needs a process for each of its {self.size} environments. Remove "
@@ -109,8 +129,6 @@ class Environments:
                 f"not {self.size}.",
                 "create_environment.num_parallel_environments",
             )
-        if prepare_pool := self.metadata.get("prepare_pool"):
-            prepare_pool()
 
     def require_scenarios(self, split: Split, num_episodes: int, setting: str) -> None:
         """Raise `UserError` if the split has fewer scenarios than `num_episodes`.
@@ -125,7 +143,15 @@ class Environments:
                 setting,
             )
 
-    def for_training(self) -> contextlib.AbstractContextManager[EnvBatch]:
+    def for_training(
+        self, on_progress: OnProgress = lambda *progress: None
+    ) -> contextlib.AbstractContextManager[EnvBatch]:
+        """Start the training environments. A batched simulator tells `on_progress` of a slow start."""
+        if simulator := self.simulator:
+            simulator.start(self.size, max(1, self.num_workers), on_progress)
+            return contextlib.closing(
+                SimulatorBatch(simulator, self.name, self.spaces, self.size, self.difficulty is not None)
+            )
         if prepare_pool := self.metadata.get("prepare_pool"):
             return contextlib.closing(prepare_pool()(self.size, max(1, self.num_workers)))
         make = make_env if self.difficulty is None else make_curriculum_env
@@ -176,7 +202,7 @@ def create_environment(
         env_load_fn: the suite, which turns `env_name` into an environment.
         num_workers: processes that share the environments; 0 steps them in the trainer. The default is 0,
             one for each core where the suite calls its simulator slow, or one for each environment where
-            the simulator needs a process to itself. In EnvPool they are threads.
+            the simulator needs a process to itself. In a batched simulator they are threads, one a core.
         timeout_seconds: how long workers may stay silent before they are replaced.
         max_failures: lost workers and exceptions that training survives in 10,000 steps of each environment.
         difficulty: of training episodes, from 0 to 1; a schedule makes a curriculum. Evaluation ignores it.
@@ -199,11 +225,20 @@ def create_environment(
     if num_workers:
         num_workers = math.ceil(num_workers / ranks.count())
     elif num_workers is None:
-        exclusive, num_cores = metadata.get("one_per_process", False), _num_cores()
-        num_workers = size if exclusive else num_cores if metadata.get("is_slow") and size > 1 else 0
+        num_workers = _default_num_workers(metadata, size)
     return Environments(
         env_name, spaces, metadata, size, min(num_workers, size), timeout_seconds, max_failures, difficulty
     )
+
+
+def _default_num_workers(metadata: Mapping[str, Any], size: int) -> int:
+    if metadata.get("one_per_process") and not _is_batched(metadata):
+        return size
+    return _num_cores() if (metadata.get("is_slow") or "batched_simulator" in metadata) and size > 1 else 0
+
+
+def _is_batched(metadata: Mapping[str, Any]) -> bool:
+    return "batched_simulator" in metadata or "prepare_pool" in metadata  # the second is the released form
 
 
 def _num_cores() -> int:

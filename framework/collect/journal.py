@@ -21,6 +21,9 @@ class Journal:
 
     def __init__(self, run_seed: int, episodes_started: Sequence[int]) -> None:
         self._run_seed, self.episodes_started = run_seed, list(episodes_started)
+        self._plain_next_seeds = np.array(
+            [self._seed(row, count) for row, count in enumerate(episodes_started)], np.int64
+        )
         self.set_difficulty(None)
         self._seeds = [self._seed(row, max(0, count - 1)) for row, count in enumerate(episodes_started)]
         self._actions: list[np.ndarray] = []  # of all environments, at each of the latest steps
@@ -31,13 +34,14 @@ class Journal:
     def set_difficulty(self, difficulty: float | None) -> None:
         """Set the difficulty of the episodes that start from now on."""
         self._difficulty = difficulty
-        self.next_seeds = [self._seed(row, count) for row, count in enumerate(self.episodes_started)]
+        self.next_seeds: list[int] = self._with_difficulty(self._plain_next_seeds).tolist()
 
     def start(self, row: int) -> int:
         """Note that this environment starts an episode, and return its seed."""
         self._seeds[row], self._starts[row] = self.next_seeds[row], self._ends[row]
         self.episodes_started[row] += 1
-        self.next_seeds[row] = self._seed(row, self.episodes_started[row])
+        self._plain_next_seeds[row] = seed = self._seed(row, self.episodes_started[row])
+        self.next_seeds[row] = self._with_difficulty(seed)
         return self._seeds[row]
 
     def add(self, rows: np.ndarray, rollout_actions: list[np.ndarray]) -> None:
@@ -102,5 +106,7 @@ class Journal:
 
     def _seed(self, row: int, episode_number: int) -> int:
         """Return an episode's seed, which does not depend on how many ranks share the environments."""
-        seed = training_seed(self._run_seed, ranks.index() * len(self.episodes_started) + row, episode_number)
+        return training_seed(self._run_seed, ranks.index() * len(self.episodes_started) + row, episode_number)
+
+    def _with_difficulty(self, seed: Any) -> Any:
         return seed if self._difficulty is None else seed_with_difficulty(seed, self._difficulty)

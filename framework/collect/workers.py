@@ -106,6 +106,9 @@ class WorkerBatch:
     def render(self) -> list[np.ndarray | None]:
         return self._call(self._shares[:1], "render")[0]
 
+    def readings(self) -> dict[str, float]:
+        return self._call(self._shares[:1], "readings")[0]
+
     def close(self) -> None:
         workers, self._workers = list(self._workers.values()), {}
         try:

@@ -37,10 +37,12 @@ class ChosenBy:
     setting: str
 
 
-OPERATIONAL = object()
+OPERATIONAL, ADDED_LATER = object(), object()
 
 # A setting that does not affect learning: changing it continues the same run.
 Operational = Annotated[T, OPERATIONAL]
+# A setting that shipped confs began to change after a release. That release's runs go on with its default.
+AddedLater = Annotated[T, ADDED_LATER]
 # A default constructor that is only built for some observation or action spaces.
 BySpaces = Annotated[T, ChosenBy("create_environment.env_name")]
 

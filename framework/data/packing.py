@@ -11,6 +11,8 @@ from torch import Tensor
 
 # Below this size, a compressed frame's header and bookkeeping eat the gain.
 _MIN_COMPRESSED_BYTES = 2048
+# Vectors and tables of floats hardly shrink, and take longer to compress than a fast simulator to make them.
+_MIN_COMPRESSED_MEASUREMENT_BYTES = 16_384
 _MAX_CHANNELS = 16
 
 
@@ -89,8 +91,17 @@ class Compressed(Plain):
 
 
 def choose_packing(shape: tuple[int, ...], dtype: np.dtype) -> Plain:
-    is_large = math.prod(shape) * dtype.itemsize >= _MIN_COMPRESSED_BYTES
-    return (Compressed if is_large else Plain)(shape, dtype)
+    is_measurements = dtype.kind == "f" and len(shape) < 3
+    least_bytes = _MIN_COMPRESSED_MEASUREMENT_BYTES if is_measurements else _MIN_COMPRESSED_BYTES
+    return (Compressed if math.prod(shape) * dtype.itemsize >= least_bytes else Plain)(shape, dtype)
+
+
+def load_rows(packing: Plain, saved: Mapping[str, Tensor]) -> np.ndarray:
+    """Return saved rows in the form of `packing`. An earlier release compressed some that are now plain."""
+    if "packed" in saved and not isinstance(packing, Compressed):
+        earlier = Compressed(packing.shape, packing.dtype)
+        return earlier.unpack(earlier.from_tensors(saved))
+    return packing.from_tensors(saved)
 
 
 def _distinct(rows: np.ndarray) -> tuple[list[bytes], np.ndarray]:

@@ -18,6 +18,14 @@ class RolloutBuffer:
         self._default_device = default_device
         self.clear()
 
+    @classmethod
+    def of(cls, rollout: Rollout, default_device: torch.device, **columns: Tensor) -> "RolloutBuffer":
+        """Return a buffer of just this rollout, which reads the rollout's own frames and copies none."""
+        buffer = cls(default_device)
+        buffer._frames = rollout.frames
+        buffer._add_columns(columns | {"frame_index": rollout.frame_index})
+        return buffer
+
     def clear(self) -> None:
         self._frames = ObservationStore()
         self._parts: list[Tensors] = []
@@ -32,9 +40,10 @@ class RolloutBuffer:
 
     def add(self, rollout: Rollout, **columns: Tensor) -> None:
         """Keep a rollout's frames, with the given [time, environment, ...] columns."""
-        columns["frame_index"] = torch.from_numpy(
-            self._frames.extend(rollout.frames, rollout.frame_index.numpy())
-        )
+        frame_index = self._frames.extend(rollout.frames, rollout.frame_index.numpy())
+        self._add_columns(columns | {"frame_index": torch.from_numpy(frame_index)})
+
+    def _add_columns(self, columns: Tensors) -> None:
         # Environment by environment, so that consecutive rows are consecutive steps.
         self._parts.append({name: each.cpu().transpose(0, 1).flatten(0, 1) for name, each in columns.items()})
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from framework.core.spaces import Arrays
-from framework.data.packing import Plain, choose_packing
+from framework.data.packing import Compressed, Plain, choose_packing, load_rows
 
 Tensors = dict[str, Tensor]
 
@@ -19,9 +19,14 @@ class Frames(Protocol):
 
 
 class ObservationStore:
-    """A queue of frames, which keep their indices. A frame is one observation, as a flat dict of arrays."""
+    """A queue of frames, which keep their indices. A frame is one observation, as a flat dict of arrays.
 
-    def __init__(self) -> None:
+    Args:
+        expected_frames: how many to allocate at first. It grows when it must.
+    """
+
+    def __init__(self, expected_frames: int = 0) -> None:
+        self._expected_frames = expected_frames
         self._packings: dict[str, Plain] = {}
         self._rings: Arrays = {}  # frame i lies in row i % capacity
         self._first = self._end = self._capacity = 0
@@ -42,7 +47,8 @@ class ObservationStore:
         self._packings = self._packings or {
             k: choose_packing(v.shape[1:], v.dtype) for k, v in frames.items()
         }
-        before = {} if previous is None else self._rows(previous)
+        is_compressed = any(isinstance(each, Compressed) for each in self._packings.values())
+        before = self._rows(previous) if previous is not None and is_compressed else {}
         return self._push(
             {key: each.pack(frames[key], before.get(key)) for key, each in self._packings.items()}
         )
@@ -77,20 +83,27 @@ class ObservationStore:
         self._rings, self._capacity = {}, 0
         self._first = self._end = state["first"]
         if columns:
-            self._push({key: packing.from_tensors(columns[key]) for key, packing in self._packings.items()})
+            self._push({key: load_rows(packing, columns[key]) for key, packing in self._packings.items()})
 
     def _rows(self, index: np.ndarray) -> Arrays:
         if index.size and not (self._first <= index.min() and index.max() < self._end):
             raise IndexError(f"the store holds frames {self._first} to {self._end - 1}, not all of {index}")
         slots = index % self._capacity
-        return {key: ring[slots] for key, ring in self._rings.items()}
+        return {key: ring.take(slots, axis=0) for key, ring in self._rings.items()}
 
     def _push(self, rows: Arrays) -> np.ndarray:
         index = self._end + np.arange(len(next(iter(rows.values()))))
         if len(self) + len(index) > self._capacity:
-            self._grow((len(self) + len(index)) * 5 // 4)  # grow by little: a ring touches all its rows
+            # Grow by little, as a ring touches all its rows.
+            self._grow(max(self._expected_frames, (len(self) + len(index)) * 5 // 4))
+        first = self._end % max(1, self._capacity)
+        slots = (
+            slice(first, first + len(index))
+            if first + len(index) <= self._capacity
+            else index % self._capacity
+        )
         for key, ring in self._rings.items():
-            ring[index % self._capacity] = rows[key]
+            ring[slots] = rows[key]
         self._end += len(index)
         return index
 

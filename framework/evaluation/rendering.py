@@ -10,7 +10,7 @@ from framework.collect.episode import Episode
 from framework.collect.workers import WorkerBatch
 from framework.core.formatting import format_number
 from framework.evaluation.actors import PolicyActor, describe_action
-from framework.evaluation.video_frame import compose, draw_readings
+from framework.evaluation.video_frame import compose, draw_numbers, draw_readings
 from framework.networks.input_picture import draw_input
 
 _DEFAULT_FRAMES_PER_SECOND = 15
@@ -62,8 +62,9 @@ def _render_episode(
         # A step's pictures run from the scene that it decided on to just before the next one's.
         scenes = [scenes[-1], *envs.render()]
         seen, panel = draw_input(actor.network_input), draw_readings(title, readings)
-        yield from (compose(scene, seen, panel) for scene in scenes[:-1])
+        numbers = draw_numbers(envs.readings())
+        yield from (compose(scene, seen, panel, numbers) for scene in scenes[:-1])
 
     outcome = ended[0].outcome or ("terminated" if buffers.terminated[0] else "timeout")
     on_episode(ended[0])
-    yield compose(scenes[-1], seen, draw_readings(title, readings | {"outcome": outcome}))
+    yield compose(scenes[-1], seen, draw_readings(title, readings | {"outcome": outcome}), numbers)

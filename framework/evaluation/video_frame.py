@@ -29,13 +29,38 @@ def draw_readings(title: str, readings: Mapping[str, str]) -> Image.Image:
     return padded(picture, _READINGS_WIDTH)
 
 
-def compose(scene: np.ndarray | None, seen: Image.Image, readings: Image.Image) -> Image.Image:
+def draw_numbers(numbers: Mapping[str, float]) -> Image.Image | None:
+    """Draw the environment's own readings, such as its reward terms, with those that are zero dimmed."""
+    if not numbers:
+        return None
+    width = _READINGS_WIDTH - 2 * MARGIN
+    picture = Image.new("RGB", (width, LINE_HEIGHT * len(numbers)), BACKGROUND)
+    draw = ImageDraw.Draw(picture)
+    for line, (name, number) in enumerate(numbers.items()):
+        draw.text((0, line * LINE_HEIGHT), name, LABEL, font(15))
+        draw.text(
+            (width, line * LINE_HEIGHT),
+            f"{number:z,.2f}",
+            TEXT if round(number, 2) else LABEL,
+            font(15),
+            anchor="ra",
+        )
+    return padded(picture, _READINGS_WIDTH)
+
+
+def compose(
+    scene: np.ndarray | None, seen: Image.Image, readings: Image.Image, numbers: Image.Image | None = None
+) -> Image.Image:
     """Join the scene, the network's input and the readings into a frame with even sides, as MP4 needs."""
+    if numbers:
+        readings = join([readings, numbers], is_vertical=True)
     if scene is None:
         frame = join([seen, readings], is_vertical=False)
     elif scene.shape[1] >= 2 * scene.shape[0]:
         below = join([seen, readings], is_vertical=False)
         frame = join([_fitted(scene, below.width), below], is_vertical=True)
+    elif numbers:  # the readings fill a column of their own
+        frame = join([_fitted(scene, _SCENE_SIDE), readings, seen], is_vertical=False)
     else:
         frame = join(
             [_fitted(scene, _SCENE_SIDE), join([readings, seen], is_vertical=True)], is_vertical=False

@@ -73,7 +73,7 @@ class Monitor:
             self._callbacks.on_start(self._root_dir)
             self._started = time.monotonic()
         wants_actions = self._config.summarize_action_distributions and self._is_summarized(iteration)
-        return Logger(self._config.debug_summaries, wants_actions, self._show_phase)
+        return Logger(self._config.debug_summaries, wants_actions, self.show_phase)
 
     def end_iteration(
         self, state: RunState, rollout: Rollout, episodes: Sequence[Episode], logger: Logger
@@ -184,7 +184,7 @@ class Monitor:
             resources["memory/cuda_peak_gb"] = torch.cuda.max_memory_allocated() / 1e9
         return resources
 
-    def _show_phase(self, phase: str, done: int, total: int) -> None:
+    def show_phase(self, phase: str, done: int, total: int) -> None:
         status = self._status
         status.phase = f"{phase} {done}/{total}"
         if phase == "collect" and done and not status.counts_updates:

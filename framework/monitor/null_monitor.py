@@ -24,4 +24,4 @@ class NullMonitor:
 
     def _ignore(self, *arguments: Any, **options: Any) -> None: ...
 
-    say = end_iteration = add_evaluation = record = recall_findings = close = _ignore
+    say = show_phase = end_iteration = add_evaluation = record = recall_findings = close = _ignore

@@ -11,8 +11,13 @@ from framework.core.masks import MASK_KEY, choice_counts
 from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.transformers import FrameStacker, ObservationNormalizer
 from framework.networks.attention import EgoAttentionEncoder
+from framework.networks.sets import SetEncoder
 from framework.training.algorithm import Algorithm
 
+_TABLE_NEEDS = {
+    EgoAttentionEncoder: "the ego in the first row and presence in the first column",
+    SetEncoder: "presence in the first column",
+}
 _MODE_DEPENDENT_LAYERS = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
 
@@ -41,13 +46,15 @@ def _eval_mode_warnings(algorithm: Algorithm) -> list[str]:
 
 
 def refuse_blind_attention(algorithm: Algorithm, metadata: dict[str, Any]) -> None:
-    """Raise `UserError` if `EgoAttentionEncoder` would misread its table of vehicles.
+    """Raise `UserError` if `EgoAttentionEncoder` or `SetEncoder` would misread its table of vehicles.
 
     It would otherwise train for hours without seeing another car.
     """
-    if not any(isinstance(each, EgoAttentionEncoder) for each in algorithm.modules()):
+    kinds = [kind for kind in _TABLE_NEEDS if any(isinstance(each, kind) for each in algorithm.modules())]
+    if not kinds:
         return
-    needs = "EgoAttentionEncoder needs the ego in the first row and presence in the first column"
+    name = kinds[0].__name__
+    needs = f"{name} needs {_TABLE_NEEDS[kinds[0]]}"
     for stage in algorithm.transformer.stages:
         if isinstance(stage, FrameStacker | ObservationNormalizer) and any(
             len(stage.output_spaces[key].shape) == 2 for key in stage.fields
@@ -58,6 +65,4 @@ def refuse_blind_attention(algorithm: Algorithm, metadata: dict[str, Any]) -> No
                 "TrainerConfig.data_transformer_ctor",
             )
     if (features := metadata.get("vehicle_features")) and features[0] != "presence":
-        raise UserError(
-            f"{needs}, but the features are {features}. List 'presence' first.", "@EgoAttentionEncoder"
-        )
+        raise UserError(f"{needs}, but the features are {features}. List 'presence' first.", f"@{name}")

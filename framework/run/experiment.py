@@ -51,6 +51,7 @@ class Experiment:
     algorithm: Algorithm
     health_checks: HealthChecks
     callbacks: Sequence[AnyCallback] = ()
+    predates: Sequence[str] = ()  # settings that came after the run began, and keep their defaults in it
 
     @property
     def default_root_dir(self) -> Path:
@@ -72,9 +73,17 @@ class Experiment:
 
     @property
     def num_threads(self) -> int:
+        return self.config.num_threads or (1 if self._is_small else torch.get_num_threads())
+
+    @property
+    def num_collection_threads(self) -> int:
+        """torch's idle threads spin, and would keep a batched simulator's from the cores."""
+        return 1 if self._is_small and self.environments.is_batched else self.num_threads
+
+    @property
+    def _is_small(self) -> bool:
         has_convolutions = any(isinstance(module, nn.Conv2d) for module in self.algorithm.modules())
-        is_small = not has_convolutions and self._num_weights < _MIN_WEIGHTS_FOR_THREADS
-        return self.config.num_threads or (1 if is_small else torch.get_num_threads())
+        return not has_convolutions and self._num_weights < _MIN_WEIGHTS_FOR_THREADS
 
     def outline(self, root_dir: Path) -> list[str]:
         envs, last = self.environments, self.last_iteration

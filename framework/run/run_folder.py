@@ -90,6 +90,7 @@ def _record(experiment: Experiment) -> dict[str, Any]:
         "num_threads": experiment.num_threads,
         "micro_batch_size": experiment.algorithm.micro_batch_size,
         "learning_settings": learning_settings(experiment.conf),
+        "predates": list(experiment.predates),
     }
 
 

@@ -85,7 +85,7 @@ class _Run:
         self._clock_origin = time.monotonic() - state.wall_seconds
         self._is_between_iterations = True
         self._validation = Validation(experiment, root_dir, end_iteration)
-        self._last_iteration = end_iteration
+        self._last_iteration, self._collection_threads = end_iteration, experiment.num_collection_threads
 
     def finish(self, saved: dict[str, Any]) -> None:
         """Train to the end or the pause. `saved` is the checkpoint less the algorithm and run state."""
@@ -94,7 +94,7 @@ class _Run:
             self._write_policy()  # in case the run was killed between its checkpoint and its policy file
             say(f"Going on from the checkpoint of iteration {state.iteration:,}.")
         if state.iteration < self._last_iteration:
-            with self._experiment.environments.for_training() as envs:
+            with self._experiment.environments.for_training(self._monitor.show_phase) as envs:
                 self._start_collecting(envs, saved)
                 self._loop()
         elif state.iteration == self._last_iteration and self._config.evaluate:
@@ -129,8 +129,8 @@ class _Run:
         if saved:
             if not saved["in_flight"]:
                 self._monitor.warn(
-                    "a pool cannot rebuild its episodes in flight. They count as truncated, and from here "
-                    "the run differs from an unbroken one."
+                    "this simulator cannot rebuild its episodes in flight. They count as truncated, and "
+                    "from here the run differs from an unbroken one."
                 )
             set_random_state(saved, self._algorithm.device)  # last, as environments may have drawn from them
 
@@ -161,7 +161,11 @@ class _Run:
         if (difficulty := self._experiment.environments.difficulty_at(state.env_steps)) is not None:
             self._collector.set_difficulty(difficulty)
             logger.scalar("curriculum/difficulty", difficulty)
-        with ranks.failing_together(), logger.phase("collect", length) as advance:
+        with (
+            ranks.failing_together(),
+            torch_threads(self._collection_threads),
+            logger.phase("collect", length) as advance,
+        ):
             rollout, episodes = self._collector.collect(self._explore, length, advance)
 
         with self._signals.held():

@@ -3,10 +3,10 @@
 from framework.collect import environment
 from framework.core import schedules
 from framework.data import chain, replay, rollout_buffer, transformers
-from framework.networks import attention, encoders, heads, policy_value, q_network
+from framework.networks import attention, encoders, heads, policy_value, q_network, sets
 from framework.training import config, optimizers
 
 __all__ = [
     "attention", "chain", "config", "encoders", "environment", "heads", "optimizers", "policy_value",
-    "q_network", "replay", "rollout_buffer", "schedules", "transformers",
+    "q_network", "replay", "rollout_buffer", "schedules", "sets", "transformers",
 ]  # fmt: skip

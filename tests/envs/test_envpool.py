@@ -128,13 +128,13 @@ def test_an_empty_mask_in_a_pool_names_the_task():
     env = envpool.load("Maze-v0")
     batch = env.metadata["prepare_pool"]()(2, 1)
     batch.reset([0, 1])
-    step = batch._pool.step
+    step = batch.simulator._pool.step
 
     def step_into_a_dead_end(actions):
         observation, *rest = step(actions)
         return {**observation, "action_mask": observation["action_mask"] * [[1], [0]]}, *rest
 
-    batch._pool.step = step_into_a_dead_end
+    batch.simulator._pool.step = step_into_a_dead_end
     with pytest.raises(RunError, match=r"environment 1 \(Maze-v0\) allows no action after 1 steps"):
         batch.step(np.zeros(2), [2, 3])
 

@@ -13,7 +13,9 @@ from envs.metadrive.rewards import (
     HarshBrakingCost,
     LateralJerkCost,
     LongitudinalJerkCost,
+    RouteReward,
     VehicleCrashCost,
+    route_terms,
 )
 
 
@@ -61,3 +63,21 @@ def test_a_moving_start_and_a_steady_turn_through_pi_cost_nothing():
 def test_action_grids():
     assert [Actions((3, 2), False).controls(a).tolist() for a in (0, 1, 5)] == [[-1, -1], [0, -1], [1, 1]]
     assert Actions((5, 3), True).controls([1, 2]).tolist() == [-0.5, 1]
+
+
+def test_gentle_controls_cube_the_brake_and_halve_the_steering_at_a_speed():
+    gentle = Actions(None, False, brake_exponent=3, half_steering_speed=4)
+    assert gentle.controls([[1, -0.5], [-2, 0.5]], np.array([4, 12])).tolist() == [
+        [0.5, -0.125],
+        [-0.25, 0.5],
+    ]
+    assert Actions((3, 5), False).controls(np.array([0, 7, 14])).tolist() == [[-1, -1], [0, 0], [1, 1]]
+
+
+def test_an_ending_replaces_progress_and_the_first_of_several_counts():
+    endings = np.array([[0, 1, 0, 0], [0, 1, 1, 0], [0, 1, 1, 1]], bool)
+    terms = route_terms(RouteReward(2, 0.5, 200, 30, 40), 1.5, 40 / 3.6, *endings)
+    assert (
+        approx(np.array([[3, 0.25, 0, 0, 0], [0, 0, 200, 0, 0], [0, 0, 0, -40, 0], [0, 0, 0, 0, -30]]))
+        == np.array(list(terms.values())).T
+    )

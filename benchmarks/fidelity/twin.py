@@ -1,0 +1,199 @@
+"""Compares the twin with MetaDrive: the car, traffic's decisions, the observations and IDM's outcomes."""
+
+import argparse
+import functools
+import multiprocessing
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from benchmarks.fidelity.scenes import copy_scene
+from envs import metadrive
+from envs.metadrive.drivers import DRIVERS
+from envs.metadrive.twin import car as dynamics
+from envs.metadrive.twin.lidar import observe_state
+from envs.metadrive.twin.mirror import Mirror
+from envs.metadrive.twin.picture import TRAIL_STEPS, observe_birdeye
+from envs.metadrive.twin.records import POSE
+from envs.metadrive.twin.rules import note_poses
+from envs.metadrive.twin.settings import MetaDriveTwin
+from envs.metadrive.twin.simulator import TwinSimulator
+from envs.metadrive.twin.traffic import NOBODY, choose_lane
+
+OUTCOMES = ("success", "crash", "off_road", "timeout")
+_ROW = np.zeros(1, np.int64)
+
+load = functools.partial(metadrive.load, mend_ramps=True)
+
+
+def car_errors_m(num_trials: int) -> np.ndarray:
+    """Return how far apart the egos are after 2 s of the same random actions, from speeds of up to 14 m/s."""
+    random, errors = np.random.default_rng(0), []
+    with load("State", map="S", traffic_density=0) as env:
+        for trial in range(num_trials):
+            env.reset(seed=trial)
+            simulator = env.simulator
+            for _ in range(random.integers(3, 50)):
+                simulator.step([0, 1])
+            (car,) = copy_scene(simulator, Mirror(simulator))[1]
+            actions = np.stack([random.normal(0, 0.15, 4), random.uniform(-0.5, 1, 4)], 1)
+            for action in actions.repeat(5, axis=0):
+                simulator.step(action)
+                dynamics.set_controls(car, *action)
+                for _ in range(dynamics.NUM_SUBSTEPS):
+                    dynamics.advance(car)
+                dynamics.finish_step(car)
+            errors.append(abs(car.position - complex(*simulator.agent.position)))
+    return np.array(errors)
+
+
+def traffic_agreement(num_scenarios: int, num_steps: int, every: int = 5) -> np.ndarray:
+    """Return [decision, (lane, leader)]: whether a car chooses the same from the same scene."""
+    agreements = []
+    with load("State", stock_stepping=True) as env:
+        for scenario in range(num_scenarios):
+            env.reset(seed=scenario)
+            simulator, mirror = env.simulator, Mirror(env.simulator)
+            drive, chosen = DRIVERS["IDM"](simulator), _watch_drivers(simulator)
+            for step in range(num_steps):
+                if step % every:
+                    simulator.step(drive())
+                    continue
+                road_map, cars, vehicles, lanes = copy_scene(simulator, mirror)
+                chosen.clear()
+                simulator.step(drive())
+                for vehicle, (lane, leader) in chosen.items():
+                    with np.errstate(over="ignore"):  # the random numbers wrap round on purpose
+                        ours = choose_lane(
+                            road_map, mirror.worlds.view(np.recarray)[0], cars, vehicles.index(vehicle)
+                        )
+                    agreements.append(
+                        (lanes[ours[0]] is lane, (None if ours[1] == NOBODY else vehicles[ours[1]]) is leader)
+                    )
+    return np.array(agreements)
+
+
+def _watch_drivers(simulator: Any) -> dict[Any, list[Any]]:
+    """Return a dict in which each traffic car notes the lane that it steers for, and its leader."""
+    chosen: dict[Any, list[Any]] = {}
+
+    def noting(vehicle: Any, place: int, method: Any, choice: Any, *rest: Any) -> Any:
+        chosen.setdefault(vehicle, [None, None])[place] = choice
+        return method(choice, *rest)
+
+    for vehicle in simulator.engine.traffic_manager.spawned_objects.values():
+        driver = simulator.engine.get_policy(vehicle.name)
+        driver.steering_control = functools.partial(noting, vehicle, 0, driver.steering_control)
+        driver.acceleration = functools.partial(noting, vehicle, 1, driver.acceleration)
+    return chosen
+
+
+def observation_pairs(name: str, num_scenarios: int, num_steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return MetaDrive's and the twin's 'State', or the picture of their 'BirdEye', at every tenth step."""
+    pairs = []
+    with load(name) as env:
+        for scenario in range(num_scenarios):
+            env.reset(seed=scenario, options={"driver": "IDM"})
+            mirror = Mirror(env.simulator)
+            trails = np.zeros((1, TRAIL_STEPS, mirror.cars.shape[1]), POSE)
+            for step in range(num_steps):
+                cars = mirror.cars[0, : len(mirror.copy_cars())].view(np.recarray)
+                note_poses(cars, trails[0, step % TRAIL_STEPS].view(np.recarray))
+                theirs, _, terminated, _, _ = env.step(np.zeros(2))
+                mirror.advance()
+                if terminated:
+                    break
+                if step % 10 == 9:
+                    copy_scene(env.simulator, mirror)
+                    pairs.append(_observe_too(mirror, trails, theirs))
+    theirs, ours = map(np.array, zip(*pairs, strict=True))
+    return theirs, ours
+
+
+def _observe_too(mirror: Mirror, trails: np.ndarray, theirs: Any) -> tuple[np.ndarray, np.ndarray]:
+    episodes = mirror.atlas, mirror.worlds, mirror.cars, _ROW
+    if isinstance(theirs, np.ndarray):
+        observe_state(*episodes, ours := np.empty_like(theirs[None]))
+        return theirs, ours[0]
+    observe_birdeye(
+        *episodes,
+        trails,
+        30.0,
+        ours := np.empty_like(theirs["bev"][None]),
+        np.empty_like(theirs["vel"][None]),
+    )
+    return theirs["bev"], ours[0]
+
+
+def idm_outcomes_in_metadrive(scenarios: range) -> Counter[str]:
+    counts = Counter[str]()
+    with load("State", action_repeat=100) as env:
+        for scenario in scenarios:
+            _, info = env.reset(seed=scenario, options={"driver": "IDM"})
+            while "episode_metrics" not in info:
+                info = env.step(np.zeros(2))[4]
+            counts.update(name for name in OUTCOMES if info["episode_metrics"][name])
+    return counts
+
+
+def idm_outcomes_in_twin(num_scenarios: int, num_episodes: int) -> Counter[str]:
+    twin = TwinSimulator(
+        load("Objects", num_scenarios=num_scenarios, action_repeat=100), MetaDriveTwin(), True
+    )
+    twin.start(num_episodes, 2, lambda *progress: None)
+    rows = np.arange(num_episodes)
+    twin.reset(rows, rows, np.ones(num_episodes))
+    while not np.logical_or(*twin.step(np.zeros((num_episodes, 2)))[2:]).all():
+        pass
+    twin.close()
+    return Counter({name: int(twin.episode_metrics(rows)[name].sum()) for name in OUTCOMES})
+
+
+def compare_car() -> None:
+    median, high = np.percentile(car_errors_m(200), [50, 90])
+    print(f"the ego after 2 s: {median:.3f} m apart at the median, {high:.3f} m at the 90th percentile")
+
+
+def compare_traffic() -> None:
+    same = traffic_agreement(20, 200)
+    lane, leader = same.mean(0)
+    print(f"{len(same):,} decisions: lane {lane:.2%}, leader {leader:.2%}, both {same.all(1).mean():.2%}")
+
+
+def compare_observations() -> None:
+    gaps = np.abs(np.subtract(*observation_pairs("State", 20, 300)))
+    for part, each in (("ego and route", gaps[:, :19]), ("lidar", gaps[:, 19:])):
+        print(f"State, {part}: mean error {each.mean():.5f}, within 0.01 {(each < 0.01).mean():.2%}")
+    theirs, ours = (each.astype(int) for each in observation_pairs("BirdEye", 20, 300))
+    for channel, gaps in enumerate(np.abs(theirs - ours).swapaxes(0, 1)):
+        print(f"BirdEye {channel}: mean error {gaps.mean():.2f} of 255, within 64 {(gaps <= 64).mean():.2%}")
+
+
+def compare_outcomes() -> None:
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        theirs = sum(
+            pool.map(idm_outcomes_in_metadrive, [range(0, 200, 2), range(1, 200, 2)]), Counter[str]()
+        )
+    for name, counts in (("MetaDrive", theirs), ("twin", idm_outcomes_in_twin(200, 2000))):
+        print(
+            f"IDM in {name}:", ", ".join(f"{each} {counts[each] / counts.total():.1%}" for each in OUTCOMES)
+        )
+
+
+def main() -> None:
+    parts = {
+        "car": compare_car,
+        "traffic": compare_traffic,
+        "observations": compare_observations,
+        "outcomes": compare_outcomes,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    for part in parser.parse_args().parts:
+        parts[part]()
+
+
+if __name__ == "__main__":
+    main()

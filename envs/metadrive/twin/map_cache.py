@@ -1,0 +1,140 @@
+"""Keeps the maps of the training scenarios in the user's cache folder.
+
+Maps lie in files of a few dozen, which appear whole or not at all. Each has a lock, so any number of
+processes can fill one folder, and a kill loses only the files in the making.
+"""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from envs.metadrive import fast
+from envs.metadrive.maps import MapSettings
+from envs.metadrive.requirements import check_requirements
+from envs.metadrive.twin import records
+from envs.metadrive.twin.compiling import cache_folder
+from envs.metadrive.twin.map_reader import join_atlases, join_maps
+from envs.metadrive.twin.records import Atlas, RoadMap
+from framework.core.errors import RunError, UserError
+from framework.core.files import replacing
+
+MAPS_PER_FILE = 25
+_READER_VERSION = 1  # raise it when `map_reader` or `map_generator` gives other records for the same map
+_POLL_SECONDS = 0.2
+
+
+def load_atlas(
+    settings: MapSettings,
+    num_scenarios: int,
+    num_processes: int,
+    on_progress: Callable[[str, int, int], None],
+) -> Atlas:
+    """Return the maps of training scenarios 0 to `num_scenarios` − 1, and generate any that are missing."""
+    paths = _paths(settings, num_scenarios)
+    parts = {path: _read(path) for path in paths}
+    if missing := [path for path, part in parts.items() if part is None]:
+        _run_generators(settings, num_scenarios, min(num_processes, len(missing)), on_progress)
+        parts |= {path: _read(path) for path in missing}
+    if not all(parts.values()):
+        raise RunError(
+            f"the maps in {paths[0].parent} were removed or damaged as they were written. Run again."
+        )
+    atlas = join_atlases([part for part in parts.values() if part])
+    return atlas._replace(offsets=atlas.offsets[: num_scenarios + 1])
+
+
+def _paths(settings: MapSettings, num_scenarios: int) -> list[Path]:
+    """Return the files, in a folder that is named after all that shapes a map."""
+    dtypes = [
+        each.descr
+        for each in (records.LANE, records.ROAD, records.LEG, records.LINE, records.SLOT, records.BLOCK)
+    ]
+    key = json.dumps([settings, fast.VERSION, _READER_VERSION, MAPS_PER_FILE, dtypes])
+    folder = cache_folder() / "metadrive-maps" / hashlib.sha256(key.encode()).hexdigest()[:16]
+    return [folder / f"{first:07d}.npz" for first in range(0, num_scenarios, MAPS_PER_FILE)]
+
+
+def _read(path: Path) -> Atlas | None:
+    """Return a file's maps, or None if it is missing. A damaged one fails its checksums, and is removed."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            return Atlas(RoadMap(*(arrays[name] for name in RoadMap._fields)), arrays["offsets"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+        path.unlink(missing_ok=True)
+        return None
+
+
+def _run_generators(
+    settings: MapSettings,
+    num_scenarios: int,
+    num_processes: int,
+    on_progress: Callable[[str, int, int], None],
+) -> None:
+    """Fill the cache from other processes, which keeps MetaDrive and its memory out of the trainer."""
+    check_requirements()
+    paths = _paths(settings, num_scenarios)
+    try:
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=paths[0].parent).close()
+    except OSError as error:
+        raise UserError(
+            f"cannot write maps to {paths[0].parent}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
+        ) from None
+    command = [sys.executable, "-m", __name__, json.dumps([settings, num_scenarios, os.getpid()])]
+    environ = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        # In sessions of their own, so that Ctrl-C reaches the trainer alone.
+        processes = [
+            subprocess.Popen(command, stdout=log, stderr=log, env=environ, start_new_session=True)
+            for _ in range(num_processes)
+        ]
+        try:
+            while any(process.poll() is None for process in processes):
+                done = MAPS_PER_FILE * sum(path.exists() for path in paths)
+                on_progress("generating maps", min(done, num_scenarios), num_scenarios)
+                time.sleep(_POLL_SECONDS)
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+        if not all(path.exists() for path in paths):
+            log.seek(0)
+            raise RunError(
+                f"generating maps for the twin failed. Those that are done are kept.\n{log.read().strip()}"
+            )
+
+
+def _fill(settings: MapSettings, num_scenarios: int, parent: int) -> None:
+    """Write the missing files that no other process is writing, and then wait for or take over the rest."""
+    from envs.metadrive.twin.map_generator import generate_map
+
+    for is_waiting in (False, True):
+        for path in _paths(settings, num_scenarios):
+            if os.getppid() != parent:
+                return
+            try:
+                with filelock.FileLock(path.with_suffix(".lock"), blocking=is_waiting):
+                    if not path.exists():
+                        scenarios = range(int(path.stem), int(path.stem) + MAPS_PER_FILE)
+                        atlas = join_maps([generate_map(settings, scenario) for scenario in scenarios])
+                        with replacing(path) as file:
+                            np.savez(file, offsets=atlas.offsets, **atlas.joined._asdict())
+            except filelock.Timeout:
+                continue
+
+
+if __name__ == "__main__":
+    _settings, _num_scenarios, _parent = json.loads(sys.argv[1])
+    _fill(MapSettings(*_settings), _num_scenarios, _parent)

@@ -1,0 +1,42 @@
+"""Copies a scene of MetaDrive into the twin's records, so that one kernel can observe both simulators."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from envs.metadrive.twin.map_reader import join_maps, read_map
+from envs.metadrive.twin.records import CAR, WORLD
+
+
+class Mirror:
+    """One episode of MetaDrive as a batch of one: `atlas`, `worlds` and `cars`. Build it after the reset."""
+
+    def __init__(self, simulator: Any) -> None:
+        self._ego, self._traffic = simulator.agent, simulator.engine.traffic_manager.spawned_objects
+        graph = simulator.current_map.road_network.graph
+        self.atlas = join_maps([read_map(graph, self._ego.navigation.checkpoints)])
+        self.worlds, self.cars = np.zeros(1, WORLD), np.zeros((1, 1 + len(self._traffic)), CAR)
+        self.worlds["speeds"], self.worlds["headings"] = self._ego.speed, self._ego.heading_theta
+
+    def advance(self) -> None:
+        """Extend the ego's history. Call it after each step of the simulator."""
+        world, ego = self.worlds[0], self._ego
+        speeds, headings = world["speeds"], world["headings"]
+        speeds[:] = *speeds[1:], ego.speed
+        headings[:] = *headings[1:], headings[-1] + math.remainder(ego.heading_theta - headings[-1], math.tau)
+        world["steering"], world["throttle"] = ego.steering, ego.throttle_brake
+        world["num_steps"] += 1
+
+    def copy_cars(self) -> list[Any]:
+        """Copy what the ego can see of every car, and return MetaDrive's own in the same order."""
+        vehicles = [self._ego, *self._traffic.values()]
+        self.worlds["num_cars"], cars = len(vehicles), self.cars[0, : len(vehicles)]
+        cars["position"] = [complex(each.origin.getX(), each.origin.getY()) for each in vehicles]
+        cars["heading"] = [math.radians(each.origin.getH() + 90) for each in vehicles]
+        cars["velocity"] = [complex(*each.body.getLinearVelocity().xy) for each in vehicles]
+        cars["direction"], cars["speed"] = np.exp(1j * cars["heading"]), abs(cars["velocity"])
+        cars["half_length"] = [each.LENGTH / 2 for each in vehicles]
+        cars["half_width"] = [each.WIDTH / 2 for each in vehicles]
+        cars["leg"][0] = self._ego.navigation._target_checkpoints_index[0]
+        return vehicles

@@ -1,0 +1,31 @@
+"""`MetaDriveTwin`: where training in the twin differs from the task that is scored."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import gin
+
+from framework.core.annotations import NonNegative, Range
+
+Margin = Annotated[float, Range(0, 0.7)]  # a car has 0.78 m to either line of its lane
+Factor = Annotated[float, Range(0, 4)]
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class MetaDriveTwin:
+    """Settings for training alone. A policy learns to shave whatever the twin allows, so give it margins.
+
+    Args:
+        line_margin_m: coming so near to a solid line counts as leaving the road.
+        car_margin_m: coming so near to a car counts as a crash.
+        traffic_factors: each episode multiplies its traffic density by a number between these two.
+        success_reward, crash_penalty, out_of_road_penalty: in place of those of `suite_metadrive.load`.
+    """
+
+    line_margin_m: Margin = 0.0
+    car_margin_m: Margin = 0.0
+    traffic_factors: tuple[Factor, Factor] = (1.0, 1.0)
+    success_reward: NonNegative | None = None
+    crash_penalty: NonNegative | None = None
+    out_of_road_penalty: NonNegative | None = None

@@ -1,0 +1,198 @@
+"""The twin as a batched simulator for the trainer. It follows the settings of a `MetaDriveTask`."""
+
+import dataclasses
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+from envs.metadrive.env import MetaDriveTask
+from envs.metadrive.observations import BirdEyeObservation, ObjectsObservation, StateObservation
+from envs.metadrive.rewards import route_terms
+from envs.metadrive.twin.map_cache import load_atlas
+from envs.metadrive.twin.records import CAR, CRASH, OFF_ROAD, POSE, RULES, SUCCESS, TICK, TIMEOUT, WORLD
+from envs.metadrive.twin.rules import route_completions, step_episodes
+from envs.metadrive.twin.settings import MetaDriveTwin
+from envs.metadrive.twin.spawning import most_cars, start_episodes
+from framework.collect.batched import BatchedSimulator, OnProgress
+from framework.core.errors import UserError
+from framework.core.spaces import PLAIN_KEY, Arrays, leaf_spaces
+
+_OUTCOMES = {"success": SUCCESS, "crash": CRASH, "off_road": OFF_ROAD, "timeout": TIMEOUT}
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_MIN_ROWS_PER_THREAD = 32
+# For the memory plan, as measured with benchmarks/memory/plan.py.
+_COMPILER_BYTES, _MAP_BYTES_PER_BLOCK, _CARS_PER_BLOCK_AT_FULL_DENSITY = 250e6, 4e3, 90
+
+
+class TwinSimulator(BatchedSimulator):
+    """With `idm_drives`, MetaDrive's rule-based driver takes the ego's seat, and actions are ignored."""
+
+    def __init__(self, task: MetaDriveTask, settings: MetaDriveTwin, idm_drives: bool = False) -> None:
+        _require_that_it_can_follow(task)
+        self._task, horizon = task, min(task.simulator_config["horizon"], 2**31 - 1)
+        self._densities = sorted(
+            task.simulator_config["traffic_density"] * each for each in settings.traffic_factors
+        )
+        rules = settings.line_margin_m, settings.car_margin_m, horizon, idm_drives
+        self._rules = np.array([rules], RULES)[0]
+        overrides = {
+            name: getattr(settings, name)
+            for name in ("success_reward", "crash_penalty", "out_of_road_penalty")
+        }
+        self._route_reward = dataclasses.replace(
+            task.route_reward, **{name: each for name, each in overrides.items() if each is not None}
+        )
+        self._trail_steps, self._threads = 0, None
+        if isinstance(task.observation, BirdEyeObservation):
+            from envs.metadrive.twin.picture import TRAIL_STEPS
+
+            self._trail_steps = max(TRAIL_STEPS, task.observation.velocity_steps)
+
+    def memory_bytes(self, size: int) -> float:
+        blocks = self._task.map_settings.map
+        num_blocks = len(blocks) if isinstance(blocks, str) else blocks
+        num_cars = 1 + num_blocks * _CARS_PER_BLOCK_AT_FULL_DENSITY * self._densities[1]
+        episode_bytes = num_cars * (CAR.itemsize + self._trail_steps * POSE.itemsize)
+        map_bytes = (1 + num_blocks) * _MAP_BYTES_PER_BLOCK * self._task.scenario_counts["train"]
+        # Joining the maps copies them, and each rollout copies the episodes for a checkpoint.
+        return _COMPILER_BYTES + 2 * map_bytes + 3 * size * episode_bytes
+
+    def start(self, size: int, num_threads: int, on_progress: OnProgress) -> None:
+        task = self._task
+        self.atlas = load_atlas(task.map_settings, task.scenario_counts["train"], num_threads, on_progress)
+        on_progress("loading or compiling the twin", 0, 1)
+        num_cars = most_cars(self.atlas, self._densities[1])
+        self.worlds, self.cars = np.zeros(size, WORLD), np.zeros((size, num_cars), CAR)
+        self._trails = np.zeros((size, self._trail_steps, num_cars), POSE)
+        self._ticks = np.zeros((size, task.action_repeat), TICK)
+        self._difficulties = np.ones(size)
+        self._sum_names = ["speed", *(f"reward_{name}" for name in task.term_names)]
+        self._sums = np.zeros((len(self._sum_names), size))  # over each episode so far
+        self._observation = self._allocate(size)
+        num_threads = max(1, min(num_threads, size // _MIN_ROWS_PER_THREAD))
+        self._shares = [
+            slice(size * i // num_threads, size * (i + 1) // num_threads) for i in range(num_threads)
+        ]
+        self._threads = ThreadPoolExecutor(num_threads, "twin")
+
+    def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
+        low, high = self._densities
+        densities = low + (high - low) * (seeds * _GOLDEN_RATIO % 1)  # which spreads any seeds evenly
+        start_episodes(self.atlas, self.worlds, self.cars, rows, seeds, difficulties * densities)
+        self._difficulties[rows], self._sums[:, rows] = difficulties, 0.0
+        self._observe(rows, observation := self._allocate(len(rows)))
+        return observation.get(PLAIN_KEY, observation)
+
+    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        controls = np.clip(
+            self._task.actions.controls(actions, self.worlds["speeds"][:, -1]), -1, 1, order="C"
+        )
+
+        def step_share(rows: slice) -> None:
+            episodes = self.worlds[rows], self.cars[rows]
+            step_episodes(
+                self.atlas, self._rules, *episodes, controls[rows], self._ticks[rows], self._trails[rows]
+            )
+            self._observe(
+                np.arange(rows.start, rows.stop), {key: each[rows] for key, each in self._observation.items()}
+            )
+
+        assert self._threads, "start it first"
+        others = [self._threads.submit(step_share, rows) for rows in self._shares[1:]]
+        step_share(self._shares[0])
+        for other in others:
+            other.result()
+        outcome, observation = self.worlds["outcome"], self._observation.get(PLAIN_KEY, self._observation)
+        return observation, self._reward(), (outcome >= SUCCESS) & (outcome < TIMEOUT), outcome == TIMEOUT
+
+    def episode_metrics(self, rows: np.ndarray) -> Arrays:
+        worlds = self.worlds[rows]
+        metrics = {name: worlds["outcome"] == outcome for name, outcome in _OUTCOMES.items()}
+        metrics |= dict(zip(self._sum_names, self._sums[:, rows], strict=True))
+        metrics["speed"] = metrics["speed"] / worlds["num_steps"]
+        return metrics | {"route_completion": route_completions(self.atlas, self.worlds, self.cars, rows)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            name: torch.from_numpy(each.reshape(-1).view(np.uint8).copy())
+            for name, each in self._state.items()
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, each in self._state.items():
+            each.reshape(-1).view(np.uint8)[:] = state[name].numpy()
+
+    def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown()
+
+    @property
+    def _state(self) -> Arrays:
+        arrays = {
+            "worlds": self.worlds,
+            "cars": self.cars,
+            "trails": self._trails,
+            "difficulties": self._difficulties,
+            "sums": self._sums,
+        }
+        return {name: each for name, each in arrays.items() if each.size}
+
+    def _reward(self) -> np.ndarray:
+        """Return each environment's reward, over the steps of the latest action that its episode lasted."""
+        ticks, task = self._ticks.view(np.recarray), self._task
+        terms = route_terms(
+            self._route_reward,
+            ticks.progress_m,
+            ticks.speed,
+            ticks.outcome == SUCCESS,
+            ticks.is_off_road,
+            ticks.crashed_vehicle,
+        )
+        terms |= task.extra_terms(ticks, self._difficulties[:, None])
+        values = np.stack(np.broadcast_arrays(ticks.speed, *terms.values()))  # [sum, environment, repeat]
+        sums = np.einsum("ser,er->se", values, ticks.is_taken.astype(float))
+        self._sums += sums
+        return sums[1:].sum(0)
+
+    def _allocate(self, size: int) -> Arrays:
+        spaces = leaf_spaces(self._task.observation_space)
+        return {key: np.empty((size, *(space.shape or ())), space.dtype) for key, space in spaces.items()}
+
+    def _observe(self, rows: np.ndarray, out: Arrays) -> None:
+        observation, episodes = self._task.observation, (self.atlas, self.worlds, self.cars, rows)
+        if isinstance(observation, ObjectsObservation):
+            observation.observe_into(out, *episodes)
+        elif isinstance(observation, BirdEyeObservation):
+            from envs.metadrive.twin.picture import observe_birdeye
+
+            observe_birdeye(*episodes, self._trails, float(observation.range_m), out["bev"], out["vel"])
+        else:
+            from envs.metadrive.twin.lidar import observe_state
+
+            observe_state(*episodes, out[PLAIN_KEY])
+
+
+def _require_that_it_can_follow(task: MetaDriveTask) -> None:
+    instead = "or train on MetaDrive itself with suite_metadrive.load.twin = None."
+    if type(task.observation) not in (BirdEyeObservation, ObjectsObservation, StateObservation):
+        raise UserError(
+            f"the twin cannot compute {type(task.observation).__name__}. Use one of ours, {instead}"
+        )
+    for name, term in task.reward_terms.items():
+        if not getattr(term, "works_on_arrays", False):
+            raise UserError(
+                f"the twin cannot follow the reward term '{name}', which may read MetaDrive's objects. "
+                f"Write it with NumPy and mark it @envs.metadrive.array_term, {instead}",
+                "suite_metadrive.load.extra_reward_terms",
+            )
+        try:
+            np.broadcast_to(term(np.zeros((3, 2), TICK).view(np.recarray)), (3, 2))  # type: ignore[arg-type]
+        except (AttributeError, TypeError, ValueError) as error:
+            raise UserError(
+                f"the reward term '{name}' fails on the twin's arrays: {error}. Use NumPy's functions in "
+                f"place of 'if', min and max, and leave `vehicle` alone, {instead}",
+                "suite_metadrive.load.extra_reward_terms",
+            ) from None

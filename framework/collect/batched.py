@@ -1,0 +1,152 @@
+"""Simulators that step many environments in one call: their interface, and its adapter for the collector."""
+
+import abc
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from framework.collect.curriculum import difficulty_of
+from framework.collect.env_batch import StepBuffers
+from framework.collect.episode import Episode
+from framework.collect.step_checks import empty_mask_error, require_finite
+from framework.core.masks import MASK_KEY, is_empty
+from framework.core.spaces import Arrays, Spaces, entries_of
+
+OnProgress = Callable[[str, int, int], None]  # takes a phase's name, how much is done, and the total
+
+
+class BatchedSimulator(abc.ABC):
+    """A fast stand-in for an environment in training. Evaluation still runs the environment itself.
+
+    The environment's `metadata['batched_simulator']` is a function without arguments that returns one. It is
+    called when a conf is checked, so the constructor should be cheap, and raise `UserError` for a setting
+    that the simulator cannot follow. Observations are those of the environment, with a leading axis on each
+    array. The trainer copies them, so the arrays may be reused.
+    """
+
+    @abc.abstractmethod
+    def start(self, size: int, num_threads: int, on_progress: OnProgress) -> None:
+        """Allocate `size` environments. A slow start can show its progress."""
+
+    @abc.abstractmethod
+    def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
+        """Start an episode in each of `rows`, and return their first observations, [len(rows), ...].
+
+        The first call has all rows. Seeds are below 2**31, and difficulties are 1 without a curriculum.
+        """
+
+    @abc.abstractmethod
+    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        """Step every environment, and return observations, rewards, terminated and truncated, [size, ...].
+
+        Where an episode ends, return its true last observation: the trainer resets that row next.
+        """
+
+    def episode_metrics(self, rows: np.ndarray) -> Arrays:
+        """Return the outcomes (bools) and measures of the episodes that just ended, each [len(rows)]."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Return a copy of all state, as tensors and built-in values, for an exact resume.
+
+        It is called after each rollout. With None, a continued run truncates the episodes in flight.
+        """
+        return None
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` returned. It is called after `start`, in place of the first reset."""
+        raise NotImplementedError
+
+    def memory_bytes(self, size: int) -> float:
+        """Return what `size` environments take, for the memory plan."""
+        return 20e3 * size
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever `start` took."""
+
+
+class SimulatorBatch:
+    """A started `BatchedSimulator` as an `EnvBatch`. It totals each episode, and checks each step."""
+
+    def __init__(
+        self, simulator: BatchedSimulator, name: str, spaces: Spaces, size: int, has_curriculum: bool = False
+    ) -> None:
+        self.buffers, self.is_busy = StepBuffers.allocate(spaces.observation, size), np.zeros(size, bool)
+        self.simulator, self.close = simulator, simulator.close
+        self._name, self._spaces, self._has_curriculum = name, spaces, has_curriculum
+        self._accounts = {
+            "seeds": np.zeros(size, np.int64),
+            "returns": np.zeros(size),
+            "lengths": np.zeros(size, np.int64),
+        }
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        self._start(np.arange(len(seeds)), np.array(seeds, np.int64))
+
+    def step(
+        self,
+        actions: np.ndarray,
+        next_seeds: Sequence[int | None],
+        is_active: np.ndarray | None = None,
+        patience_seconds: float = math.inf,
+    ) -> list[Episode]:
+        assert is_active is None or is_active.all(), "a batched simulator steps all at once"
+        buffers = self.buffers
+        observation, reward, buffers.terminated[:], buffers.truncated[:] = self.simulator.step(actions)
+        self._write(buffers.stepped, slice(None), observation)
+        buffers.reward[:] = reward
+        self._accounts["returns"] += reward
+        self._accounts["lengths"] += 1
+        self._check(buffers.stepped, buffers.reward, ~buffers.terminated, self._episode)
+
+        rows = np.flatnonzero(buffers.terminated | buffers.truncated)
+        episodes = [self._episode(row) for row in rows.tolist()]
+        if episodes:
+            metrics = {
+                name: np.asarray(each).tolist() for name, each in self.simulator.episode_metrics(rows).items()
+            }
+            for place, episode in enumerate(episodes):
+                episode.metrics = {name: column[place] for name, column in metrics.items()}
+            self._start(rows, np.array([next_seeds[episode.env_index] for episode in episodes], np.int64))
+        return episodes
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Return a copy of the episodes in flight, or None if the simulator cannot save them."""
+        if (state := self.simulator.state_dict()) is None:
+            return None
+        return {"simulator": state, **{name: torch.tensor(each) for name, each in self._accounts.items()}}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.simulator.load_state_dict(state["simulator"])
+        self._accounts = {name: state[name].numpy().copy() for name in self._accounts}
+
+    def _start(self, rows: np.ndarray, seeds: np.ndarray) -> None:
+        for name, value in {"seeds": seeds, "returns": 0, "lengths": 0}.items():
+            self._accounts[name][rows] = value
+        difficulties = difficulty_of(seeds) if self._has_curriculum else np.ones(len(rows))
+        self._write(self.buffers.started, rows, self.simulator.reset(rows, seeds, difficulties))
+        started = {key: each[rows] for key, each in self.buffers.started.items()}
+        self._check(started, None, True, lambda place: self._episode(int(rows[place])))
+
+    def _episode(self, row: int) -> Episode:
+        return Episode(row, *(self._accounts[name][row].item() for name in ("seeds", "returns", "lengths")))
+
+    def _write(self, arrays: Arrays, rows: np.ndarray | slice, observation: Any) -> None:
+        for key, entry in entries_of(self._spaces.observation, observation).items():
+            arrays[key][rows] = entry
+
+    def _check(
+        self,
+        arrays: Arrays,
+        reward: np.ndarray | None,
+        needs_action: np.ndarray | bool,
+        episode_in: Callable[[int], Episode],
+    ) -> None:
+        require_finite(arrays, reward, slice(None), episode_in)
+        if MASK_KEY in arrays:
+            is_stuck = is_empty(arrays[MASK_KEY], self._spaces.action) & needs_action
+            if is_stuck.any():
+                raise empty_mask_error(self._name, episode_in(int(is_stuck.argmax())))

@@ -1,0 +1,283 @@
+"""The twin is MetaDrive, trains and resumes exactly, and keeps its maps safe."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import gin
+import numpy as np
+import pytest
+from pytest import approx
+
+import framework
+from benchmarks.fidelity import twin as fidelity
+from envs import metadrive
+from envs.metadrive.maps import MapSettings
+from envs.metadrive.twin import map_cache
+from envs.metadrive.twin.geometry import open_map
+from envs.metadrive.twin.map_reader import read_map
+from envs.metadrive.twin.settings import MetaDriveTwin
+from envs.metadrive.twin.simulator import TwinSimulator
+from framework.core.errors import UserError
+from tests.support import BRIEFLY, ROOT, load, metrics, needs_metadrive, outcome, train
+
+pytestmark = needs_metadrive
+
+SMALL = (
+    *BRIEFLY,
+    "suite_metadrive.load.num_scenarios = 25",
+    "create_environment.num_parallel_environments = 64",
+)
+RECIPE = MapSettings(4, True, True)
+
+
+def quiet(*progress): ...
+
+
+def start(size=1, name="Objects", seeds=None, difficulty=1.0, twin=None, **options):
+    task = metadrive.load(name, **{"mend_ramps": True, "num_scenarios": 25} | options)
+    simulator = TwinSimulator(task, twin or MetaDriveTwin())
+    simulator.start(size, 2, quiet)
+    rows = np.arange(size)
+    return (
+        task,
+        simulator,
+        simulator.reset(rows, rows if seeds is None else np.array(seeds), np.full(size, difficulty)),
+    )
+
+
+def hold(simulator, action):
+    """One episode's return and metrics."""
+    total, is_over = 0.0, False
+    while not is_over:
+        _, reward, terminated, truncated = simulator.step(np.array([action]))
+        total, is_over = total + reward[0], terminated[0] or truncated[0]
+    return total, {name: each[0] for name, each in simulator.episode_metrics(np.arange(1)).items()}
+
+
+def start_like(env, scenario, **options):
+    """A twin whose ego has the lane and the engine of MetaDrive's."""
+    ego = env.simulator.agent
+    _, simulator, _ = start(20, seeds=scenario + 25 * np.arange(20), traffic_density=0)
+    seed = scenario + 25 * abs(simulator.cars["position"][:, 0] - complex(*ego.position)).argmin()
+    _, simulator, observation = start(seeds=[seed], traffic_density=0, **options)
+    simulator.cars["engine_force"], simulator.cars["brake_impulse"] = (
+        ego.config["max_engine_force"],
+        ego.config["max_brake_force"],
+    )
+    return simulator, observation
+
+
+@gin.configurable
+@metadrive.array_term
+def speeding(state, limit=0.0):
+    return -np.maximum(0.0, state.speed - limit)
+
+
+@gin.configurable
+def reads_the_vehicle(state):
+    return state.vehicle.steering
+
+
+@gin.configurable
+@metadrive.array_term
+def branches(state):
+    return -1.0 if state.speed > 3 else 0.0
+
+
+@pytest.mark.parametrize(("blocks", "scenarios"), [(4, range(3)), ("SCrRXTOyYBU", [3])])
+def test_maps_routes_and_traffic_counts_are_metadrives(blocks, scenarios):
+    from envs.metadrive.twin.map_generator import generate_map
+
+    with metadrive.load("State", map=blocks, mend_ramps=True) as env:
+        for scenario in scenarios:
+            env.reset(seed=scenario)
+            graph, traffic = (
+                env.simulator.current_map.road_network.graph,
+                env.simulator.engine.traffic_manager,
+            )
+            theirs = read_map(graph, env.simulator.agent.navigation.checkpoints)
+            ours = generate_map(MapSettings(blocks, True, True), scenario)
+            assert (
+                ours.lanes.tolist() == theirs.lanes.tolist()
+                and ours.points.tolist() == theirs.points.tolist()
+            )
+            assert ours.legs[: len(theirs.legs)].tolist() == theirs.legs.tolist()
+            counts = np.minimum(ours.blocks["cars_at_full_density"] // 4, ours.blocks["num_slots"])
+            assert counts.tolist() == [
+                len(each.vehicles) for each in reversed(traffic.block_triggered_vehicles)
+            ]
+
+
+def test_each_episode_draws_its_traffic_anew_and_difficulty_thins_it():
+    _, full, _ = start(2, seeds=[3, 28])
+    _, half, _ = start(1, seeds=[3], difficulty=0.5)
+    most = open_map(full.atlas, 3).blocks["cars_at_full_density"]
+    assert (
+        full.worlds["scenario"].tolist() == [3, 3]
+        and full.worlds["num_cars"].tolist() == [1 + sum(most // 4)] * 2
+    )
+    assert half.worlds["num_cars"] == 1 + sum(most // 8)
+    assert set(full.cars["position"][0, 1:4]) != set(full.cars["position"][1, 1:4])
+
+
+def test_the_car_is_within_20_cm_after_2_s():
+    assert np.median(fidelity.car_errors_m(12)) < 0.2
+
+
+def test_traffic_chooses_metadrives_lane_and_leader():
+    same = fidelity.traffic_agreement(2, 150)
+    assert len(same) > 300 and same.all(1).mean() >= 0.99
+
+
+def test_the_state_and_the_picture_agree_with_metadrives():
+    assert (np.abs(np.subtract(*fidelity.observation_pairs("State", 3, 150))) < 0.01).mean() > 0.995
+    theirs, ours = (each.astype(int) for each in fidelity.observation_pairs("BirdEye", 3, 150))
+    for channel in (0, 1, 2, 4):
+        lit = [each[:, channel] > 64 for each in (theirs, ours)]
+        assert (lit[0] & lit[1]).sum() > 0.85 * (lit[0] | lit[1]).sum()
+
+
+@pytest.mark.parametrize(
+    ("scenario", "action"), [(0, (0.0, 0.5)), (1, (0.1, 1.0)), (2, (-0.03, 0.4)), (4, (0.0, 0.0))]
+)
+def test_an_episode_has_the_same_objects_outcome_and_reward_terms(scenario, action):
+    task = {
+        "horizon": 300,
+        "action_repeat": 2,
+        "half_steering_speed_m_per_s": 4,
+        "extra_reward_terms": [speeding],
+    }
+    with metadrive.load("Objects", mend_ramps=True, traffic_density=0, **task) as env:
+        theirs, info = env.reset(seed=scenario)
+        simulator, ours = start_like(env, scenario, **task)
+        assert all(ours[key][0] == approx(theirs[key], abs=1e-4) for key in theirs)
+        total = 0.0
+        while "episode_metrics" not in info:
+            _, reward, _, _, info = env.step(np.array(action))
+            total += reward
+    expected, (our_total, found) = info["episode_metrics"], hold(simulator, action)
+    for each, whole in ((expected, total), (found, our_total)):
+        assert sum(value for name, value in each.items() if name.startswith("reward_")) == approx(whole)
+    for name, value in found.items():
+        assert value == (
+            expected[name] if value.dtype == bool else approx(expected[name], rel=0.08, abs=0.3)
+        ), name
+
+
+def test_margins_and_penalties_change_training_alone():
+    strict = MetaDriveTwin(line_margin_m=0.6, out_of_road_penalty=7)
+    (_, plain), (_, kept_away) = (
+        hold(start(traffic_density=0, twin=each)[1], (0.02, 0.3)) for each in (None, strict)
+    )
+    assert (plain["reward_off_road"], kept_away["reward_off_road"]) == (-50, -7)
+    assert kept_away["reward_progress"] < plain["reward_progress"] - 1
+    assert metadrive.load("Objects", twin=strict).simulator_config["out_of_road_penalty"] == 50
+
+
+@pytest.mark.parametrize(("margin_m", "gap_m"), [(0.0, 0.0), (0.5, 0.5)])
+def test_a_crash_comes_at_the_margin(margin_m, gap_m):
+    _, simulator, _ = start(twin=MetaDriveTwin(car_margin_m=margin_m))
+    ego, other = simulator.cars[0, :2]
+    other["position"], other["direction"], other["block"] = ego["position"] + 7, 1, -1  # it never starts
+    _, found = hold(simulator, (0, 0.05))
+    gap = abs(other["position"] - ego["position"]) - ego["half_length"] - other["half_length"]
+    assert gap == approx(gap_m, abs=0.12)
+    assert (found["crash"], found["reward_crash"], found["reward_vehicle_crash_cost"]) == (True, -50, -20)
+
+
+def test_comfort_costs_can_follow_the_difficulty():
+    def braking_cost(difficulty):
+        _, simulator, _ = start(
+            traffic_density=0, difficulty=difficulty, comfort_follows_difficulty=True, horizon=30
+        )
+        for _ in range(20):
+            simulator.step(np.array([[0, 1]]))
+        return hold(simulator, (0, -0.3))[1]["reward_harsh_braking_cost"]
+
+    assert braking_cost(0.25) == approx(braking_cost(1) / 4) and braking_cost(1) < -4
+
+
+@pytest.mark.parametrize("name", ["Objects", "BirdEye"])
+def test_a_run_resumes_exactly_on_any_number_of_threads(tmp_path, name, capsys):
+    settings = *SMALL, f"create_environment.env_name = '{name}'", "suite_metadrive.load.horizon = 20"
+    if name == "BirdEye":
+        settings += "PPOAlgorithm.encoding_network_ctor = @MlpEncoder", "BirdEyeObservation.resolution = 16"
+    for folder, iterations, threads in (("straight", 4, 2), ("resumed", 2, 1), ("resumed", 4, 2)):
+        changes = (
+            f"TrainerConfig.num_iterations = {iterations}",
+            f"create_environment.num_workers = {threads}",
+        )
+        train(tmp_path / folder, "ppo_metadrive_twin", *settings, *changes)
+    assert outcome(tmp_path / "straight") == outcome(tmp_path / "resumed")
+    assert (
+        metrics(tmp_path / "resumed")[-1]["num_episodes"] >= 3 * 64
+        and "truncated" not in capsys.readouterr().err
+    )
+
+
+def test_a_grid_trains_without_metadrive_and_is_scored_on_it(tmp_path):
+    start()  # fills the cache
+    bindings = [*SMALL, "suite_metadrive.load.action_grid = (5, 3)", "suite_metadrive.load.horizon = 10"]
+    conf = tmp_path / "grid.gin"
+    conf.write_text(
+        (ROOT / "confs/ppo_metadrive_twin.gin").read_text().replace("NormalProjectionNetwork", "# ")
+    )
+    script = "import sys, framework; sys.modules['metadrive'] = None; "
+    script += f"framework.train_policy('{conf}', '{tmp_path}/run', {bindings})"
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+    scores = framework.evaluate_policy(
+        tmp_path / "run", 1, bindings=["suite_metadrive.load.stock_stepping = True"]
+    )
+    assert scores["mean_length"] == 5 and "mean_comfort" in scores  # which the twin does not measure
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("reads_the_vehicle", "cannot follow the reward term 'reads_the_vehicle'"),
+        ("branches", "'branches' fails on the twin's arrays"),
+    ],
+)
+def test_a_term_that_the_twin_cannot_follow_is_refused_by_name(term, message):
+    line = f"suite_metadrive.load.extra_reward_terms = [@{term}]"
+    with pytest.raises(UserError, match=message):
+        load("ppo_metadrive_twin", line)
+    assert (
+        load(
+            "ppo_metadrive_twin",
+            "suite_metadrive.load.extra_reward_terms = [@speeding]",
+            "speeding.limit = 9",
+        ).inactive
+        == []
+    )
+
+
+def test_the_cache_survives_damage_a_kill_and_two_runs_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    settings = MapSettings("S", True, True)
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: map_cache.load_atlas(settings, 60, 1, quiet), range(2))
+    paths = sorted(tmp_path.rglob("*.npz"))
+    assert len(first.offsets) == 61 and len(paths) == 3
+    content, untouched = paths[0].read_bytes(), paths[2].stat().st_mtime_ns
+    paths[0].write_bytes(content[:500] + bytes(200) + content[700:])
+    paths[1].rename(paths[1].with_name(f".{paths[1].name}.partial"))  # as a kill leaves it
+    shown = []
+    mended = map_cache.load_atlas(settings, 60, 1, lambda *progress: shown.append(progress))
+    assert mended.joined.lanes.tolist() == first.joined.lanes.tolist() == second.joined.lanes.tolist()
+    assert shown[0] == ("generating maps", 25, 60) and paths[2].stat().st_mtime_ns == untouched
+
+
+def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_is_named(tmp_path, monkeypatch):
+    variants = (
+        RECIPE,
+        RECIPE._replace(map=3),
+        RECIPE._replace(random_lane_num=False),
+        RECIPE._replace(mend_ramps=False),
+    )
+    assert len({map_cache._paths(each, 1)[0].parent for each in variants}) == 4
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    with pytest.raises(UserError, match="Set XDG_CACHE_HOME to another folder"):
+        map_cache.load_atlas(RECIPE, 1, 1, quiet)
