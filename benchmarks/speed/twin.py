@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 from envs import metadrive
+from envs.metadrive.suite import OBSERVATIONS
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
 from framework.collect.batched import SimulatorBatch
@@ -45,7 +46,7 @@ def metadrive_steps_per_second(name: str, num_scenarios: int = 6) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--observation", choices=list(metadrive.OBSERVATIONS), default="Objects")
+    parser.add_argument("--observation", choices=list(OBSERVATIONS), default="Objects")
     parser.add_argument("--num_steps", type=int, default=800, help="of each environment in the twin")
     args = parser.parse_args()
     name = args.observation

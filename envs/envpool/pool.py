@@ -13,7 +13,9 @@ from framework.core.spaces import Arrays, Spaces
 
 
 class PoolSimulator(BatchedSimulator):
-    """A pool takes seeds when it is made, so those of later episodes go unused. It cannot save its state.
+    """A pool of EnvPool's environments for one task.
+
+    A pool takes seeds when it is made, so those of later episodes go unused. It cannot save its state.
 
     Args:
         env: a single environment of the same task.
@@ -64,7 +66,7 @@ class PoolSimulator(BatchedSimulator):
         self._pool = None  # its threads end with it
 
     def as_batch(self, size: int, num_threads: int) -> SimulatorBatch:
-        """Start the pool as an `EnvBatch`, which the released names below give."""
+        """Start the pool, and return it as an `EnvBatch`. Only the released names use this."""
         self.start(size, num_threads, lambda *progress: None)
         return SimulatorBatch(
             self, self._name, Spaces(self._env.observation_space, self._env.action_space), size

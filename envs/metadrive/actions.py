@@ -8,6 +8,8 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from framework.core.errors import UserError
 
+_HOLDING_BRAKE, _FULL_BRAKE_SPEED = 0.04, 2.0
+
 
 class Actions:
     """Turns actions into MetaDrive's controls. docs/metadrive.md explains the settings."""
@@ -55,9 +57,13 @@ class Actions:
         steering, throttle = np.moveaxis(self._in_square(action).clip(-1, 1), -1, 0)
         if self._half_steering_speed:
             steering = steering * self._half_steering_speed / (self._half_steering_speed + speed)
-        return np.stack(
-            [steering, np.where(throttle < 0, -(abs(throttle) ** self._brake_exponent), throttle)], -1
-        )
+        if self._brake_exponent > 1:
+            # Under more braking than it takes to stop, MetaDrive's car judders and slowly turns on the spot.
+            braking = np.minimum(
+                abs(throttle) ** self._brake_exponent, _HOLDING_BRAKE + speed / _FULL_BRAKE_SPEED
+            )
+            throttle = np.where(throttle < 0, -braking, throttle)
+        return np.stack([steering, throttle], -1)
 
     def _in_square(self, action: Any) -> np.ndarray:
         """Return the action as two numbers. Discrete ones count steering first, as in MetaDrive."""

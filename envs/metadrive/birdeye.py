@@ -8,7 +8,6 @@ import math
 from collections import deque
 from typing import Any
 
-import cv2
 import numpy as np
 
 from envs.metadrive.road_raster import SHIFT, draw_roads
@@ -59,6 +58,8 @@ class BirdEyeView:
         return picture
 
     def _draw_road(self, channel: np.ndarray, position: complex, turn: complex) -> None:
+        import cv2  # only when drawing, as the twin uses this module on machines without OpenCV
+
         scale = turn / self._raster_pixels_per_m
         shift = self._centre + turn * (self._raster_origin - position).conjugate()
         warp = np.array([[scale.real, scale.imag, shift.real], [scale.imag, -scale.real, shift.imag]])
@@ -72,6 +73,8 @@ class BirdEyeView:
                 channel[row, column] = PAST_GREY
 
     def _draw_cars(self, channel: np.ndarray, position: complex, turn: complex) -> None:
+        import cv2
+
         # OpenCV also fills the pixels that an outline merely touches, which would make cars look larger.
         trim_m = 0.5 / self._pixels_per_m
         for car in self._cars.values():

@@ -39,7 +39,7 @@ _STOCK_REWARD = {
     "out_of_road_penalty": 5.0,
 }
 _UNMENDED = (
-    "MetaDrive 0.4.3 builds some exit ramps across their road, which closes about one route in six to any "
+    "MetaDrive 0.4.3 builds some exit ramps across their road, which closes about one route in five to any "
     "driver. The scorecard counts those. For a new run, set suite_metadrive.load.mend_ramps = True."
 )
 

@@ -13,7 +13,7 @@ MAX_BLOCKS = 20
 
 
 class MapSettings(NamedTuple):
-    """Those of `suite_metadrive.load`. With a scenario's number they decide its map."""
+    """The settings of `suite_metadrive.load` that, with a scenario's number, decide its map."""
 
     map: int | str
     random_lane_num: bool

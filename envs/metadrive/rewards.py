@@ -25,11 +25,12 @@ class DrivingState:
 
     def __init__(self, vehicle: Any) -> None:
         self.vehicle = vehicle  # MetaDrive's own object
-        self._speeds = deque([float(vehicle.speed)] * 3, maxlen=3)
-        self._headings = deque([float(vehicle.heading_theta)] * 5, maxlen=5)
+        # NumPy's scalars, so that `~` on a comparison means what it does on the twin's arrays.
+        self._speeds = deque([np.float64(vehicle.speed)] * 3, maxlen=3)
+        self._headings = deque([np.float64(vehicle.heading_theta)] * 5, maxlen=5)
 
     def advance(self) -> None:
-        self._speeds.append(float(self.vehicle.speed))
+        self._speeds.append(np.float64(self.vehicle.speed))
         # Unwrapped, or driving through ±π would look like a violent turn.
         turn = math.remainder(self.vehicle.heading_theta - self._headings[-1], math.tau)
         self._headings.append(self._headings[-1] + turn)
@@ -56,13 +57,13 @@ class DrivingState:
         return (h[4] - 2 * h[3] + 2 * h[1] - h[0]) / (2 * STEP_SECONDS**3)
 
     @property
-    def crashed_vehicle(self) -> bool:
+    def crashed_vehicle(self) -> Any:
         """Whether the car has hit another."""
-        return self.vehicle.crash_vehicle
+        return np.bool_(self.vehicle.crash_vehicle)
 
     @property
-    def on_broken_line(self) -> bool:
-        return self.vehicle.on_broken_line
+    def on_broken_line(self) -> Any:
+        return np.bool_(self.vehicle.on_broken_line)
 
 
 RewardTerm = Callable[[DrivingState], float]

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-import cv2
 import numpy as np
 
 SHIFT = 4  # OpenCV takes points in fixed point, with this many fractional bits
@@ -19,6 +18,8 @@ _TAPERS_NODE = "decoration"  # its one road holds the tapers of all ramps
 
 def draw_roads(graph: Any, checkpoints: list[str], pixels_per_m: float) -> tuple[np.ndarray, complex]:
     """Return a raster of the map, with x along columns and y along rows, and its first pixel's position."""
+    import cv2  # only here, as the twin uses this module on machines without OpenCV
+
     route = [lane_outline(lane) for lane in route_lanes(graph, checkpoints)]
     lines = list(lane_lines(graph))
     points = np.concatenate([*route, *lines], axis=None)

@@ -89,6 +89,7 @@ def load(
         comfort_follows_difficulty,
     )
     if twin:
+        task.metadata["check_evaluation"] = check_requirements
         task.metadata["batched_simulator"] = functools.partial(_make_twin, task, twin)
     return task
 

@@ -124,8 +124,8 @@ class SimulatorBatch:
         self._accounts = {name: state[name].numpy().copy() for name in self._accounts}
 
     def _start(self, rows: np.ndarray, seeds: np.ndarray) -> None:
-        for name, value in {"seeds": seeds, "returns": 0, "lengths": 0}.items():
-            self._accounts[name][rows] = value
+        accounts = self._accounts
+        accounts["seeds"][rows], accounts["returns"][rows], accounts["lengths"][rows] = seeds, 0, 0
         difficulties = difficulty_of(seeds) if self._has_curriculum else np.ones(len(rows))
         self._write(self.buffers.started, rows, self.simulator.reset(rows, seeds, difficulties))
         started = {key: each[rows] for key, each in self.buffers.started.items()}

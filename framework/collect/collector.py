@@ -41,6 +41,8 @@ Explore = Callable[[Tensors], Decision]
 
 
 class Collector:
+    """Steps a batch of environments under a policy, one rollout after another."""
+
     def __init__(
         self,
         envs: EnvBatch,

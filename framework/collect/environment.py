@@ -50,14 +50,12 @@ class Environments:
 
     @functools.cached_property
     def simulator(self) -> BatchedSimulator | None:
-        """That simulator, not yet started. Evaluation never asks for it."""
+        """The batched simulator that training runs in, or None. It is built on first use, and not started."""
         return self.metadata["batched_simulator"]() if "batched_simulator" in self.metadata else None
 
     @property
     def can_rebuild(self) -> bool:
-        """Whether a continued run can go on with the episodes in flight."""
-        if self.simulator:
-            return type(self.simulator).state_dict is not BatchedSimulator.state_dict
+        """Whether the episodes in flight can be rebuilt from their seeds and actions."""
         return not self.is_batched
 
     @property
@@ -115,7 +113,8 @@ class Environments:
                     "create_environment.difficulty",
                 )
         if self.is_batched:
-            _ = self.simulator or self.metadata["prepare_pool"]()  # either refuses what it cannot follow
+            if self.simulator is None:  # building either form refuses what it cannot follow
+                self.metadata["prepare_pool"]()
             return
         if self.metadata.get("one_per_process") and max(1, self.num_workers) < self.size:
             raise UserError(
@@ -147,7 +146,7 @@ class Environments:
         self, on_progress: OnProgress = lambda *progress: None
     ) -> contextlib.AbstractContextManager[EnvBatch]:
         """Start the training environments. A batched simulator tells `on_progress` of a slow start."""
-        if simulator := self.simulator:
+        if (simulator := self.simulator) is not None:
             simulator.start(self.size, max(1, self.num_workers), on_progress)
             return contextlib.closing(
                 SimulatorBatch(simulator, self.name, self.spaces, self.size, self.difficulty is not None)

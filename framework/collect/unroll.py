@@ -21,6 +21,8 @@ class Decision:
 
 
 class Unroll:
+    """The decisions and results of one rollout while it is being collected."""
+
     def __init__(self, length: int, size: int, stack_size: int) -> None:
         self.length = length
         self.steps_taken = np.zeros(size, np.int64)

@@ -14,6 +14,8 @@ from framework.data.store import DecodedFrames, ObservationStore, Tensors
 
 
 class RolloutBuffer:
+    """Rollouts on the CPU, with the columns that an update needs of each step."""
+
     def __init__(self, default_device: torch.device) -> None:
         self._default_device = default_device
         self.clear()

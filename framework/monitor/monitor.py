@@ -32,6 +32,8 @@ _NUM_SAMPLE_OBSERVATIONS, _NUM_PICTURES_PER_RUN = 3, 10
 
 
 class Monitor:
+    """Logs a run's iterations, shows its progress and runs its health checks."""
+
     def __init__(
         self, root_dir: Path, experiment: MonitoredRun, state: RunState, saved: Mapping[str, Any] | None
     ) -> None:

@@ -21,7 +21,7 @@ from framework.core.annotations import NonNegative, Positive
 from framework.core.errors import UserError
 from framework.core.masks import choice_counts
 from framework.core.spaces import is_bounded
-from framework.networks.choices import independent_categoricals
+from framework.networks.choices import Choices
 
 
 class ProjectionNetwork(nn.Module, abc.ABC):
@@ -104,7 +104,7 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
         return logits.masked_fill(is_illegal, -1e30).log_softmax(-1)
 
     def distribution(self, parameters: Tensor) -> Distribution:
-        return independent_categoricals(parameters)
+        return Choices(parameters)
 
     def action(self, sample: Tensor) -> Tensor:
         return sample.view(-1, *self.start.shape) + self.start

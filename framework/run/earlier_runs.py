@@ -1,47 +1,70 @@
-"""Finds the run that an earlier release stored for the same command, if a shipped conf has changed since."""
+"""Lets a run of an earlier release go on by the same command, when a shipped conf has gained a line since.
+
+Only a shipped conf's line gives way. One that the user wrote asks for a new run.
+"""
 
 import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from framework.config import registry
-from framework.config.conf import Conf
-from framework.config.syntax import PACKAGED_CONFS, Binding
+from framework.config.conf import Conf, check_conf
+from framework.config.syntax import PACKAGED_CONFS, Binding, Import, Statement
 from framework.core.annotations import ADDED_LATER
 from framework.core.run_files import RUN_FILE
 from framework.run.experiment import Experiment
 
 
-def settings_that_run_predates(experiment: Experiment, root_dir: Path | None) -> dict[str, object]:
-    """Return the defaults to go back to, by key, if the command continues a run from before those settings.
+def lines_for_earlier_run(experiment: Experiment, root_dir: Path | None) -> dict[str, str]:
+    """Return the lines that undo later settings, by key, if the command continues a run from before them."""
+    lines, conf = _undoing_lines(experiment.conf.history), experiment.conf
+    if not lines or (root_dir is None and experiment.default_root_dir.exists()):
+        return {}
+    earlier = Conf(conf.imports, [each for each in conf.history if each.key not in lines])
+    record = _read_record(root_dir or replace(experiment, conf=earlier).default_root_dir)
+    return {key: line for key, line in lines.items() if record and key in record.get("predates", lines)}
 
-    Only a shipped conf's line gives way. One that the user wrote asks for a new run.
-    """
-    added = {key: binding for key, binding in experiment.conf.bindings.items() if _was_added_later(binding)}
-    if not added or (root_dir is None and experiment.default_root_dir.exists()):
-        return {}
-    earlier = Conf(
-        experiment.conf.imports, [each for each in experiment.conf.history if each.key not in added]
+
+def lines_for_earlier_sweep(statements: Sequence[Statement], root_dir: Path) -> dict[str, str]:
+    """Return the lines that undo later settings, by key, if the sweep has trials and none has the setting."""
+    check_conf(each for each in statements if isinstance(each, Import))  # which registers their settings
+    lines = _undoing_lines(statements)
+    trials = [
+        _read_record(path.parent).get("learning_settings", {}) for path in root_dir.glob(f"*/{RUN_FILE}")
+    ]
+    return {key: line for key, line in lines.items() if trials and not any(key in each for each in trials)}
+
+
+def describe_kept(lines: Mapping[str, str]) -> str:
+    kept = ", ".join(lines.values())
+    return f"this folder's training began with {kept}, and keeps that. Another --root_dir starts anew."
+
+
+def _undoing_lines(statements: Iterable[Statement]) -> dict[str, str]:
+    """For each `AddedLater` setting that a shipped conf sets, return a line that restores its default."""
+    in_force = {each.key: each for each in statements if isinstance(each, Binding) and not each.is_macro}
+    shipped = (
+        each
+        for each in in_force.values()
+        if each.depth and Path(each.where).resolve().is_relative_to(PACKAGED_CONFS)
     )
-    folder = root_dir or replace(experiment, conf=earlier).default_root_dir
-    try:
-        predated = json.loads((folder / RUN_FILE).read_bytes()).get("predates", added)
-    except (
-        OSError,
-        ValueError,
-        AttributeError,
-    ):  # there is none, or opening the folder will say what is wrong
-        return {}
+    parameters = {
+        each.key: registry.parameters(each.name).get(each.parameter)
+        for each in shipped
+        if len(registry.matches(each.name)) == 1
+    }
     return {
-        key: registry.parameters(each.name)[each.parameter].default
-        for key, each in added.items()
-        if key in predated
+        key: f"{key} = {each.default!r}"
+        for key, each in parameters.items()
+        if each and ADDED_LATER in each.markers
     }
 
 
-def _was_added_later(binding: Binding) -> bool:
-    return (
-        not binding.is_macro
-        and ADDED_LATER in registry.parameters(binding.name)[binding.parameter].markers
-        and Path(binding.where).resolve().is_relative_to(PACKAGED_CONFS)
-    )
+def _read_record(root_dir: Path) -> dict[str, Any]:
+    """Return the folder's run.json, or nothing. If it is damaged, opening the folder will say so."""
+    try:
+        return dict(json.loads((root_dir / RUN_FILE).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}

@@ -40,6 +40,8 @@ _MIN_WEIGHTS_FOR_THREADS = 300_000
 
 @dataclass(frozen=True)
 class Experiment:
+    """The checked and built parts of one run."""
+
     name: str
     conf: Conf  # resolved: what the run saves as config.gin
     policy_conf: Conf  # the part of it that rebuilds the algorithm
@@ -77,7 +79,7 @@ class Experiment:
 
     @property
     def num_collection_threads(self) -> int:
-        """torch's idle threads spin, and would keep a batched simulator's from the cores."""
+        """The number of torch's threads while collecting. Idle ones spin, and slow a simulator's own."""
         return 1 if self._is_small and self.environments.is_batched else self.num_threads
 
     @property
@@ -145,6 +147,7 @@ def build_experiment(
                 algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
         refuse_blind_attention(algorithm, environments.metadata)
         if config.evaluate:
+            environments.metadata.get("check_evaluation", lambda: None)()
             environments.require_scenarios(
                 "validation", config.num_eval_episodes, "TrainerConfig.num_eval_episodes"
             )

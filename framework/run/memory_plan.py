@@ -103,7 +103,7 @@ def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Requirement
     environment_bytes = envs.size * (
         envs.metadata.get("environment_bytes", _ENVIRONMENT_BYTES) + 2 * step.raw
     )
-    if envs.simulator:
+    if envs.simulator is not None:
         environment_bytes = envs.simulator.memory_bytes(envs.size) + 3 * step.raw * envs.size
     if envs.has_workers:
         worker_bytes = _SERVER_BYTES + envs.num_workers * _WORKER_BYTES + environment_bytes

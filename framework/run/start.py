@@ -1,11 +1,11 @@
-"""From a conf file to a finished run, or to the description of one."""
+"""Loads a conf and trains it, or in a dry run describes it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from framework.core import ranks
-from framework.run.earlier_runs import settings_that_run_predates
+from framework.run.earlier_runs import describe_kept, lines_for_earlier_run
 from framework.run.experiment import Experiment, load_experiment
 from framework.run.memory_plan import checked_plan
 from framework.run.run_folder import prepare_start
@@ -29,10 +29,7 @@ def train_conf(conf: Path, root_dir: Path | None, gin_params: Sequence[str], is_
 def _load_for(conf: Path, root_dir: Path | None, gin_params: Sequence[str]) -> Experiment:
     """Load the conf, without any line that a shipped conf gained after the folder's run began."""
     experiment = load_experiment(conf, gin_params)
-    if not (defaults := settings_that_run_predates(experiment, root_dir)):
+    if not (lines := lines_for_earlier_run(experiment, root_dir)):
         return experiment
-    lines = [f"{key} = {default!r}" for key, default in defaults.items()]
-    experiment = load_experiment(conf, [*gin_params, *lines])
-    kept = ", ".join(lines)
-    note = f"this run began under an earlier release, so it keeps {kept}. Another --root_dir starts anew."
-    return replace(experiment, warnings=[note, *experiment.warnings], predates=list(defaults))
+    experiment = load_experiment(conf, [*gin_params, *lines.values()])
+    return replace(experiment, warnings=[describe_kept(lines), *experiment.warnings], predates=list(lines))

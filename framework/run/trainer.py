@@ -218,7 +218,8 @@ class _Run:
             self._save(is_milestone)
 
     def _save(self, is_milestone: bool) -> None:
-        in_flight = self._in_flight.state_dict() if self._experiment.environments.can_rebuild else None
+        can_go_on = self._experiment.environments.can_rebuild or self._in_flight.simulator is not None
+        in_flight = self._in_flight.state_dict() if can_go_on else None
         rest = {"in_flight": in_flight, "monitor": self._monitor.state_dict(), **self._random_state}
         start = time.perf_counter()
         save_checkpoint(self._root_dir, self._algorithm, self._state, rest, is_milestone)

@@ -72,6 +72,12 @@ class SweepConf:
     statements: list[Statement]  # of the trials, with `axes_line` in its place
     own_macros: set[str]  # those that the sweep's lines read
 
+    def all_statements(self) -> list[Statement]:
+        """Return the shared statements, and those of every conf that the sweep includes in turn."""
+        names = self.axes.get(INCLUDE)
+        variants = [{INCLUDE: name} for name in names] if isinstance(names, list) else [{}]
+        return [each for values in variants for each in self.statements_for(values)]
+
     def statements_for(self, values: Mapping[str, Any]) -> list[Statement]:
         """Return the conf's statements for one combination of swept values.
 

@@ -8,6 +8,7 @@ from framework.core.console import progress_bar, warn
 from framework.core.errors import RunError, UserError
 from framework.core.run_files import RUN_FILE
 from framework.run import resources
+from framework.run.earlier_runs import describe_kept, lines_for_earlier_sweep
 from framework.run.run_folder import locked
 from framework.run.signals import StopSignals
 from framework.sweeps import hparams
@@ -31,6 +32,9 @@ def sweep(
     root_dir = root_dir or Path("runs") / conf.name
     if (root_dir / RUN_FILE).exists():
         raise UserError(f"{root_dir} is the folder of a single run. Give the sweep another --root_dir.")
+    if lines := lines_for_earlier_sweep(conf.all_statements(), root_dir):
+        warn(describe_kept(lines))
+        conf = read_sweep(conf_file, [*gin_params, *lines.values()])
     checker = Checker(conf, root_dir)
     settings = _check(conf, checker)
     trials = [trial for setting in settings for trial in checker.trials(setting)]

@@ -8,6 +8,7 @@ import framework
 from envs import metadrive
 from envs.metadrive.env import FIRST_SCENARIO
 from envs.metadrive.maps import MapSettings
+from framework.sweeps.sweep import sweep
 from tests.support import BRIEFLY, ROOT, load, metrics, needs_metadrive
 
 pytestmark = needs_metadrive
@@ -41,7 +42,7 @@ def test_a_taper_runs_along_its_road_only_when_mended(stock_stepping):
 def test_the_scorecard_counts_closed_routes_and_a_run_says_so():
     folder, brief = ROOT / "benchmarks/results/ppg_metadrive_cpu", ["suite_metadrive.load.horizon = 2"]
     assert framework.evaluate_policy(folder, 1, 4, brief)["closed_route_rate"] == 1
-    assert "closes about one route in six" in load("ppo_metadrive_state", f"{MEND} = False").warnings[0]
+    assert "closes about one route in five" in load("ppo_metadrive_state", f"{MEND} = False").warnings[0]
     assert load("ppo_metadrive_state").warnings == []
 
 
@@ -66,6 +67,17 @@ def test_a_run_of_the_release_goes_on_by_the_same_command(tmp_path, monkeypatch,
         framework.train_policy("confs/ppo_metadrive_state.gin", None, longer) == stored
         and len(metrics(stored)) == 3
     )
-    assert f"keeps {MEND} = False" in capsys.readouterr().err
+    assert f"began with {MEND} = False" in capsys.readouterr().err
     assert folder_of_same_command() == folder_of_same_command(root_dir=stored) == stored
     assert folder_of_same_command(f"{MEND} = True") != stored
+
+
+def test_a_sweep_of_the_release_finds_its_trials(tmp_path, capsys):
+    def trials(conf):
+        sweep(conf, ["create_environment.num_parallel_environments = 1"], tmp_path, is_dry_run=True)
+        return capsys.readouterr().out.splitlines()[3:]
+
+    released = trials(ROOT / "tests/fixtures/release_25ec4b2/confs/sweep_metadrive.gin")
+    (tmp_path / released[0]).mkdir()
+    (tmp_path / released[0] / "run.json").write_text('{"learning_settings": {}}')
+    assert trials(ROOT / "confs/sweep_metadrive.gin") == released

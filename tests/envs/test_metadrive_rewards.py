@@ -71,6 +71,8 @@ def test_gentle_controls_cube_the_brake_and_halve_the_steering_at_a_speed():
         [0.5, -0.125],
         [-0.25, 0.5],
     ]
+    assert gentle.controls([[0, -1]] * 3, np.array([0, 1, 2]))[:, 1] == approx([-0.04, -0.54, -1])
+    assert Actions(None, False).controls([0, -1]).tolist() == [0, -1]
     assert Actions((3, 5), False).controls(np.array([0, 7, 14])).tolist() == [[-1, -1], [0, 0], [1, 1]]
 
 
@@ -81,3 +83,13 @@ def test_an_ending_replaces_progress_and_the_first_of_several_counts():
         approx(np.array([[3, 0.25, 0, 0, 0], [0, 0, 200, 0, 0], [0, 0, 0, -40, 0], [0, 0, 0, 0, -30]]))
         == np.array(list(terms.values())).T
     )
+
+
+def test_negation_means_what_it_does_on_the_twins_arrays():
+    state = drive(on_broken_line=True)
+    assert [~state.on_broken_line, ~state.crashed_vehicle, ~(state.speed > 3), ~(state.lateral_jerk > 3)] == [
+        0,
+        1,
+        0,
+        1,
+    ]

@@ -70,7 +70,7 @@ def start_like(env, scenario, **options):
 
 @gin.configurable
 @metadrive.array_term
-def speeding(state, limit=0.0):
+def speeding(state, limit=0.1):
     return -np.maximum(0.0, state.speed - limit)
 
 
@@ -223,7 +223,7 @@ def test_a_grid_trains_without_metadrive_and_is_scored_on_it(tmp_path):
     conf.write_text(
         (ROOT / "confs/ppo_metadrive_twin.gin").read_text().replace("NormalProjectionNetwork", "# ")
     )
-    script = "import sys, framework; sys.modules['metadrive'] = None; "
+    script = "import sys, framework; sys.modules['metadrive'] = sys.modules['cv2'] = None; "
     script += f"framework.train_policy('{conf}', '{tmp_path}/run', {bindings})"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
     scores = framework.evaluate_policy(
@@ -281,3 +281,14 @@ def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_is_named(tmp
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     with pytest.raises(UserError, match="Set XDG_CACHE_HOME to another folder"):
         map_cache.load_atlas(RECIPE, 1, 1, quiet)
+
+
+def test_a_full_stop_takes_as_far_and_a_gently_held_car_stays_put():
+    with metadrive.load("State", mend_ramps=True, traffic_density=0, brake_exponent=3) as env:
+        env.reset(seed=1)
+        simulator, _ = start_like(env, 1, brake_exponent=3)
+        for action in [(0, 1)] * 35 + [(0, -1)] * 10 + [(1, -1)] * 100:
+            env.step(np.array(action))
+            simulator.step(np.array([action]))
+        ego, ours = env.simulator.agent, simulator.cars[0, 0]
+        assert abs(ours["position"] - complex(*ego.position)) < 0.3 and abs(ego.heading_theta) < 0.01

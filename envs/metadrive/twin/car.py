@@ -53,10 +53,12 @@ def _dynamics(m: Record) -> np.recarray:
         "front_side_mass": side_mass(m.front_m),
         "rear_side_mass": side_mass(m.rear_m),
         "braking_mass": 0.5 / (1 / m.mass + m.half_track_m**2 / yaw + m.centre_height_m**2 / pitch),
+        "scrub_inertia": side_mass(m.front_m) * m.half_track_m**2,
         "front_grip": grip * m.rear_m,
         "rear_grip": grip * m.front_m,
+        "grip_shift": m.friction * m.centre_height_m / (m.front_m + m.rear_m),  # for each unit of impulse
     }
-    return np.rec.fromarrays(list(columns.values()), names=list(columns))
+    return np.rec.fromarrays(list(columns.values()), dtype=[(name, "f8") for name in columns])
 
 
 DYNAMICS = _dynamics(MODELS)
@@ -87,10 +89,14 @@ def advance(car: Record) -> None:
     velocity = car.velocity * ahead.conjugate()
     front_velocity = (velocity + 1j * (car.yaw_rate * model.front_m)) * car.wheel.conjugate()
     rear_velocity = velocity - 1j * (car.yaw_rate * model.rear_m)
-    front = car.wheel * _axle_impulse(car, front_velocity, model.front_side_mass, model.front_grip)
-    rear = _axle_impulse(car, rear_velocity, model.rear_side_mass, model.rear_grip)
+    # Braking takes load, and so grip, from the rear wheels. That lengthens a full stop by a quarter.
+    shift = clip(model.grip_shift * car.last_push, -model.rear_grip, model.front_grip)
+    front = car.wheel * _axle_impulse(car, front_velocity, model.front_side_mass, model.front_grip - shift)
+    rear = _axle_impulse(car, rear_velocity, model.rear_side_mass, model.rear_grip + shift)
+    car.last_push = (front + rear).real
     car.velocity += (front + rear) * ahead * model.per_mass
-    car.yaw_rate += (front.imag * model.front_m - rear.imag * model.rear_m) * model.per_inertia
+    scrub = model.scrub_inertia * car.wheel.imag**2 * car.yaw_rate  # both front wheels have the same angle
+    car.yaw_rate += (front.imag * model.front_m - rear.imag * model.rear_m - scrub) * model.per_inertia
 
 
 @kernel

@@ -12,9 +12,9 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"fastmath": True, "error_model": "numpy"}
-# numba notices a change only in an entry point's own file, so the cache's folder is named after them all.
+# numba notices a change only in an entry point's own file, so the cache is named after the whole suite.
 _SOURCE_DIGEST = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 ).hexdigest()[:16]
 
 

@@ -4,7 +4,9 @@ Maps lie in files of a few dozen, which appear whole or not at all. Each has a l
 processes can fill one folder, and a kill loses only the files in the making.
 """
 
+import contextlib
 import hashlib
+import io
 import json
 import os
 import subprocess
@@ -29,7 +31,7 @@ from framework.core.errors import RunError, UserError
 from framework.core.files import replacing
 
 MAPS_PER_FILE = 25
-_READER_VERSION = 1  # raise it when `map_reader` or `map_generator` gives other records for the same map
+_READER_VERSION = 1  # raise it when any change, such as to ramps or lines, gives a scenario other records
 _POLL_SECONDS = 0.2
 
 
@@ -67,13 +69,24 @@ def _paths(settings: MapSettings, num_scenarios: int) -> list[Path]:
 def _read(path: Path) -> Atlas | None:
     """Return a file's maps, or None if it is missing. A damaged one fails its checksums, and is removed."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            return Atlas(RoadMap(*(arrays[name] for name in RoadMap._fields)), arrays["offsets"])
+        content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+    except OSError as error:
+        raise _unusable(path, error) from None
+    with contextlib.suppress(ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+        if zipfile.ZipFile(io.BytesIO(content)).testzip() is None:
+            arrays = np.load(io.BytesIO(content))
+            return Atlas(RoadMap(*(arrays[name] for name in RoadMap._fields)), arrays["offsets"])
+    try:
         path.unlink(missing_ok=True)
-        return None
+    except OSError as error:
+        raise _unusable(path, error) from None
+    return None
+
+
+def _unusable(path: Path, error: OSError) -> UserError:
+    return UserError(f"cannot use {path} for maps: {error.strerror}. Set XDG_CACHE_HOME to another folder.")
 
 
 def _run_generators(
@@ -89,11 +102,13 @@ def _run_generators(
         paths[0].parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=paths[0].parent).close()
     except OSError as error:
-        raise UserError(
-            f"cannot write maps to {paths[0].parent}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
-        ) from None
-    command = [sys.executable, "-m", __name__, json.dumps([settings, num_scenarios, os.getpid()])]
-    environ = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        raise _unusable(paths[0].parent, error) from None
+    command = [sys.executable, "-P", "-m", __name__, json.dumps([settings, num_scenarios, os.getpid()])]
+    environ = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         # In sessions of their own, so that Ctrl-C reaches the trainer alone.
         processes = [

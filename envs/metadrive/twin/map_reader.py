@@ -163,7 +163,7 @@ def _line_kind(lane: Any, side: int) -> int:
 
 
 def _lines(graph: Any) -> tuple[np.ndarray, np.ndarray]:
-    records, points = [], []
+    records, points = [], list[complex]()
     for line, is_solid in touchable_lines(graph):
         for first in range(0, len(line) - 1, _MAX_LINE_POINTS - 1):
             part = line[first : first + _MAX_LINE_POINTS].tolist()

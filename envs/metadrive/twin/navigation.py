@@ -67,7 +67,10 @@ def _find_lane(road_map: RoadMap, car: Record) -> tuple[int, bool]:
 
 @kernel
 def _nearest_lane(road_map: RoadMap, car: Record, first: int, end: int) -> tuple[int, bool]:
-    """Of the lanes from `first` to `end` under a car, return the nearest that runs its way, and if any is."""
+    """Return the nearest lane under a car that runs its way, or −1, and whether any lane is under it.
+
+    Only the lanes from `first` up to `end` count.
+    """
     nearest, nearest_m, is_covered = -1, FAR_M, False
     for number in range(first, end):
         lane = road_map.lanes[number]

@@ -43,9 +43,9 @@ ROAD = _record(
 # One road of a route. A route is a run of legs, and the ego's starts at leg 0.
 LEG = _record(remaining_m="f4", road="i2", is_last="?")
 # A painted line, as a run of the map's points.
-LINE = _record(middle="c8", reach="f4", first_point="i2", num_points="i2", is_solid="?")
+LINE = _record(middle="c8", reach="f4", first_point="i4", num_points="i2", is_solid="?")
 # A place where a car may start.
-SLOT = _record(along_m="f4", lane="i2", leg="i2")
+SLOT = _record(along_m="f4", lane="i2", leg="i4")
 # A block's cars wait in its slots until the ego enters the trigger road.
 BLOCK = _record(first_slot="i2", num_slots="i2", cars_at_full_density="i2", trigger_road="i2")
 
@@ -76,6 +76,7 @@ CAR = _record(
     velocity="c16",
     lead="c16",
     wheel="c16",  # the front wheels' direction, in the car's frame
+    last_push="f8",  # the wheels' forward impulse in the last substep
     heading="f8",  # not wrapped
     lead_turn="f8",
     yaw_rate="f8",
@@ -99,7 +100,7 @@ CAR = _record(
     lane="i2",
     start_joint="i2",  # those of its lane, which the search for neighbours would otherwise look up n² times
     end_joint="i2",
-    leg="i2",
+    leg="i4",
     block="i2",
     model="i1",
     is_started="?",

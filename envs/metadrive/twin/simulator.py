@@ -28,7 +28,7 @@ _COMPILER_BYTES, _MAP_BYTES_PER_BLOCK, _CARS_PER_BLOCK_AT_FULL_DENSITY = 250e6, 
 
 
 class TwinSimulator(BatchedSimulator):
-    """With `idm_drives`, MetaDrive's rule-based driver takes the ego's seat, and actions are ignored."""
+    """Many episodes of a task in the twin. With `idm_drives`, IDM drives in place of the actions."""
 
     def __init__(self, task: MetaDriveTask, settings: MetaDriveTwin, idm_drives: bool = False) -> None:
         _require_that_it_can_follow(task)
@@ -45,7 +45,8 @@ class TwinSimulator(BatchedSimulator):
         self._route_reward = dataclasses.replace(
             task.route_reward, **{name: each for name, each in overrides.items() if each is not None}
         )
-        self._trail_steps, self._threads = 0, None
+        self._trail_steps = 0
+        self._threads: ThreadPoolExecutor | None = None
         if isinstance(task.observation, BirdEyeObservation):
             from envs.metadrive.twin.picture import TRAIL_STEPS
 
