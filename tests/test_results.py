@@ -25,3 +25,12 @@ def test_the_published_laptop_policy_follows_an_empty_road():
     empty = ["suite_metadrive.load.traffic_density = 0"]
     scores = score_run(Evaluation(ROOT / "benchmarks/results/ppg_metadrive_cpu", 2, 0, empty))
     assert scores["mean_route_completion"] > 0.7
+
+
+@needs_metadrive
+def test_the_published_twin_policy_arrives_on_metadrive_itself():
+    empty = ["suite_metadrive.load.traffic_density = 0"]
+    assert (
+        score_run(Evaluation(ROOT / "benchmarks/results/ppo_metadrive_twin", 2, 0, empty))["success_rate"]
+        == 1
+    )
