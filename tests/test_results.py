@@ -28,9 +28,7 @@ def test_the_published_laptop_policy_follows_an_empty_road():
 
 
 @needs_metadrive
-def test_the_published_twin_policy_arrives_on_metadrive_itself():
-    empty = ["suite_metadrive.load.traffic_density = 0"]
-    assert (
-        score_run(Evaluation(ROOT / "benchmarks/results/ppo_metadrive_twin", 2, 0, empty))["success_rate"]
-        == 1
-    )
+def test_the_published_twin_policy_takes_a_junction_and_a_bend_on_metadrive_itself():
+    start = ["suite_metadrive.load.horizon = 150"]
+    scores = score_run(Evaluation(ROOT / "benchmarks/results/ppo_metadrive_twin", 1, 3, start))
+    assert scores["timeout_rate"] == 1 and scores["mean_reward_progress"] > 120

@@ -14,7 +14,7 @@ from framework.monitor.monitor import Monitor
 from framework.training.learner import Learner
 
 FIRST_ITERATION, LAST_ITERATION = 31, 60  # by when the episodes are at all stages
-PARTS = {
+PARTS: dict[str, list[tuple[type, str]]] = {
     "the twin": [(TwinSimulator, "step"), (TwinSimulator, "reset"), (TwinSimulator, "episode_metrics")],
     "acting": [(PPOAlgorithm, "explore")],
     "learning": [(Learner, "step"), (Learner, "predict")],

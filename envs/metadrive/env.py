@@ -160,7 +160,7 @@ class MetaDriveTask(gymnasium.Env):
         info: dict[str, Any] = {"speed": self._state.speed, "route_completion": _completion(stock_info)}
         info["readings"] = {
             "speed (m/s)": self._state.speed,
-            **{name.replace("_", " "): each for name, each in step_terms.items()},
+            **{_label(name): each for name, each in step_terms.items()},
         }
         if terminated or out_of_time:
             info["episode_metrics"] = _outcome(stock_info, terminated) | self._measures(stock_info)
@@ -245,6 +245,10 @@ class MetaDriveTask(gymnasium.Env):
             return int(scenario)
         count = self.scenario_counts[split]
         return FIRST_SCENARIO[split] + (int(self.np_random.integers(count)) if seed is None else seed % count)
+
+
+def _label(term_name: str) -> str:
+    return term_name.replace("_", " ") + (" reward" if term_name in ROUTE_TERMS else "")
 
 
 def _completion(stock_info: Mapping[str, Any]) -> float:

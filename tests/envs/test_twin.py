@@ -220,9 +220,9 @@ def test_a_grid_trains_without_metadrive_and_is_scored_on_it(tmp_path):
     start()  # fills the cache
     bindings = [*SMALL, "suite_metadrive.load.action_grid = (5, 3)", "suite_metadrive.load.horizon = 10"]
     conf = tmp_path / "grid.gin"
-    conf.write_text(
-        (ROOT / "confs/ppo_metadrive_twin.gin").read_text().replace("NormalProjectionNetwork", "# ")
-    )
+    lines = (ROOT / "confs/ppo_metadrive_twin.gin").read_text().splitlines()
+    conf.write_text("
+".join(line for line in lines if "StableNormal" not in line))
     script = "import sys, framework; sys.modules['metadrive'] = sys.modules['cv2'] = None; "
     script += f"framework.train_policy('{conf}', '{tmp_path}/run', {bindings})"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)

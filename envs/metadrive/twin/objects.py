@@ -75,8 +75,13 @@ def observe_objects(
 def sketch(observation: Mapping[str, np.ndarray]) -> dict[str, list[np.ndarray]]:
     """Return what one observation says, as polylines of points in the ego's frame."""
     ray_ends = RAYS * RAY_RANGE_M * ((observation["lines"] + 1) / 2) ** 2
-    distances_m = np.array(_SHOWN_POINTS) * _PATH_SPACING_M
-    bearings = np.arcsin(np.clip(observation["route"][::3] / 2, -1, 1))
+    # The ego's line follows the road's directions, and on the inside of a bend it is shorter than the path.
+    angles = np.append(observation["ego"][9] / 3, np.arcsin(np.clip(observation["route"][1::3], -1, 1)))
+    lengths_m = (
+        np.diff([0, *_SHOWN_POINTS]) * _PATH_SPACING_M
+        + np.diff(angles) * observation["ego"][6] * _ASIDE_UNIT_M
+    )
+    route = np.append(0, np.cumsum(lengths_m * np.exp(0.5j * (angles[1:] + angles[:-1]))))
     outline = np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j, 1 + 1j])
     cars = [
         complex(x, y) * DISTANCE_UNIT_M
@@ -86,7 +91,7 @@ def sketch(observation: Mapping[str, np.ndarray]) -> dict[str, list[np.ndarray]]
     ]
     return {
         "lines": [np.array([0, end]) for end in ray_ends],
-        "route": [np.append(0, distances_m * np.exp(1j * bearings))],
+        "route": [route],
         "cars": cars,
     }
 
