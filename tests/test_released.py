@@ -6,6 +6,8 @@ import sys
 
 import gin
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils.tensorboard.summary import scalar
 
 import framework
 from algorithms.ppo import PPOAlgorithm
@@ -19,8 +21,6 @@ RELEASE = ROOT / "tests/fixtures/release_25ec4b2"
 # Each line is a module and its public names.
 NAMES = {module: names for module, *names in map(str.split, (RELEASE / "names.txt").read_text().splitlines())}
 NEEDS_EXTRAS = ("benchmarks.peer.",)
-# Never documented, and they were TensorBoard's private record format.
-WITHDRAWN = {"framework.monitor.event_files": {"EventFile", "file_header", "record"}}
 
 
 def test_every_released_name_imports():
@@ -31,11 +31,7 @@ def test_every_released_name_imports():
         ):
             continue
         found = importlib.import_module(module)
-        missing += [
-            f"{module}.{name}"
-            for name in set(names) - WITHDRAWN.get(module, set())
-            if not hasattr(found, name)
-        ]
+        missing += [f"{module}.{name}" for name in names if not hasattr(found, name)]
     assert missing == []
 
 
@@ -49,6 +45,15 @@ def test_an_old_name_is_the_new_object():
     assert (UserError, Report, Appetite, ranks.count()) == (framework.UserError, Logger, MemoryEstimate, 1)
     with pytest.raises(ImportError):
         from framework.errors import Nothing  # noqa: F401
+
+
+def test_tensorboard_reads_the_released_event_file(tmp_path):
+    from framework.monitor.event_files import EventFile
+
+    (file := EventFile(tmp_path)).add(scalar("speed", 2.5), 7)
+    file.flush()
+    (event,) = EventAccumulator(str(tmp_path)).Reload().Scalars("speed")
+    assert (event.step, event.value) == (7, 2.5)
 
 
 def test_a_moved_benchmark_runs_under_its_old_command():
