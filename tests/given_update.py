@@ -66,3 +66,5 @@ if __name__ == "__main__":
         for conf in CASES:
             results[conf] = update(conf, own_part(pickle.loads((folder / conf).read_bytes())))
         torch.save(results, folder / f"rank-{ranks.index()}.pt")
+    threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    assert not [name for name in threads if "gloo" in name], "they can abort the process at its exit"

@@ -4,6 +4,7 @@ Every rank must make the same communicating calls in the same order. A single pr
 """
 
 import contextlib
+import importlib
 import os
 from collections.abc import Iterator
 from datetime import timedelta
@@ -54,6 +55,9 @@ def joined() -> Iterator[None]:
         if int(os.environ["LOCAL_WORLD_SIZE"]) > num_gpus:
             raise UserError(f"this machine has {num_gpus} GPUs. Lower torchrun's --nproc_per_node to that.")
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    # Optimisers import this. Imported later, its default arguments would keep the group and so Gloo's
+    # threads alive, and one that is still busy when Python exits aborts the process.
+    importlib.import_module("torch.distributed.nn")
     dist.init_process_group("cpu:gloo,cuda:nccl" if num_gpus else "gloo")
     _group = dist.group.WORLD
     try:
