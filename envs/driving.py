@@ -6,6 +6,7 @@ from typing import TypeVar
 
 Term = TypeVar("Term")
 
+OUTCOMES = ("success", "crash", "off_road", "timeout")  # each episode has exactly one
 METRIC_UNITS = {"speed": "m/s", "route_completion": "%", "comfort": "%", "jerk": "m/s³"}
 
 _COMFORTABLE_M_PER_S2 = 3.0

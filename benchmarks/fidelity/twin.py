@@ -11,18 +11,19 @@ import numpy as np
 
 from benchmarks.fidelity.scenes import copy_scene
 from envs import metadrive
+from envs.driving import OUTCOMES
+from envs.metadrive.birdeye import TRAIL_STEPS
 from envs.metadrive.drivers import DRIVERS
 from envs.metadrive.twin import car as dynamics
 from envs.metadrive.twin.lidar import observe_state
 from envs.metadrive.twin.mirror import Mirror
-from envs.metadrive.twin.picture import TRAIL_STEPS, observe_birdeye
+from envs.metadrive.twin.picture import observe_birdeye
 from envs.metadrive.twin.records import POSE
 from envs.metadrive.twin.rules import note_poses
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
-from envs.metadrive.twin.traffic import NOBODY, choose_lane
+from envs.metadrive.twin.traffic import NOBODY, chain_cars, choose_lane
 
-OUTCOMES = ("success", "crash", "off_road", "timeout")
 _ROW = np.zeros(1, np.int64)
 
 load = functools.partial(metadrive.load, mend_ramps=True)
@@ -62,13 +63,12 @@ def traffic_agreement(num_scenarios: int, num_steps: int, every: int = 5) -> np.
                     simulator.step(drive())
                     continue
                 road_map, cars, vehicles, lanes = copy_scene(simulator, mirror)
+                chain_cars(world := mirror.worlds.view(np.recarray)[0], cars)
                 chosen.clear()
                 simulator.step(drive())
                 for vehicle, (lane, leader) in chosen.items():
                     with np.errstate(over="ignore"):  # the random numbers wrap round on purpose
-                        ours = choose_lane(
-                            road_map, mirror.worlds.view(np.recarray)[0], cars, vehicles.index(vehicle)
-                        )
+                        ours = choose_lane(road_map, world, cars, vehicles.index(vehicle))
                     agreements.append(
                         (lanes[ours[0]] is lane, (None if ours[1] == NOBODY else vehicles[ours[1]]) is leader)
                     )

@@ -17,6 +17,7 @@ NUM_CHANNELS = 5  # road and route, past positions, and traffic now, 5 steps ago
 PAST_GREY, CAR_GREY = 255, 176  # the grey levels of MetaDrive's own picture
 STEPS_APART = 5
 NUM_TRAFFIC_FRAMES, NUM_PAST_POSITIONS = 3, 5
+TRAIL_STEPS = (NUM_PAST_POSITIONS - 1) * STEPS_APART  # how far back the picture looks
 _LONGEST_VEHICLE_M = 12.0
 _MAX_RASTER_PIXELS_PER_M = 6.0
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from envs.driving import METRIC_UNITS, Ride, name_terms
+from envs.driving import METRIC_UNITS, OUTCOMES, Ride, name_terms
 from envs.metadrive import fast
 from envs.metadrive.actions import Actions
 from envs.metadrive.drivers import DRIVERS
@@ -139,7 +139,7 @@ class MetaDriveTask(gymnasium.Env):
                 "Reset this environment first. MetaDrive runs one environment at a time in a process, so "
                 "give each a process of its own to step several."
             )
-        reward, step_terms = 0.0, dict.fromkeys(self.term_names, 0.0)
+        reward, earlier_sums = 0.0, dict(self._term_sums)
         held_controls = self.actions.controls(action, self._state.speed) if self._driver is None else None
         for _ in range(self.action_repeat):
             controls = self._driver() if self._driver else held_controls
@@ -150,7 +150,6 @@ class MetaDriveTask(gymnasium.Env):
             extra_terms = self.extra_terms(self._state, self._difficulty)
             reward += stock_reward + sum(extra_terms.values())
             for name, value in (self._route_terms(stock_info) | extra_terms).items():
-                step_terms[name] += float(value)
                 self._term_sums[name] += float(value)
             self.observation.advance()
             self._keep_picture()
@@ -160,7 +159,7 @@ class MetaDriveTask(gymnasium.Env):
         info: dict[str, Any] = {"speed": self._state.speed, "route_completion": _completion(stock_info)}
         info["readings"] = {
             "speed (m/s)": self._state.speed,
-            **{_label(name): each for name, each in step_terms.items()},
+            **{_label(name): each - earlier_sums[name] for name, each in self._term_sums.items()},
         }
         if terminated or out_of_time:
             info["episode_metrics"] = _outcome(stock_info, terminated) | self._measures(stock_info)
@@ -267,7 +266,7 @@ def _outcome(stock_info: Mapping[str, Any], terminated: bool) -> dict[str, Any]:
         outcome = "crash"
     else:
         outcome = "off_road" if terminated else "timeout"
-    return {name: name == outcome for name in ("success", "crash", "off_road", "timeout")}
+    return {name: name == outcome for name in OUTCOMES}
 
 
 DrivingEnv = MetaDriveTask  # its released name

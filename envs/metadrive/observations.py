@@ -1,7 +1,7 @@
 """What the driver sees. Building one imports no simulator, so the trainer can learn the spaces cheaply."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Annotated, Any, Protocol
 
 import gin
@@ -10,11 +10,20 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 
 from framework.core.annotations import Range
+from framework.core.spaces import PLAIN_KEY, Arrays, entries_of, leaf_spaces
 
 SPEED_UNIT = 100.0  # m/s
 
+Episodes = tuple[Any, Any, Any, np.ndarray]  # the twin's atlas, worlds and cars, and the rows to observe
+
 
 class Observation(Protocol):
+    """One way to see the simulator.
+
+    Ours also serve the twin: `observe_into` fills in a batch from its episodes, and from their cars' poses
+    over the latest `trail_steps` steps.
+    """
+
     space: Space
 
     def reset(self, simulator: Any) -> None: ...
@@ -43,11 +52,11 @@ class BirdEyeObservation:
         resolution: Annotated[int, Range(16, 512)] = 84,
         range_m: Annotated[float, Range(5, 200)] = 30.0,
     ) -> None:
-        from envs.metadrive.birdeye import NUM_CHANNELS, BirdEyeView
+        from envs.metadrive.birdeye import NUM_CHANNELS, TRAIL_STEPS, BirdEyeView
 
         picture = Box(0, 255, (NUM_CHANNELS, resolution, resolution), np.uint8)
         self.space: Space = Dict({"bev": picture, "vel": Box(0.0, 1.0, (velocity_steps,))})
-        self.velocity_steps, self.range_m = velocity_steps, range_m
+        self._range_m, self.trail_steps = range_m, max(TRAIL_STEPS, velocity_steps)
         self._view = BirdEyeView(resolution, range_m)
         self._speeds = deque([0.0] * velocity_steps, maxlen=velocity_steps)
 
@@ -63,12 +72,19 @@ class BirdEyeObservation:
     def observe(self) -> dict[str, np.ndarray]:
         return {"bev": self._view.draw(), "vel": np.array(self._speeds, np.float32)}
 
+    def observe_into(self, out: Arrays, episodes: Episodes, trails: np.ndarray) -> None:
+        from envs.metadrive.twin.picture import observe_birdeye
+
+        observe_birdeye(*episodes, trails, float(self._range_m), out["bev"], out["vel"])
+
     def _speed(self) -> float:
         return min(self._ego.speed / SPEED_UNIT, 1.0)
 
 
 class StateObservation:
     """MetaDrive's own observation: 19 numbers on the car and its route, and 240 lidar rays."""
+
+    trail_steps = 0
 
     def __init__(self) -> None:
         self.space: Space = Box(0.0, 1.0, (259,))
@@ -84,6 +100,11 @@ class StateObservation:
     def observe(self) -> np.ndarray:
         return self._stock.observe(self._ego)
 
+    def observe_into(self, out: Arrays, episodes: Episodes, trails: np.ndarray) -> None:
+        from envs.metadrive.twin.lidar import observe_state
+
+        observe_state(*episodes, out[PLAIN_KEY])
+
 
 @gin.configurable
 class ObjectsObservation:
@@ -94,6 +115,8 @@ class ObjectsObservation:
     Args:
         num_cars: the rows of the table `cars`.
     """
+
+    trail_steps = 0
 
     def __init__(self, num_cars: Annotated[int, Range(1, 100)] = 8) -> None:
         from envs.metadrive.twin import objects
@@ -114,18 +137,42 @@ class ObjectsObservation:
         self._mirror.advance()
 
     def observe(self) -> dict[str, np.ndarray]:
-        mirror, out = (
-            self._mirror,
-            {key: np.empty((1, *shape), np.float32) for key, shape in self._shapes.items()},
-        )
+        mirror = self._mirror
+        out = {key: np.empty((1, *shape), np.float32) for key, shape in self._shapes.items()}
         mirror.copy_cars()
-        self.observe_into(out, mirror.atlas, mirror.worlds, mirror.cars, np.zeros(1, np.int64))
+        self.observe_into(out, (mirror.atlas, mirror.worlds, mirror.cars, np.zeros(1, np.int64)))
         return {key: each[0] for key, each in out.items()}
 
-    def observe_into(self, out: Mapping[str, np.ndarray], *episodes: Any) -> None:
-        """Fill in a batch of observations, from the twin's atlas, worlds, cars and rows."""
+    def observe_into(self, out: Arrays, episodes: Episodes, trails: np.ndarray | None = None) -> None:
         self._objects.observe_objects(*episodes, *(out[key] for key in self._shapes))
 
     def sketch(self) -> dict[str, list[np.ndarray]]:
         """Return the observation as lines to draw, each with points of the form ahead + i·left of the ego."""
-        return self._objects.sketch(self.observe())
+        return self._objects.sketch(self.observe())  # anew, as a video also shows the steps between actions
+
+
+class JoinedObservation:
+    """The entries of several observations in one dict. That of 'State' is called 'observation'."""
+
+    def __init__(self, parts: Sequence[Observation]) -> None:
+        self.parts = list(parts)
+        self.space: Space = Dict(
+            {key: each for part in parts for key, each in leaf_spaces(part.space).items()}
+        )
+
+    def reset(self, simulator: Any) -> None:
+        for part in self.parts:
+            part.reset(simulator)
+
+    def advance(self) -> None:
+        for part in self.parts:
+            part.advance()
+
+    def observe(self) -> dict[str, np.ndarray]:
+        return {
+            key: each for part in self.parts for key, each in entries_of(part.space, part.observe()).items()
+        }
+
+
+def parts_of(observation: Observation) -> list[Observation]:
+    return observation.parts if isinstance(observation, JoinedObservation) else [observation]

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,9 +12,22 @@ import numpy as np
 from framework.core.annotations import NonNegative
 
 STEP_SECONDS = 0.1
-_MAX_SPEED = 80 / 3.6
+MAX_SPEED = 80 / 3.6  # above it the engine gives nothing
 # Near a standstill the simulator's brakes judder, which is no fault of the driver's.
 _COMFORT_MIN_SPEED = 1.5
+
+
+# Central differences over the latest three speeds or five headings, oldest first. The twin compiles them.
+def acceleration_of(speeds: Sequence[float]) -> float:
+    return (speeds[2] - speeds[0]) / (2 * STEP_SECONDS)
+
+
+def longitudinal_jerk_of(speeds: Sequence[float]) -> float:
+    return (speeds[2] - 2 * speeds[1] + speeds[0]) / STEP_SECONDS**2
+
+
+def lateral_jerk_of(headings: Sequence[float]) -> float:
+    return (headings[4] - 2 * headings[3] + 2 * headings[1] - headings[0]) / (2 * STEP_SECONDS**3)
 
 
 class DrivingState:
@@ -43,18 +56,17 @@ class DrivingState:
     @property
     def acceleration(self) -> float:
         """The rate of change of the speed, in m/s². It is negative when braking."""
-        return (self._speeds[2] - self._speeds[0]) / (2 * STEP_SECONDS)
+        return acceleration_of(self._speeds)
 
     @property
     def longitudinal_jerk(self) -> float:
         """The second derivative of the speed, in m/s³."""
-        return (self._speeds[2] - 2 * self._speeds[1] + self._speeds[0]) / STEP_SECONDS**2
+        return longitudinal_jerk_of(self._speeds)
 
     @property
     def lateral_jerk(self) -> float:
         """The third derivative of the heading, in rad/s³."""
-        h = self._headings
-        return (h[4] - 2 * h[3] + 2 * h[1] - h[0]) / (2 * STEP_SECONDS**3)
+        return lateral_jerk_of(self._headings)
 
     @property
     def crashed_vehicle(self) -> Any:
@@ -105,7 +117,7 @@ def route_terms(
     goes_on = ~(has_arrived | is_off_road | has_crashed)
     values = (
         weights.driving_reward * progress_m * goes_on,
-        weights.speed_reward * speed / _MAX_SPEED * goes_on,
+        weights.speed_reward * speed / MAX_SPEED * goes_on,
         weights.success_reward * has_arrived,
         -weights.out_of_road_penalty * is_off_road,
         -weights.crash_penalty * has_crashed,

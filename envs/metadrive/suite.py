@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import gin
 
@@ -13,10 +13,12 @@ from envs.metadrive.observations import BirdEyeObservation, ObjectsObservation, 
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import COSTS, RewardTerm
 from envs.metadrive.twin.settings import MetaDriveTwin
-from framework.collect.batched import BatchedSimulator
 from framework.config import registry
 from framework.core.annotations import AddedLater, Fraction, NonNegative, Positive, PositiveInt, Range, builds
 from framework.core.errors import UserError, suggest
+
+if TYPE_CHECKING:  # it imports torch, which a process that only simulates does not need
+    from framework.collect.batched import BatchedSimulator
 
 OBSERVATIONS: dict[str, type[Observation]] = {
     "BirdEye": BirdEyeObservation,
@@ -94,7 +96,7 @@ def load(
     return task
 
 
-def _make_twin(task: MetaDriveTask, settings: MetaDriveTwin) -> BatchedSimulator:
+def _make_twin(task: MetaDriveTask, settings: MetaDriveTwin) -> "BatchedSimulator":
     from envs.metadrive.twin.simulator import TwinSimulator  # only a run that uses numba pays for its import
 
     return TwinSimulator(task, settings)

@@ -60,8 +60,8 @@ class BatchedSimulator(abc.ABC):
         """Go on from what `state_dict` returned. It is called after `start`, in place of the first reset."""
         raise NotImplementedError
 
-    def memory_bytes(self, size: int) -> float:
-        """Return what `size` environments take, for the memory plan."""
+    def memory_bytes(self, size: int, num_threads: int) -> float:
+        """Return the most that `size` environments take, also as they start, for the memory plan."""
         return 20e3 * size
 
     def close(self) -> None:  # noqa: B027
@@ -96,11 +96,11 @@ class SimulatorBatch:
         assert is_active is None or is_active.all(), "a batched simulator steps all at once"
         buffers = self.buffers
         observation, reward, buffers.terminated[:], buffers.truncated[:] = self.simulator.step(actions)
-        self._write(buffers.stepped, slice(None), observation)
+        stepped = self._write(buffers.stepped, slice(None), observation)
         buffers.reward[:] = reward
         self._accounts["returns"] += reward
         self._accounts["lengths"] += 1
-        self._check(buffers.stepped, buffers.reward, ~buffers.terminated, self._episode)
+        self._check(stepped, buffers.reward, ~buffers.terminated, self._episode)
 
         rows = np.flatnonzero(buffers.terminated | buffers.truncated)
         episodes = [self._episode(row) for row in rows.tolist()]
@@ -127,16 +127,17 @@ class SimulatorBatch:
         accounts = self._accounts
         accounts["seeds"][rows], accounts["returns"][rows], accounts["lengths"][rows] = seeds, 0, 0
         difficulties = difficulty_of(seeds) if self._has_curriculum else np.ones(len(rows))
-        self._write(self.buffers.started, rows, self.simulator.reset(rows, seeds, difficulties))
-        started = {key: each[rows] for key, each in self.buffers.started.items()}
+        started = self._write(self.buffers.started, rows, self.simulator.reset(rows, seeds, difficulties))
         self._check(started, None, True, lambda place: self._episode(int(rows[place])))
 
     def _episode(self, row: int) -> Episode:
         return Episode(row, *(self._accounts[name][row].item() for name in ("seeds", "returns", "lengths")))
 
-    def _write(self, arrays: Arrays, rows: np.ndarray | slice, observation: Any) -> None:
+    def _write(self, arrays: Arrays, rows: np.ndarray | slice, observation: Any) -> Arrays:
+        """Copy a batch of observations into `rows`, and return those rows, in the spaces' dtypes."""
         for key, entry in entries_of(self._spaces.observation, observation).items():
             arrays[key][rows] = entry
+        return {key: each[rows] for key, each in arrays.items()}
 
     def _check(
         self,

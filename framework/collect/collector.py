@@ -69,8 +69,9 @@ class Collector:
             self._stack = in_flight["stack"].numpy().copy()
         self.set_difficulty(difficulty)
         self._cut_at_start: set[int] = set()
-        if in_flight and isinstance(envs, SimulatorBatch):
-            envs.load_state_dict(in_flight["simulator"])
+        self._simulator = envs if isinstance(envs, SimulatorBatch) else None  # which saves its own episodes
+        if in_flight and self._simulator:
+            self._simulator.load_state_dict(in_flight["simulator"])
         else:
             self._cut_at_start = self._restore(
                 set(range(size)), unrecoverable=set() if in_flight else set(range(size))
@@ -111,7 +112,7 @@ class Collector:
         return list(self._journal.episodes_started)
 
     def in_flight(self) -> InFlight:
-        simulator = self._envs.state_dict() if isinstance(self._envs, SimulatorBatch) else None
+        simulator = self._simulator.state_dict() if self._simulator else None
         return InFlight(self._journal.copy(), self._frames, self._stack, simulator)
 
     def _advance(self, explore: Explore) -> None:

@@ -1,5 +1,6 @@
 """The episodes in flight, each as its seed and its actions, which is all that it takes to rebuild it."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ class Journal:
             [self._seed(row, count) for row, count in enumerate(episodes_started)], np.int64
         )
         self.set_difficulty(None)
-        self._seeds = [self._seed(row, max(0, count - 1)) for row, count in enumerate(episodes_started)]
+        self._seeds = [0] * len(episodes_started)  # of the episodes in flight, once they start or are loaded
         self._actions: list[np.ndarray] = []  # of all environments, at each of the latest steps
         self._starts = np.zeros(len(episodes_started), np.int64)  # each episode's first index in `_actions`
         self._ends = self._starts.copy()  # the index of each episode's next step
@@ -63,10 +64,10 @@ class Journal:
         self._rollout_start = len(self._actions)
 
     def copy(self) -> "Journal":
-        """Return a copy that holds only what `state_dict` saves."""
-        copy = Journal(self._run_seed, [])
-        copy._actions, copy._starts, copy._seeds = list(self._actions), self._starts.copy(), list(self._seeds)
-        return copy
+        """Return a copy whose `state_dict` later steps do not change."""
+        kept = copy.copy(self)
+        kept._actions, kept._starts, kept._seeds = list(self._actions), self._starts.copy(), list(self._seeds)
+        return kept
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -77,7 +78,8 @@ class Journal:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._actions, self._starts = list(state["actions"].numpy()), state["starts"].numpy().copy()
-        self._seeds = list(state.get("seeds", self._seeds))  # or else they follow from the counts
+        by_counts = (self._seed(row, max(0, count - 1)) for row, count in enumerate(self.episodes_started))
+        self._seeds = list(state.get("seeds", by_counts))
         self._ends[:] = self._rollout_start = len(self._actions)
 
     def rebuild(self, envs: EnvBatch, rows: Collection[int], last_observations: Arrays) -> set[int]:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import platformdirs
+
 from framework.core.errors import UserError, write_error
 
 # One number for run.json, checkpoints and the policy file. docs/run-folder.md describes the format.
@@ -14,6 +16,11 @@ FORMAT_VERSION = 1
 
 class DamagedFileError(UserError):
     pass
+
+
+def cache_folder() -> Path:
+    """Return the user's folder for what can be made again, under XDG_CACHE_HOME."""
+    return platformdirs.user_cache_path("phasedrive")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

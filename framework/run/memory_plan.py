@@ -104,7 +104,8 @@ def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Requirement
         envs.metadata.get("environment_bytes", _ENVIRONMENT_BYTES) + 2 * step.raw
     )
     if envs.simulator is not None:
-        environment_bytes = envs.simulator.memory_bytes(envs.size) + 3 * step.raw * envs.size
+        environment_bytes = envs.simulator.memory_bytes(envs.size, max(1, envs.num_workers))
+        environment_bytes += 3 * step.raw * envs.size
     if envs.has_workers:
         worker_bytes = _SERVER_BYTES + envs.num_workers * _WORKER_BYTES + environment_bytes
         is_exclusive = envs.metadata.get("one_per_process")

@@ -102,7 +102,7 @@ def _num_threads(trial: Trial, num_cores: int) -> int:
     """Return the trial's thread count. Rounding depends on it, so a resumed trial keeps its first one."""
     try:
         return json.loads((trial.folder / RUN_FILE).read_bytes())["num_threads"]
-    except (OSError, ValueError):  # the trainer reports a damaged one
+    except (OSError, ValueError, LookupError, TypeError):  # the trainer reports a damaged one
         return min(trial.setting.num_threads, num_cores)
 
 

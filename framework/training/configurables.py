@@ -4,9 +4,9 @@ from framework.collect import environment
 from framework.core import schedules
 from framework.data import chain, replay, rollout_buffer, transformers
 from framework.networks import attention, encoders, heads, policy_value, q_network, sets
-from framework.training import config, optimizers
+from framework.training import config, optimizers, soap
 
 __all__ = [
     "attention", "chain", "config", "encoders", "environment", "heads", "optimizers", "policy_value",
-    "q_network", "replay", "rollout_buffer", "schedules", "sets", "transformers",
+    "q_network", "replay", "rollout_buffer", "schedules", "sets", "soap", "transformers",
 ]  # fmt: skip

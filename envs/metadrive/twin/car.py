@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from envs.metadrive.rewards import MAX_SPEED
 from envs.metadrive.twin.compiling import kernel
 from envs.metadrive.twin.geometry import clip, dot, norm, unit
 from envs.metadrive.twin.records import Record
 
 NUM_SUBSTEPS, SUBSTEP_SECONDS = 5, 0.02
-MAX_SPEED = 80 / 3.6  # above it the engine gives nothing
 
 _GRAVITY = 9.81
 _SIDE_DAMPING = 0.2  # the share of a wheel's sideways velocity that Bullet takes away in a substep

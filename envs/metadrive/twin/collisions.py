@@ -1,5 +1,6 @@
 """Contacts between cars. Traffic is blind at crossings, so its cars meet and must push each other apart."""
 
+from envs.metadrive.rewards import STEP_SECONDS
 from envs.metadrive.twin.car import DYNAMICS
 from envs.metadrive.twin.compiling import kernel
 from envs.metadrive.twin.geometry import (
@@ -15,7 +16,6 @@ from envs.metadrive.twin.geometry import (
 from envs.metadrive.twin.records import Record, Records
 
 _TOUCHING_REACH_M = 6.3  # between the centres of the two largest cars, corner to corner
-_STEP_SECONDS = 0.1
 _FRICTION = 0.25
 _ALLOWED_OVERLAP_M, _CORRECTED_SHARE = 0.01, 0.2
 
@@ -31,7 +31,7 @@ def find_near_cars(cars: Records) -> bool:
         for j in range(i):
             other = cars[j]
             if is_within(car.position, other.position, _TOUCHING_REACH_M + 1):
-                closing_m = (car.speed + other.speed + 0.5) * _STEP_SECONDS
+                closing_m = (car.speed + other.speed + 0.5) * STEP_SECONDS
                 if gap_between(car, other, other.position - car.position) < closing_m:
                     car.is_near_another = other.is_near_another = found = True
     return found

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-import platformdirs
 from numba.extending import register_jitable
+
+from framework.core.files import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,10 +17,6 @@ _OPTIONS = {"fastmath": True, "error_model": "numpy"}
 _SOURCE_DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 ).hexdigest()[:16]
-
-
-def cache_folder() -> Path:
-    return platformdirs.user_cache_path("phasedrive")
 
 
 def kernel(function: Function) -> Function:

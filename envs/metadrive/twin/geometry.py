@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from envs.metadrive.twin.compiling import kernel
 from envs.metadrive.twin.records import Atlas, Record, RoadMap
 
@@ -80,10 +82,16 @@ def lane_coordinates(lane: Record, point: complex) -> tuple[float, float]:
 @kernel
 def lane_point(lane: Record, along_m: float, aside_m: float) -> complex:
     """Return the point with these lane coordinates. It may lie beyond the lane's ends."""
+    return lane_pose(lane, along_m, aside_m)[0]
+
+
+@kernel
+def lane_pose(lane: Record, along_m: float, aside_m: float) -> tuple[complex, complex]:
+    """Return the `lane_point`, and the lane's direction there."""
     if lane.turn == 0:
-        return lane.origin + lane.axis * complex(along_m, -aside_m)
-    from_middle = unit(lane.turn * (along_m - lane.length / 2) / lane.radius)
-    return lane.origin + lane.axis * from_middle * (lane.radius + lane.turn * aside_m)
+        return lane.origin + lane.axis * complex(along_m, -aside_m), lane.axis
+    outwards = lane.axis * unit(lane.turn * (along_m - lane.length / 2) / lane.radius)
+    return lane.origin + outwards * (lane.radius + lane.turn * aside_m), outwards * complex(0, lane.turn)
 
 
 @kernel
@@ -149,10 +157,10 @@ def segment_touches_box(start: complex, end: complex, half_length: float, half_w
 def ray_to_segment(direction: complex, start: complex, end: complex) -> float:
     """Return how far a ray from the origin goes before it meets a segment, or `FAR_M`."""
     side_of_start, side_of_end = cross(direction, start), cross(direction, end)
-    if (side_of_start > 0) == (side_of_end > 0):
-        return FAR_M
-    distance = cross(start, end) / (side_of_end - side_of_start)
-    return distance if distance >= 0 else FAR_M
+    # With no branch, and single precision kept, a loop over rays is vectorised.
+    is_crossed = (side_of_start > 0) != (side_of_end > 0)
+    distance = cross(start, end) / (side_of_end - side_of_start if is_crossed else np.float32(1))
+    return distance if is_crossed & (distance >= 0) else np.float32(FAR_M)  # type: ignore[return-value]
 
 
 @kernel

@@ -24,15 +24,15 @@ from envs.metadrive import fast
 from envs.metadrive.maps import MapSettings
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.twin import records
-from envs.metadrive.twin.compiling import cache_folder
 from envs.metadrive.twin.map_reader import join_atlases, join_maps
 from envs.metadrive.twin.records import Atlas, RoadMap
 from framework.core.errors import RunError, UserError
-from framework.core.files import replacing
+from framework.core.files import cache_folder, replacing
 
 MAPS_PER_FILE = 25
 _READER_VERSION = 1  # raise it when any change, such as to ramps or lines, gives a scenario other records
 _POLL_SECONDS = 0.2
+_GENERATOR_BYTES = 170e6  # as measured with benchmarks/memory/plan.py
 
 
 def load_atlas(
@@ -53,6 +53,13 @@ def load_atlas(
         )
     atlas = join_atlases([part for part in parts.values() if part])
     return atlas._replace(offsets=atlas.offsets[: num_scenarios + 1])
+
+
+def generating_bytes(settings: MapSettings, num_scenarios: int, num_processes: int) -> float:
+    """Return the memory that `load_atlas` takes in other processes, which is none with a full cache."""
+    paths = _paths(settings, num_scenarios)
+    num_missing = len({*paths} - {*paths[0].parent.glob("*.npz")})
+    return min(num_processes, num_missing) * _GENERATOR_BYTES
 
 
 def _paths(settings: MapSettings, num_scenarios: int) -> list[Path]:

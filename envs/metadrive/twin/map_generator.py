@@ -47,7 +47,7 @@ def generate_map(settings: MapSettings, scenario: int) -> RoadMap:
         traffic.append(
             ((trigger.start_node, trigger.end_node), [(lane, route_from(roads[lane])) for lane in lanes])
         )
-    return read_map(graph, route_from(_FIRST_ROAD), traffic)
+    return read_map(graph, ego_route(graph, blocks, scenario), traffic)
 
 
 def ego_route(graph: Any, blocks: list[Any], scenario: int) -> list[str]:

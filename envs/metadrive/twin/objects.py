@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from envs.metadrive.rewards import STEP_SECONDS
 from envs.metadrive.twin.compiling import entry_point, kernel
 from envs.metadrive.twin.geometry import (
     FAR_M,
@@ -14,13 +15,10 @@ from envs.metadrive.twin.geometry import (
     gap_between,
     is_within,
     lane_coordinates,
-    lane_heading,
-    lane_point,
-    norm,
+    lane_pose,
     open_map,
     ray_to_segment,
     to_frame,
-    unit,
 )
 from envs.metadrive.twin.navigation import route_road
 from envs.metadrive.twin.records import Atlas, Record, Records, RoadMap
@@ -29,13 +27,14 @@ from envs.metadrive.twin.records import Atlas, Record, Records, RoadMap
 DISTANCE_UNIT_M, _ASIDE_UNIT_M, _SPEED_UNIT = 20.0, 5.0, 10.0
 RAY_RANGE_M = 30.0
 RAYS = np.exp(1j * np.radians([0, 10, 22, 40, 65, 90, 145, -145, -90, -65, -40, -22, -10]))
+_PADDED_RAYS = np.resize(RAYS, 16).astype(np.complex64)  # whole vectors, which the processor tests at once
 
 # The path is the route's left edge, as points at equal distances from a little behind the ego.
 _PATH_SPACING_M, _PATH_POINTS, _POINTS_BEHIND = 4.0, 18, 4
 _SHOWN_POINTS = (1, 2, 3, 5, 7, 10, 13)  # counted from the ego's
 _CAR_RANGE_M = 45.0
+_RANKS_PER_M2 = 1000  # a car's rank holds its squared distance to this resolution, and then its number
 _FOCUS_M = 10.0  # cars count as near by their distance from a point so far ahead
-_STEP_SECONDS = 0.1
 
 SIZES = {"ego": 11, "route": 3 * len(_SHOWN_POINTS), "lines": len(RAYS), "lanes": 12}
 NUM_CAR_FEATURES = 13
@@ -56,14 +55,15 @@ def observe_objects(
 ) -> None:
     """Write the observation of each of `rows` into the last five arrays, which are [len(rows), ...]."""
     path = np.empty(_PATH_POINTS, _PATH_POINT)
-    distances = np.empty(cars.shape[1])
+    ranking, rays_m = np.empty(cars.shape[1], np.int64), np.empty(len(_PADDED_RAYS), np.float32)
     for place, row in enumerate(rows):
         _observe(
             atlas,
             worlds[row],
             cars[row],
             path,
-            distances,
+            ranking,
+            rays_m,
             ego[place],
             route[place],
             lines[place],
@@ -102,7 +102,8 @@ def _observe(
     world: Record,
     cars: Records,
     path: Records,
-    distances: np.ndarray,
+    ranking: np.ndarray,
+    rays_m: np.ndarray,
     ego: np.ndarray,
     route: np.ndarray,
     lines: np.ndarray,
@@ -118,8 +119,8 @@ def _observe(
     _describe_ego(world, car, path[_POINTS_BEHIND], from_edge_m, off_centre_m, ego)
     ego[10] = min(1.0, (road_map.legs[car.leg].remaining_m - along_m) / 200)
     _describe_route(path, from_edge_m, route)
-    _cast_rays(road_map, car, lines)
-    _describe_cars(cars[: world.num_cars], path, from_edge_m, distances, table)
+    _cast_rays(road_map, car, rays_m, lines)
+    _describe_cars(cars[: world.num_cars], path, from_edge_m, ranking, table)
     _describe_lanes(table, off_centre_m, leftmost.width, lanes)
 
 
@@ -138,8 +139,8 @@ def _trace_path(road_map: RoadMap, ego: Record, along_m: float, path: Records) -
             leg += 1
             road = road_map.roads[road_map.legs[leg].road]
         lane = road_map.lanes[road.first_lane]
-        point.point = to_frame(lane_point(lane, along_m, -lane.width / 2), ego.position, ego.direction)
-        direction = unit(lane_heading(lane, along_m)) if lane.turn else lane.axis
+        position, direction = lane_pose(lane, along_m, -lane.width / 2)
+        point.point = to_frame(position, ego.position, ego.direction)
         point.direction, point.width = direction * ego.direction.conjugate(), road.num_lanes * lane.width
         along_m += _PATH_SPACING_M
 
@@ -149,8 +150,8 @@ def _describe_ego(
     world: Record, ego: Record, here: Record, from_edge_m: float, off_centre_m: float, out: np.ndarray
 ) -> None:
     out[0] = ego.speed / _SPEED_UNIT
-    out[1] = (world.speeds[2] - world.speeds[1]) / _STEP_SECONDS / 3
-    out[2] = (world.headings[4] - world.headings[3]) / _STEP_SECONDS * 2
+    out[1] = (world.speeds[2] - world.speeds[1]) / STEP_SECONDS / 3
+    out[2] = (world.headings[4] - world.headings[3]) / STEP_SECONDS * 2
     out[3] = cross(ego.direction, ego.velocity)
     out[4], out[5] = 3 * world.steering, world.throttle
     out[6], out[7] = from_edge_m / _ASIDE_UNIT_M, (here.width - from_edge_m) / _ASIDE_UNIT_M
@@ -170,39 +171,40 @@ def _describe_route(path: Records, from_edge_m: float, out: np.ndarray) -> None:
 
 
 @kernel
-def _cast_rays(road_map: RoadMap, ego: Record, out: np.ndarray) -> None:
+def _cast_rays(road_map: RoadMap, ego: Record, rays_m: np.ndarray, out: np.ndarray) -> None:
     """Give each ray's distance to a solid line as a square root, which tells near distances apart better."""
-    out[:] = RAY_RANGE_M
+    rays_m[:] = RAY_RANGE_M
+    position, direction = np.complex64(ego.position), np.complex64(ego.direction)
     for line in road_map.lines:
-        if line.is_solid and is_within(ego.position, line.middle, line.reach + RAY_RANGE_M):
-            start = to_frame(road_map.points[line.first_point], ego.position, ego.direction)
+        if line.is_solid & is_within(position, line.middle, line.reach + RAY_RANGE_M):
+            start = to_frame(road_map.points[line.first_point], position, direction)
             for point in range(line.first_point + 1, line.first_point + line.num_points):
-                end = to_frame(road_map.points[point], ego.position, ego.direction)
-                for ray in range(len(RAYS)):
-                    out[ray] = min(out[ray], ray_to_segment(RAYS[ray], start, end))
+                end = to_frame(road_map.points[point], position, direction)
+                for ray in range(len(rays_m)):
+                    rays_m[ray] = min(rays_m[ray], ray_to_segment(_PADDED_RAYS[ray], start, end))
                 start = end
     for ray in range(len(RAYS)):
-        out[ray] = 2 * math.sqrt(out[ray] / RAY_RANGE_M) - 1
+        out[ray] = 2 * math.sqrt(rays_m[ray] / RAY_RANGE_M) - 1
 
 
 @kernel
 def _describe_cars(
-    cars: Records, path: Records, from_edge_m: float, distances: np.ndarray, table: np.ndarray
+    cars: Records, path: Records, from_edge_m: float, ranking: np.ndarray, table: np.ndarray
 ) -> None:
     """Fill the table with the nearest cars, nearest first. The remaining rows are zero."""
     focus = cars[0].position + _FOCUS_M * cars[0].direction
+    count = 0
     for number in range(1, len(cars)):
-        distances[number] = norm(cars[number].position - focus)
+        offset = cars[number].position - focus
+        ranking[count] = int(dot(offset, offset) * _RANKS_PER_M2) * len(cars) + number
+        count += dot(offset, offset) < _CAR_RANGE_M**2
     table[:] = 0.0
-    for row in range(len(table)):
-        nearest, nearest_m = 0, _CAR_RANGE_M
-        for number in range(1, len(cars)):
-            if distances[number] < nearest_m:
-                nearest, nearest_m = number, distances[number]
-        if nearest == 0:
-            return
-        distances[nearest] = FAR_M
-        _describe_car(cars[0], cars[nearest], path, from_edge_m, table[row])
+    for place in range(count):
+        row = 0  # counting those ahead of it takes no branch, as sorting would
+        for other in range(count):
+            row += ranking[other] < ranking[place]
+        if row < len(table):
+            _describe_car(cars[0], cars[ranking[place] % len(cars)], path, from_edge_m, table[row])
 
 
 @kernel

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from envs.metadrive.birdeye import CAR_GREY, NUM_PAST_POSITIONS, NUM_TRAFFIC_FRAMES, PAST_GREY, STEPS_APART
+from envs.metadrive.birdeye import CAR_GREY, NUM_TRAFFIC_FRAMES, PAST_GREY, STEPS_APART, TRAIL_STEPS
 from envs.metadrive.observations import SPEED_UNIT
 from envs.metadrive.road_raster import CURVE_SEGMENT_M, LINE_GREY, ROUTE_GREY, STRIPE_M, STRIPE_PERIOD_M
 from envs.metadrive.twin.compiling import entry_point, kernel
@@ -12,7 +12,6 @@ from envs.metadrive.twin.geometry import FAR_M, is_within, lane_coordinates, lan
 from envs.metadrive.twin.records import BROKEN_LINE, NO_LINE, POSE, Atlas, Record, Records, RoadMap
 from envs.metadrive.twin.rules import note_poses
 
-TRAIL_STEPS = (NUM_PAST_POSITIONS - 1) * STEPS_APART
 _CAR_BLEED_PIXELS = 0.25  # by which OpenCV's cars come out larger on each side
 
 

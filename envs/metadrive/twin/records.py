@@ -98,8 +98,10 @@ CAR = _record(
     steps_in_lane="i2",
     target_lane="i2",
     lane="i2",
-    start_joint="i2",  # those of its lane, which the search for neighbours would otherwise look up n² times
+    start_joint="i2",  # those of its lane
     end_joint="i2",
+    next_from_joint="i2",  # the next car in each of its two chains: see `traffic.chain_cars`
+    next_to_joint="i2",
     leg="i4",
     block="i2",
     model="i1",
@@ -107,7 +109,8 @@ CAR = _record(
     is_near_another="?",
 )
 
-DRIVING, SUCCESS, CRASH, OFF_ROAD, TIMEOUT = range(5)
+DRIVING, SUCCESS, CRASH, OFF_ROAD, TIMEOUT = range(5)  # after the first, in the order of `OUTCOMES`
+NUM_CHAINS = 64
 
 # An episode, apart from its cars. Car 0 is the ego.
 WORLD = _record(
@@ -121,6 +124,8 @@ WORLD = _record(
     num_cars="i4",
     next_block="i4",  # the next whose cars will start
     outcome="i4",
+    first_from_joint=("i2", NUM_CHAINS),
+    first_to_joint=("i2", NUM_CHAINS),
 )
 
 # What one simulator step gives the reward. To a reward term it stands for a `DrivingState`.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from envs.metadrive import rewards
 from envs.metadrive.twin.car import (
     NUM_SUBSTEPS,
-    SUBSTEP_SECONDS,
     advance,
     finish_step,
     is_at_rest,
@@ -33,13 +33,15 @@ from envs.metadrive.twin.records import (
     Records,
     RoadMap,
 )
-from envs.metadrive.twin.traffic import drive
+from envs.metadrive.twin.traffic import chain_cars, drive
 
-_STEP_SECONDS = NUM_SUBSTEPS * SUBSTEP_SECONDS
 _GOAL_M = 5.0  # to either side of the route's end
 _HALF_LINE_WIDTH_M = 0.0375
 _CONTACT_M = 0.02  # so near, Bullet reports a contact
 _CAR_REACH_M = 3.2  # from any car's centre to its corners
+_acceleration, _longitudinal_jerk, _lateral_jerk = map(
+    kernel, (rewards.acceleration_of, rewards.longitudinal_jerk_of, rewards.lateral_jerk_of)
+)
 
 
 @entry_point
@@ -107,6 +109,7 @@ def step(road_map: RoadMap, rules: Record, world: Record, cars: Records, tick: R
     """Take one simulator step of 0.1 s under the world's controls, and describe it in `tick`."""
     ego = cars[0]
     _start_waiting_cars(road_map, world, cars)
+    chain_cars(world, cars)
     for number in range(len(cars)):
         if number == 0 and not rules.idm_drives:
             set_controls(ego, world.steering, world.throttle)
@@ -215,14 +218,12 @@ def _has_arrived(road_map: RoadMap, car: Record) -> bool:
 
 @kernel
 def _note_motion(world: Record, ego: Record, tick: Record) -> None:
-    """Extend the ego's history, and give the tick the central differences that a `DrivingState` has."""
+    """Extend the ego's history, and give the tick the rates that a `DrivingState` has."""
     v, h = world.speeds, world.headings
     v[0], v[1], v[2] = v[1], v[2], ego.speed
     h[0], h[1], h[2], h[3], h[4] = h[1], h[2], h[3], h[4], ego.heading
-    tick.speed = ego.speed
-    tick.acceleration = (v[2] - v[0]) / (2 * _STEP_SECONDS)
-    tick.longitudinal_jerk = (v[2] - 2 * v[1] + v[0]) / _STEP_SECONDS**2
-    tick.lateral_jerk = (h[4] - 2 * h[3] + 2 * h[1] - h[0]) / (2 * _STEP_SECONDS**3)
+    tick.speed, tick.acceleration = ego.speed, _acceleration(v)
+    tick.longitudinal_jerk, tick.lateral_jerk = _longitudinal_jerk(v), _lateral_jerk(h)
 
 
 @kernel

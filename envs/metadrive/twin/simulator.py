@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from envs.driving import OUTCOMES
 from envs.metadrive.env import MetaDriveTask
-from envs.metadrive.observations import BirdEyeObservation, ObjectsObservation, StateObservation
+from envs.metadrive.observations import BirdEyeObservation, ObjectsObservation, StateObservation, parts_of
 from envs.metadrive.rewards import route_terms
-from envs.metadrive.twin.map_cache import load_atlas
-from envs.metadrive.twin.records import CAR, CRASH, OFF_ROAD, POSE, RULES, SUCCESS, TICK, TIMEOUT, WORLD
+from envs.metadrive.twin.map_cache import generating_bytes, load_atlas
+from envs.metadrive.twin.records import CAR, POSE, RULES, SUCCESS, TICK, TIMEOUT, WORLD
 from envs.metadrive.twin.rules import route_completions, step_episodes
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.spawning import most_cars, start_episodes
@@ -20,9 +21,9 @@ from framework.collect.batched import BatchedSimulator, OnProgress
 from framework.core.errors import UserError
 from framework.core.spaces import PLAIN_KEY, Arrays, leaf_spaces
 
-_OUTCOMES = {"success": SUCCESS, "crash": CRASH, "off_road": OFF_ROAD, "timeout": TIMEOUT}
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-_MIN_ROWS_PER_THREAD = 32
+_MIN_ROWS_PER_SHARE = 32
+_SHARES_PER_THREAD = 8  # so that none waits long for one on a slower core
 # For the memory plan, as measured with benchmarks/memory/plan.py.
 _COMPILER_BYTES, _MAP_BYTES_PER_BLOCK, _CARS_PER_BLOCK_AT_FULL_DENSITY = 250e6, 4e3, 90
 
@@ -32,6 +33,7 @@ class TwinSimulator(BatchedSimulator):
 
     def __init__(self, task: MetaDriveTask, settings: MetaDriveTwin, idm_drives: bool = False) -> None:
         _require_that_it_can_follow(task)
+        self._observers: list[Any] = parts_of(task.observation)
         self._task, horizon = task, min(task.simulator_config["horizon"], 2**31 - 1)
         self._densities = sorted(
             task.simulator_config["traffic_density"] * each for each in settings.traffic_factors
@@ -45,21 +47,21 @@ class TwinSimulator(BatchedSimulator):
         self._route_reward = dataclasses.replace(
             task.route_reward, **{name: each for name, each in overrides.items() if each is not None}
         )
-        self._trail_steps = 0
+        self._trail_steps = max(each.trail_steps for each in self._observers)
         self._threads: ThreadPoolExecutor | None = None
-        if isinstance(task.observation, BirdEyeObservation):
-            from envs.metadrive.twin.picture import TRAIL_STEPS
 
-            self._trail_steps = max(TRAIL_STEPS, task.observation.velocity_steps)
-
-    def memory_bytes(self, size: int) -> float:
+    def memory_bytes(self, size: int, num_threads: int) -> float:
         blocks = self._task.map_settings.map
         num_blocks = len(blocks) if isinstance(blocks, str) else blocks
         num_cars = 1 + num_blocks * _CARS_PER_BLOCK_AT_FULL_DENSITY * self._densities[1]
         episode_bytes = num_cars * (CAR.itemsize + self._trail_steps * POSE.itemsize)
         map_bytes = (1 + num_blocks) * _MAP_BYTES_PER_BLOCK * self._task.scenario_counts["train"]
         # Joining the maps copies them, and each rollout copies the episodes for a checkpoint.
-        return _COMPILER_BYTES + 2 * map_bytes + 3 * size * episode_bytes
+        stepping_bytes = _COMPILER_BYTES + 2 * map_bytes + 3 * size * episode_bytes
+        task = self._task
+        return max(
+            stepping_bytes, generating_bytes(task.map_settings, task.scenario_counts["train"], num_threads)
+        )
 
     def start(self, size: int, num_threads: int, on_progress: OnProgress) -> None:
         task = self._task
@@ -73,11 +75,10 @@ class TwinSimulator(BatchedSimulator):
         self._sum_names = ["speed", *(f"reward_{name}" for name in task.term_names)]
         self._sums = np.zeros((len(self._sum_names), size))  # over each episode so far
         self._observation = self._allocate(size)
-        num_threads = max(1, min(num_threads, size // _MIN_ROWS_PER_THREAD))
-        self._shares = [
-            slice(size * i // num_threads, size * (i + 1) // num_threads) for i in range(num_threads)
-        ]
-        self._threads = ThreadPoolExecutor(num_threads, "twin")
+        count = max(1, min(num_threads * _SHARES_PER_THREAD, size // _MIN_ROWS_PER_SHARE))
+        self._num_threads = min(num_threads, count)
+        self._shares = [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+        self._threads = ThreadPoolExecutor(self._num_threads, "twin")
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
         low, high = self._densities
@@ -92,18 +93,22 @@ class TwinSimulator(BatchedSimulator):
             self._task.actions.controls(actions, self.worlds["speeds"][:, -1]), -1, 1, order="C"
         )
 
-        def step_share(rows: slice) -> None:
-            episodes = self.worlds[rows], self.cars[rows]
-            step_episodes(
-                self.atlas, self._rules, *episodes, controls[rows], self._ticks[rows], self._trails[rows]
-            )
-            self._observe(
-                np.arange(rows.start, rows.stop), {key: each[rows] for key, each in self._observation.items()}
-            )
+        shares = iter(self._shares)  # each thread takes the next
+
+        def step_shares() -> None:
+            for rows in shares:
+                episodes = self.worlds[rows], self.cars[rows]
+                step_episodes(
+                    self.atlas, self._rules, *episodes, controls[rows], self._ticks[rows], self._trails[rows]
+                )
+                self._observe(
+                    np.arange(rows.start, rows.stop),
+                    {key: each[rows] for key, each in self._observation.items()},
+                )
 
         assert self._threads, "start it first"
-        others = [self._threads.submit(step_share, rows) for rows in self._shares[1:]]
-        step_share(self._shares[0])
+        others = [self._threads.submit(step_shares) for _ in range(self._num_threads - 1)]
+        step_shares()
         for other in others:
             other.result()
         outcome, observation = self.worlds["outcome"], self._observation.get(PLAIN_KEY, self._observation)
@@ -111,7 +116,7 @@ class TwinSimulator(BatchedSimulator):
 
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         worlds = self.worlds[rows]
-        metrics = {name: worlds["outcome"] == outcome for name, outcome in _OUTCOMES.items()}
+        metrics = {name: worlds["outcome"] == outcome for outcome, name in enumerate(OUTCOMES, SUCCESS)}
         metrics |= dict(zip(self._sum_names, self._sums[:, rows], strict=True))
         metrics["speed"] = metrics["speed"] / worlds["num_steps"]
         return metrics | {"route_completion": route_completions(self.atlas, self.worlds, self.cars, rows)}
@@ -163,25 +168,15 @@ class TwinSimulator(BatchedSimulator):
         return {key: np.empty((size, *(space.shape or ())), space.dtype) for key, space in spaces.items()}
 
     def _observe(self, rows: np.ndarray, out: Arrays) -> None:
-        observation, episodes = self._task.observation, (self.atlas, self.worlds, self.cars, rows)
-        if isinstance(observation, ObjectsObservation):
-            observation.observe_into(out, *episodes)
-        elif isinstance(observation, BirdEyeObservation):
-            from envs.metadrive.twin.picture import observe_birdeye
-
-            observe_birdeye(*episodes, self._trails, float(observation.range_m), out["bev"], out["vel"])
-        else:
-            from envs.metadrive.twin.lidar import observe_state
-
-            observe_state(*episodes, out[PLAIN_KEY])
+        for observer in self._observers:
+            observer.observe_into(out, (self.atlas, self.worlds, self.cars, rows), self._trails)
 
 
 def _require_that_it_can_follow(task: MetaDriveTask) -> None:
     instead = "or train on MetaDrive itself with suite_metadrive.load.twin = None."
-    if type(task.observation) not in (BirdEyeObservation, ObjectsObservation, StateObservation):
-        raise UserError(
-            f"the twin cannot compute {type(task.observation).__name__}. Use one of ours, {instead}"
-        )
+    for kind in map(type, parts_of(task.observation)):
+        if kind not in (BirdEyeObservation, ObjectsObservation, StateObservation):
+            raise UserError(f"the twin cannot compute {kind.__name__}. Use one of ours, {instead}")
     for name, term in task.reward_terms.items():
         if not getattr(term, "works_on_arrays", False):
             raise UserError(

@@ -6,7 +6,7 @@ from envs.metadrive.twin.chance import uniform
 from envs.metadrive.twin.compiling import kernel
 from envs.metadrive.twin.geometry import dot, lane_coordinates, lane_heading, wrap
 from envs.metadrive.twin.navigation import is_on_route, route_road
-from envs.metadrive.twin.records import Record, Records, RoadMap
+from envs.metadrive.twin.records import NUM_CHAINS, Record, Records, RoadMap
 
 CRUISE_KM_H, _CREEP_KM_H = 30.0, 5.0
 STEPS_BETWEEN_LANE_CHANGES = 50
@@ -21,8 +21,22 @@ _HEADING_GAINS, _ASIDE_GAINS = (1.7, 0.01, 3.5), (0.3, 0.002, 0.05)  # proportio
 
 
 @kernel
+def chain_cars(world: Record, cars: Records) -> None:
+    """Link the cars into chains by the joint at which their lane starts, and by that at which it ends.
+
+    A driver then finds its neighbours without a look at every car. Several joints may share a chain.
+    """
+    world.first_from_joint[:] = world.first_to_joint[:] = NOBODY
+    for number in range(len(cars) - 1, -1, -1):
+        car = cars[number]
+        start, end = car.start_joint % NUM_CHAINS, car.end_joint % NUM_CHAINS
+        car.next_from_joint, world.first_from_joint[start] = world.first_from_joint[start], number
+        car.next_to_joint, world.first_to_joint[end] = world.first_to_joint[end], number
+
+
+@kernel
 def drive(road_map: RoadMap, world: Record, cars: Records, number: int) -> tuple[float, float]:
-    """Return the steering and the throttle that the driver of car `number` chooses."""
+    """Return the steering and the throttle that the driver of car `number` chooses, after `chain_cars`."""
     lane, leader, gap_m = choose_lane(road_map, world, cars, number)
     car = cars[number]
     throttle = 1 - (car.speed * _KM_H / car.target_speed_km_h) ** 10
@@ -37,15 +51,18 @@ def choose_lane(road_map: RoadMap, world: Record, cars: Records, number: int) ->
     car = cars[number]
     has_route = _retarget(road_map, world, car)
     lane = int(car.target_lane)
-    leader, gap_m = car_ahead(road_map, cars, number, lane)
+    leader, gap_m = car_ahead(road_map, world, cars, number, lane)
     if not has_route:
         return lane, leader, gap_m
 
     first, last = _lanes_that_go_on(road_map, car)
     if not first <= lane <= last:  # its lane ends, so it merges or waits for a gap
         beside = lane - 1 if lane > last else lane + 1
-        other, other_gap_m = car_ahead(road_map, cars, number, beside)
-        if other_gap_m < _MIN_GAP_AHEAD_M or _gap_behind_m(road_map, cars, number, beside) < _SAFE_GAP_M:
+        other, other_gap_m = car_ahead(road_map, world, cars, number, beside)
+        if (
+            other_gap_m < _MIN_GAP_AHEAD_M
+            or _gap_behind_m(road_map, world, cars, number, beside) < _SAFE_GAP_M
+        ):
             car.target_speed_km_h = _CREEP_KM_H
             return lane, leader, gap_m
         car.target_speed_km_h = CRUISE_KM_H
@@ -54,11 +71,11 @@ def choose_lane(road_map: RoadMap, world: Record, cars: Records, number: int) ->
     if leader != NOBODY and _wants_to_overtake(car, cars[leader]):
         for beside in (lane - 1, lane + 1):
             if first <= beside <= last:
-                other, other_gap_m = car_ahead(road_map, cars, number, beside)
+                other, other_gap_m = car_ahead(road_map, world, cars, number, beside)
                 if other != NOBODY:  # with a car ahead on that lane, MetaDrive does not look behind
                     pace_km_h = cars[other].speed * _KM_H
                 else:
-                    is_free = _gap_behind_m(road_map, cars, number, beside) > _SAFE_GAP_M
+                    is_free = _gap_behind_m(road_map, world, cars, number, beside) > _SAFE_GAP_M
                     pace_km_h = _FREE_LANE_KM_H if is_free else 0.0
                 if pace_km_h - cars[leader].speed * _KM_H > _WORTHWHILE_GAIN_KM_H:
                     return beside, other, other_gap_m
@@ -68,34 +85,37 @@ def choose_lane(road_map: RoadMap, world: Record, cars: Records, number: int) ->
 
 
 @kernel
-def car_ahead(road_map: RoadMap, cars: Records, number: int, lane: int) -> tuple[int, float]:
+def car_ahead(road_map: RoadMap, world: Record, cars: Records, number: int, lane: int) -> tuple[int, float]:
     """Return the nearest car ahead on a lane or on one that follows it, and the distance to that car."""
-    car, record = cars[number], road_map.lanes[lane]
-    along_m, _ = _coordinates_on(road_map, car, lane)
+    record, (along_m, _) = road_map.lanes[lane], _coordinates_on(road_map, cars[number], lane)
     nearest, nearest_m = NOBODY, _SIGHT_M
-    for other_number in range(len(cars)):
-        other = cars[other_number]
-        # With | and &, as a branch for each car would be mispredicted too often.
-        is_beyond = other.start_joint == record.end_joint
-        gap_m = other.along_m - along_m + is_beyond * record.length
-        if ((other.lane == lane) | is_beyond) & (gap_m > 0) & (gap_m < nearest_m) & (other_number != number):
-            nearest, nearest_m = other_number, gap_m
+    for joint in (record.start_joint, record.end_joint):
+        candidate = world.first_from_joint[joint % NUM_CHAINS]
+        while candidate != NOBODY:
+            other = cars[candidate]
+            # With | and &, as a branch for each car would be mispredicted too often.
+            is_beyond = other.start_joint == record.end_joint
+            gap_m = other.along_m - along_m + is_beyond * record.length
+            if ((other.lane == lane) | is_beyond) & (gap_m > 0) & (gap_m < nearest_m) & (candidate != number):
+                nearest, nearest_m = candidate, gap_m
+            candidate = other.next_from_joint
     return nearest, nearest_m
 
 
 @kernel
-def _gap_behind_m(road_map: RoadMap, cars: Records, number: int, lane: int) -> float:
+def _gap_behind_m(road_map: RoadMap, world: Record, cars: Records, number: int, lane: int) -> float:
     """Return the distance to the nearest car behind, on a lane or on one that leads to it."""
-    along_m, _ = _coordinates_on(road_map, cars[number], lane)
+    record, (along_m, _) = road_map.lanes[lane], _coordinates_on(road_map, cars[number], lane)
     nearest_m = _SIGHT_M
-    for other_number in range(len(cars)):
-        other = cars[other_number]
-        if other_number == number:
-            continue
-        if other.lane == lane and other.along_m < along_m:
-            nearest_m = min(nearest_m, along_m - other.along_m)
-        elif other.end_joint == road_map.lanes[lane].start_joint:
-            nearest_m = min(nearest_m, along_m + road_map.lanes[other.lane].length - other.along_m)
+    for joint in (record.end_joint, record.start_joint):
+        candidate = world.first_to_joint[joint % NUM_CHAINS]
+        while candidate != NOBODY:
+            other = cars[candidate]
+            if candidate != number and other.lane == lane and other.along_m < along_m:
+                nearest_m = min(nearest_m, along_m - other.along_m)
+            elif candidate != number and other.end_joint == record.start_joint:
+                nearest_m = min(nearest_m, along_m + road_map.lanes[other.lane].length - other.along_m)
+            candidate = other.next_to_joint
     return nearest_m
 
 
