@@ -29,7 +29,6 @@ from framework.networks.choices import draw_index
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.q_network import QNetwork
 from framework.training.algorithm import Algorithm, MemoryEstimate, Setup
-from framework.training.config import TrainerConfig
 from framework.training.learner import Learner
 from framework.training.logger import Logger
 from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
@@ -122,7 +121,10 @@ class DQNAlgorithm(Algorithm):
                 f"DQN needs one Discrete action, not {actions}. Use PPO, or make the actions discrete.",
                 "create_environment.env_name",
             )
-        self._first_action, self._batch_size = int(actions.start), _batch_size(self.config)
+        self._first_action, self._batch_size = (
+            int(actions.start),
+            self.config.single_step_batch_size("DQN", "For returns over several steps, set DQNLoss.n_steps."),
+        )
         network = QNetwork(inputs, int(actions.n), encoding_network_ctor)
         row_bytes = activation_bytes_per_row(network, inputs)
         self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
@@ -263,23 +265,3 @@ class DQNAlgorithm(Algorithm):
             logger.scalar("memory/replay_gb", self.replay.nbytes / 1e9)
         if logger.debug_summaries:
             logger.scalar("value/mean", rollout.extras["value"].mean())
-
-
-def _batch_size(config: TrainerConfig) -> int:
-    if config.mini_batch_length not in (None, 1):
-        raise UserError(
-            "DQN draws single transitions, so set TrainerConfig.mini_batch_length to 1. For returns over "
-            "several steps, set DQNLoss.n_steps.",
-            "TrainerConfig.mini_batch_length",
-        )
-    if config.mini_batch_size is None:
-        raise UserError(
-            "DQN needs TrainerConfig.mini_batch_size, the transitions of one gradient step. 32 is usual.",
-            "TrainerConfig.mini_batch_size",
-        )
-    if config.mini_batch_size < ranks.count():
-        raise UserError(
-            f"each of the {ranks.count()} ranks needs a transition. Raise TrainerConfig.mini_batch_size.",
-            "TrainerConfig.mini_batch_size",
-        )
-    return config.mini_batch_size

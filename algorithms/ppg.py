@@ -9,7 +9,7 @@ import gin
 from torch import Tensor
 
 from algorithms.losses import ErrorLoss, element_wise_squared_loss
-from algorithms.ppo import PPOAlgorithm, PPOLoss
+from algorithms.ppo import PPOAlgorithm, PPOLoss, Warmup
 from algorithms.shapes import require_same_shape
 from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt, builds
 from framework.core.renamed import renamed_argument
@@ -63,7 +63,7 @@ class PPGAuxPhaseLoss:
 
 
 @gin.register(denylist=["setup"])
-@builds(DisjointPolicyValueNetwork, PPOLoss, PPGAuxOptions, PPGAuxPhaseLoss, RolloutBuffer.gather_all)
+@builds(DisjointPolicyValueNetwork, PPOLoss, Warmup, PPGAuxOptions, PPGAuxPhaseLoss, RolloutBuffer.gather_all)
 class PPGAlgorithm(PPOAlgorithm):
     """PPO with a periodic auxiliary phase. Each phase has its own optimiser.
 
@@ -116,7 +116,7 @@ class PPGAlgorithm(PPOAlgorithm):
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         next_value = self._next_values(rollout)
         self._policy_phase(rollout, next_value, env_steps, logger)
-        if not self._options.enabled:
+        if not self._options.enabled or self._warmup.holds_policy(env_steps):
             return
 
         advantage = self._advantages(rollout, next_value, self._aux_loss.gamma, self._aux_loss.td_lambda)
@@ -156,9 +156,12 @@ class PPGAlgorithm(PPOAlgorithm):
         minibatches = batch.minibatches(
             options.mini_batch_size, self._aux_length, options.num_updates_per_train_iter
         )
-        logger.scalar("learning_rate/aux", self._aux_learner.follow_schedule(env_steps))
+        logger.scalar(
+            "learning_rate/aux",
+            self._aux_learner.follow_schedule(env_steps, self._warmup.rate_factor(env_steps)),
+        )
         with logger.phase("aux", len(minibatches)) as advance:
-            for minibatch in minibatches:
+            for minibatch in self._aux_learner.feed(minibatches):
                 terms = self._aux_learner.step(minibatch.to(self.device), self._aux_phase_loss, "aux_")
                 logger.losses(terms, "aux_")
                 logger.scalar("health/aux_kl", terms["kl"])

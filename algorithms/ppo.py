@@ -9,11 +9,12 @@ from typing import Any
 import gin
 from torch import Tensor
 
+from algorithms.actor_critic import ActorCritic
 from algorithms.losses import ErrorLoss, clipped_surrogate_loss, element_wise_squared_loss, standardize
 from algorithms.returns import generalized_advantages
 from algorithms.shapes import require_same_shape
-from framework.collect.collector import Decision
-from framework.core.annotations import Fraction, NonNegative, Positive, builds
+from algorithms.teaching import advice_in, teacher_divergence
+from framework.core.annotations import Fraction, NonNegative, NonNegativeInt, Positive, builds
 from framework.core.errors import UserError
 from framework.core.renamed import renamed_argument
 from framework.core.schedules import Schedule, value_at
@@ -23,10 +24,9 @@ from framework.data.rollout_buffer import RolloutBuffer
 from framework.data.store import Tensors
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork, Prediction
-from framework.training.algorithm import Algorithm, Setup
+from framework.training.algorithm import Setup
 from framework.training.learner import Learner
 from framework.training.logger import Logger
-from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
 from framework.training.remedies import Remedies
 
@@ -40,6 +40,7 @@ class PPOLoss:
         entropy_regularization: a number or a schedule.
         normalize_advantages: give Â zero mean and unit deviation.
         compute_advantages_internally: normalise Â in each minibatch, not over the whole rollout.
+        teacher_weight: a number or a schedule: the weight of the divergence from a teacher.
     """
 
     gamma: Fraction = 0.99
@@ -50,6 +51,7 @@ class PPOLoss:
     entropy_regularization: NonNegative | Schedule = 0.0
     normalize_advantages: bool = True
     compute_advantages_internally: bool = False
+    teacher_weight: NonNegative | Schedule = 0.0
 
     def __post_init__(self) -> None:
         if self.compute_advantages_internally and not self.normalize_advantages:
@@ -67,13 +69,15 @@ class PPOLoss:
         target: Tensor,
         entropy: Tensor,
         env_steps: int = 0,
+        divergence: Tensor | None = None,
     ) -> Tensors:
         """Return the scalar loss as 'total', and terms to log. All tensor arguments are [batch].
 
         Args:
             log_ratio: the action's log-probability under the new policy minus that under the old.
             target: the λ-return that `value` learns.
-            env_steps: the run's environment steps so far, for the entropy weight's schedule.
+            env_steps: the run's environment steps so far, for the weights' schedules.
+            divergence: the `teacher_divergence`, in a run with a teacher.
         """
         require_same_shape(
             log_ratio=log_ratio, advantage=advantage, value=value, target=target, entropy=entropy
@@ -86,6 +90,9 @@ class PPOLoss:
         total = policy_loss.add(value_loss, alpha=self.td_loss_weight)
         if entropy_weight:  # or the backward pass would go through the entropy for nothing
             total = total.sub(entropy, alpha=entropy_weight)
+        taught = {} if divergence is None else {"teacher": divergence.mean()}
+        if taught:
+            total = total.add(taught["teacher"], alpha=value_at(self.teacher_weight, env_steps))
         change = ratio.detach() - 1
         return {
             "total": total,
@@ -94,21 +101,43 @@ class PPOLoss:
             "entropy": entropy,
             "approx_kl": (change - log_ratio.detach()).mean(),
             "clip_fraction": (change.abs() > clipping).float().mean(),
+            **taught,
         }
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class Warmup:
+    """A gentle start for a policy that is already trained, which a first update at full rate would spoil.
+
+    Args:
+        value_env_steps: for so long only the weights that the policy does not use learn, so that the value
+            fits the new task before it judges any action.
+        rate_env_steps: after that, the learning rate rises from 0 over so many steps.
+    """
+
+    value_env_steps: NonNegativeInt = 0
+    rate_env_steps: NonNegativeInt = 0
+
+    def holds_policy(self, env_steps: int) -> bool:
+        return env_steps < self.value_env_steps
+
+    def rate_factor(self, env_steps: int) -> float:
+        if self.holds_policy(env_steps) or not self.rate_env_steps:
+            return 1.0
+        return min(1.0, (env_steps - self.value_env_steps) / self.rate_env_steps)
 
 
 # Registered and not wrapped, so that these bindings do not reach a subclass.
 @gin.register(denylist=["setup"])
-@builds(DisjointPolicyValueNetwork, PPOLoss, RolloutBuffer.gather_all)
-class PPOAlgorithm(Algorithm):
+@builds(DisjointPolicyValueNetwork, PPOLoss, Warmup, RolloutBuffer.gather_all)
+class PPOAlgorithm(ActorCritic):
     """PPO with generalised advantages.
 
     Args:
         learning_rate_schedule: a factor on the optimiser's rate, such as `@LinearSchedule()`.
         max_grad_norm: the norm that larger gradients are scaled down to.
     """
-
-    has_aux_head = False
 
     def __init__(
         self,
@@ -118,22 +147,13 @@ class PPOAlgorithm(Algorithm):
         learning_rate_schedule: Schedule | None = None,
         max_grad_norm: Positive | None = None,
     ) -> None:
-        super().__init__(setup)
-        inputs = setup.transformer.output_spaces
-        network = DisjointPolicyValueNetwork(
-            inputs, setup.spaces.action, encoding_network_ctor, self.has_aux_head
-        )
-        row_bytes = activation_bytes_per_row(network, inputs)
-        self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
-            row_bytes, self.device
-        )
-        self.network = network.to(self.device)
-        self.explores_row_by_row = network.head.samples_row_by_row
-        self._loss = PPOLoss()
+        super().__init__(setup, encoding_network_ctor)
+        self._loss, self._warmup = PPOLoss(), Warmup()
+        self.needs_teacher = bool(self._loss.teacher_weight)
         self._learner = Learner(
-            network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
+            self.network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
-        self._row_bytes, self._rollout_rows = row_bytes, setup.num_environments * self.config.unroll_length
+        self._rollout_rows = setup.num_environments * self.config.unroll_length
         length = self.config.mini_batch_length or self.config.unroll_length
         self._add_to_memory_estimate(self._rollout_rows, self.config.mini_batch_size, length)
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
@@ -150,27 +170,6 @@ class PPOAlgorithm(Algorithm):
                 self.memory_estimate.num_micro_batches, math.ceil(num_rows / self.micro_batch_size)
             ),
         )
-
-    def explore(self, observation: Tensors) -> Decision:
-        policy, value, _ = self.network(observation)
-        if not math.isfinite(policy.max()):
-            raise self._learner.non_finite_error("the policy's output")
-        distribution = self.network.head.distribution(policy)
-        sample = distribution.sample()
-        extras = {
-            "policy": policy,
-            "sample": sample,
-            "log_prob": distribution.log_prob(sample),
-            "value": value,
-        }
-        return Decision(self.network.head.action(sample), extras)
-
-    def greedy_action(self, observation: Tensors) -> Tensor:
-        head = self.network.head
-        return head.action(head.distribution(self.network(observation).policy).mode)
-
-    def value(self, observation: Tensors) -> Tensor:
-        return self.network(observation).value
 
     @renamed_argument(report="logger")
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
@@ -197,22 +196,27 @@ class PPOAlgorithm(Algorithm):
             log_prob=extras["log_prob"],
             advantage=advantage,
             target=target,
+            **advice_in(extras),
         )
         length = config.sequence_length(config.mini_batch_length, "TrainerConfig.mini_batch_length")
         minibatches = buffer.gather_all().minibatches(
             config.mini_batch_size, length, config.num_updates_per_train_iter
         )
 
-        logger.scalar("learning_rate/policy", self._learner.follow_schedule(env_steps))
+        logger.scalar(
+            "learning_rate/policy",
+            self._learner.follow_schedule(env_steps, self._warmup.rate_factor(env_steps)),
+        )
+        held = self.network.policy_parameters() if self._warmup.holds_policy(env_steps) else ()
         policy_loss = functools.partial(self._policy_loss, env_steps=env_steps)
         with logger.phase("policy", len(minibatches)) as advance:
-            for minibatch in minibatches:
+            for minibatch in self._learner.feed(minibatches):
                 # What depends on the whole minibatch is settled before it is split into micro-batches.
                 minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
                 if loss.compute_advantages_internally:
                     advantage = standardize(minibatch["advantage"], minibatch.share)
                     minibatch = minibatch.with_columns(advantage=advantage)
-                terms = self._learner.step(minibatch.to(self.device), policy_loss)
+                terms = self._learner.step(minibatch.to(self.device), policy_loss, held=held)
                 logger.losses(terms)
                 logger.scalar("health/entropy", terms["entropy"])
                 logger.scalar("health/kl", terms["approx_kl"])
@@ -222,7 +226,8 @@ class PPOAlgorithm(Algorithm):
         head, (policy, value, _) = self.network.head, self._predict(batch)
         log_ratio = head.distribution(policy).log_prob(batch["sample"]) - batch["log_prob"]
         entropy = head.entropy(policy, batch["noise"])
-        return self._loss(log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps)
+        taught = [teacher_divergence(head, policy, batch.columns)] if self.needs_teacher else []
+        return self._loss(log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps, *taught)
 
     def _predict(self, batch: Batch) -> Prediction:
         return self.network(self.stored_input(batch))
@@ -245,6 +250,8 @@ class PPOAlgorithm(Algorithm):
         )
 
     def _summarize(self, rollout: Rollout, advantage: Tensor, target: Tensor, logger: Logger) -> None:
+        if self.needs_teacher:
+            logger.scalar("imitation/disagreement", rollout.extras["disagreement"].mean())
         if logger.debug_summaries:
             logger.scalar("advantage/mean", advantage.mean())
             logger.scalar("advantage/std", advantage.std(correction=0))

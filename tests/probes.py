@@ -277,6 +277,45 @@ class Beacon(Probe):
 
 
 @register
+class Hinted(Probe):
+    """Pays for answering each of four steps' cues. 'hint' tells the cue, and 'blur' mostly does.
+
+    Its driver 'oracle' always knows.
+    """
+
+    metadata = {"render_modes": [], "drivers": ["oracle"]}  # noqa: RUF012
+    observation_space = Dict(blur=Box(-np.inf, np.inf, (1,)), hint=Discrete(2))
+
+    def __init__(self, action="discrete", noise=0.2):
+        self.noise = noise
+        self.action_space, self.answers = {
+            "discrete": (Discrete(3, start=-1), [-1, 1]),
+            "multi_discrete": (MultiDiscrete([2, 3]), [[1, 0], [0, 2]]),
+            "multi_binary": (MultiBinary(2), [[1, 0], [0, 1]]),
+            "box": (Box(0, 10, (1,)), [[3], [7]]),
+        }[action]
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], self.advice()
+
+    def step(self, action):
+        return *super().step(action)[:4], self.advice()
+
+    def advice(self):
+        return {"advised_action": np.array(self.answers[self.cue], self.action_space.dtype)}
+
+    def observe(self):
+        self.cue = int(self.np_random.integers(2))
+        return {
+            "blur": self.np_random.normal([2 * self.cue - 1], self.noise).astype(np.float32),
+            "hint": self.cue,
+        }
+
+    def outcome(self, action):
+        return float(np.abs(action - np.array(self.answers[self.cue])).max() < 0.9), self.steps == 4, False
+
+
+@register
 class Masked(Probe):
     """Shows the given masks in turn, and ends with the last. An action pays its own number."""
 

@@ -5,15 +5,19 @@ import gin
 import pytest
 
 from framework.config.conf import Conf, check_conf
-from framework.config.registry import clear_bindings
+from framework.config.registry import clear_bindings, isolated_gin
 from framework.config.syntax import Binding, parse, read_statements
+from framework.evaluation.request import Evaluation
+from framework.run.recording import record
 from tests.support import BRIEFLY, HAS_ENVPOOL, HAS_METADRIVE, ROOT, load, metrics, needs_metadrive, train
 
 CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin") if not path.stem.startswith("sweep_"))
 
 
 @pytest.fixture(params=CONFS)
-def conf(request):
+def conf(request, monkeypatch):
+    if request.param.startswith("bc_"):
+        monkeypatch.chdir(request.getfixturevalue("recording"))
     if "metadrive" in request.param and not HAS_METADRIVE:
         pytest.skip("MetaDrive needs Python 3.11")
     if request.param.endswith(("_fast", "_atari")) and not HAS_ENVPOOL:
@@ -21,21 +25,46 @@ def conf(request):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def recording(tmp_path_factory):
+    """The folder in which bc_highway_fast.gin finds its dataset."""
+    folder = tmp_path_factory.mktemp("recording")
+    with isolated_gin():
+        few = Evaluation(folder, 2, gin_params=["create_environment.num_workers = 0"])
+        record(few, ROOT / "confs/bc_highway_fast.gin", "IDM", folder / "idm-v0")
+    return folder
+
+
+def briefly(conf):
+    """Lines that make a short run of a conf, and of its stages."""
+    changes = [*BRIEFLY, "create_environment.num_parallel_environments = 2"]
+    changes += {
+        "ppg": ["PPGAuxOptions.interval = 2"],
+        "dqn": ["DQNAlgorithm.initial_collect_env_steps = 0"],
+    }.get(conf[:3], [])
+    changes += ["suite_highway.load.config = {'vehicles_count': 3}"] * ("highway" in conf)
+    changes += ["suite_metadrive.load.num_scenarios = 25"] * bool(re.search("twin|taught|dagger_meta", conf))
+    for line in read_statements(ROOT / "confs" / f"{conf}.gin"):
+        if isinstance(line, Binding) and line.parameter in ("teacher", "initial_policy"):
+            own = [each for each in briefly(line.value.removesuffix(".gin")) if "_bindings" not in each]
+            changes += [f"{line.key}_bindings = {own}"]
+    return changes
+
+
 def test_it_trains_and_its_saved_config_is_the_same_run(conf, tmp_path):
-    soon = {"ppg": ["PPGAuxOptions.interval = 2"], "dqn": ["DQNAlgorithm.initial_collect_env_steps = 0"]}
-    sparse = ["suite_highway.load.config = {'vehicles_count': 3}"] if "highway" in conf else []
-    few_maps = ["suite_metadrive.load.num_scenarios = 25"] if "twin" in conf else []
-    changes = *BRIEFLY, *soon.get(conf[:3], ()), *sparse, *few_maps
-    experiment = train(tmp_path, conf, *changes, "create_environment.num_parallel_environments = 2")
+    experiment = train(tmp_path, conf, *briefly(conf))
     assert [line["env_steps"] for line in metrics(tmp_path)] == [16, 32]
     assert "loss/total" in metrics(tmp_path)[-1]
     assert load(tmp_path / "config").conf.text() == experiment.conf.text()
 
 
 def test_it_has_no_dead_lines_and_one_discount(conf):
-    experiment = load(conf, "GAMMA = 0.5")
+    discounts = [] if conf.startswith(("bc_", "dagger_")) else [0.5]  # imitation has none
+    experiment = load(conf, *(f"GAMMA = {each}" for each in discounts))
     assert experiment.inactive == []
-    assert {experiment.conf.expand(b) for b in experiment.conf.history if b.parameter == "gamma"} == {0.5}
+    assert {experiment.conf.expand(b) for b in experiment.conf.history if b.parameter == "gamma"} == {
+        *discounts
+    }
 
 
 @needs_metadrive
@@ -62,6 +91,12 @@ def test_the_main_conf_is_the_recipe():
         experiment.steps_per_iteration,
         experiment.last_iteration,
     ) == (36, 2304, 4000)
+
+
+@needs_metadrive
+def test_the_twins_recipe_differs_from_the_main_conf_only_in_where_it_collects():
+    main, twin = (load(each).learning_settings for each in ("ppg_metadrive", "ppg_metadrive_twin"))
+    assert twin == main | {"suite_metadrive.load.twin": "@MetaDriveTwin()"}
 
 
 def bindings_in_gin():

@@ -10,7 +10,7 @@ from highway_env.envs.common.action import DiscreteAction, DiscreteMetaAction
 
 from envs.driving import METRIC_UNITS, Ride, name_terms
 from envs.highway.camera import Camera, frames_per_second
-from envs.highway.idm import seat_idm
+from envs.highway.idm import idm_action, seat_idm
 from envs.highway.rewards import HighwayState, RewardTerm
 from framework.core.masks import MASK_KEY
 from framework.core.spaces import PLAIN_KEY
@@ -64,9 +64,14 @@ class HighwayTask(gymnasium.Wrapper):
         return self._render_mode
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        """Start an episode. With the option {'driver': 'IDM'}, IDM drives and the actions are ignored."""
-        if (driver := (options or {}).get("driver")) not in (None, "IDM"):
-            raise ValueError(f"highway-env has no driver {driver!r}, only 'IDM'.")
+        """Start an episode. With the option {'driver': 'IDM'}, IDM drives and the actions are ignored.
+
+        info['driver_action'] then has the action nearest to what it did. With {'advisor': 'IDM'} it only
+        says what it would do next, in info['advised_action'].
+        """
+        driver, self._advisor = ((options or {}).get(role) for role in ("driver", "advisor"))
+        if unknown := {driver, self._advisor} - {None, "IDM"}:
+            raise ValueError(f"highway-env has no driver {unknown.pop()!r}, only 'IDM'.")
         observation, info = self.env.reset(seed=seed, options=options)
         self._ignored_action = seat_idm(self.simulator) if driver else None
         self._ride = Ride(self._velocity, 1 / self.options["simulation_frequency"])
@@ -76,12 +81,14 @@ class HighwayTask(gymnasium.Wrapper):
         self._reward_sums = dict.fromkeys(["simulator", *self.reward_terms], 0.0)
         del info["action"]  # highway-env draws it at random, whatever the seed
         info.pop("rewards", None)
-        return self._observe(observation), info
+        return self._observe(observation), info | self._advice()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = action if self._ignored_action is None else self._ignored_action
         state = HighwayState(self.simulator, action)
+        taken = {} if self._ignored_action is None else {"driver_action": idm_action(self.simulator)}
         observation, reward, terminated, truncated, info = self.env.step(action)
+        info |= taken | self._advice()
         self._after_tick()
         rewards = {
             "simulator": float(reward),
@@ -111,6 +118,9 @@ class HighwayTask(gymnasium.Wrapper):
     @property
     def _velocity(self) -> complex:
         return complex(*self.simulator.vehicle.velocity)
+
+    def _advice(self) -> dict[str, Any]:
+        return {"advised_action": idm_action(self.simulator)} if self._advisor else {}
 
     def _after_tick(self) -> None:
         self._ride.add(self._velocity)

@@ -49,8 +49,9 @@ class MetaDriveTask(gymnasium.Env):
 
     `reset(seed=s)` starts training scenario `s % num_scenarios`, unless options name a split or scenario.
 
-    The option 'driver' hands the episode to one of MetaDrive's own, and the actions are then ignored.
-    'difficulty' is a factor on the density of its traffic.
+    The option 'driver' hands the episode to one of MetaDrive's own, and the actions are then ignored:
+    info['driver_action'] has what it did. With 'advisor' one only says what it would do next, in
+    info['advised_action']. 'difficulty' is a factor on the density of its traffic.
 
     MetaDrive allows one engine in a process. It starts at the first reset, and passes to whichever
     environment was reset last.
@@ -69,6 +70,7 @@ class MetaDriveTask(gymnasium.Env):
         "metrics_group": "MetaDrive",
         "metric_units": METRIC_UNITS,
         "drivers": list(DRIVERS),
+        "more_entries": "Add the teacher's observation to suite_metadrive.load.extra_observations",
     }
     _engine_owner: ClassVar["MetaDriveTask | None"] = None
 
@@ -128,10 +130,11 @@ class MetaDriveTask(gymnasium.Env):
         self._state = DrivingState(self.simulator.agent)
         self._speed_sum, self._ride = 0.0, Ride(complex(*self.simulator.agent.velocity), STEP_SECONDS)
         self._driver = DRIVERS[options["driver"]](self.simulator) if "driver" in options else None
+        self._advisor = DRIVERS[options["advisor"]](self.simulator) if "advisor" in options else None
         self._scene: Any = None
         self._pictures: list[Any] = []
         self._keep_picture()
-        return self.observation.observe(), {"scenario": scenario}
+        return self.observation.observe(), {"scenario": scenario, **self._advice()}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self.simulator is None:
@@ -141,8 +144,11 @@ class MetaDriveTask(gymnasium.Env):
             )
         reward, earlier_sums = 0.0, dict(self._term_sums)
         held_controls = self.actions.controls(action, self._state.speed) if self._driver is None else None
+        info: dict[str, Any] = {}
         for _ in range(self.action_repeat):
             controls = self._driver() if self._driver else held_controls
+            if self._driver:
+                info.setdefault("driver_action", self.actions.action_for(controls, self._state.speed))
             _, stock_reward, terminated, out_of_time, stock_info = self.simulator.step(controls)
             self._ride.add(complex(*self.simulator.agent.velocity))
             self._state.advance()
@@ -156,7 +162,7 @@ class MetaDriveTask(gymnasium.Env):
             if terminated or out_of_time:
                 break
 
-        info: dict[str, Any] = {"speed": self._state.speed, "route_completion": _completion(stock_info)}
+        info |= {"speed": self._state.speed, "route_completion": _completion(stock_info), **self._advice()}
         info["readings"] = {
             "speed (m/s)": self._state.speed,
             **{_label(name): each - earlier_sums[name] for name, each in self._term_sums.items()},
@@ -184,6 +190,11 @@ class MetaDriveTask(gymnasium.Env):
         if self.simulator is not None:
             self.simulator.close()
             self.simulator = MetaDriveTask._engine_owner = None
+
+    def _advice(self) -> dict[str, Any]:
+        if self._advisor is None:
+            return {}
+        return {"advised_action": self.actions.action_for(self._advisor(), self._state.speed)}
 
     def _route_terms(self, stock_info: Mapping[str, Any]) -> dict[str, Any]:
         """Return the parts of the reward that MetaDrive gave. Progress is what the speed's part leaves."""
@@ -232,13 +243,17 @@ class MetaDriveTask(gymnasium.Env):
 
     def _choose_scenario(self, seed: int | None, options: dict[str, Any]) -> int:
         split, scenario = options.get("split", "train"), options.get("scenario")
-        is_valid = set(options) <= {"split", "scenario", "driver", "difficulty"} and split in FIRST_SCENARIO
-        is_valid &= options.get("driver", "IDM") in DRIVERS and 0 <= options.get("difficulty", 1) <= 1
+        is_valid = (
+            set(options) <= {"split", "scenario", "driver", "advisor", "difficulty"}
+            and split in FIRST_SCENARIO
+        )
+        is_valid &= {options.get("driver", "IDM"), options.get("advisor", "IDM")} <= DRIVERS.keys()
+        is_valid &= 0 <= options.get("difficulty", 1) <= 1
         if not is_valid or not (scenario is None or 0 <= scenario < 3 * MAX_SCENARIOS):
             raise ValueError(
                 f"cannot reset with {options}. The options are 'split', one of {list(FIRST_SCENARIO)}, "
-                f"'scenario', from 0 to {3 * MAX_SCENARIOS - 1}, 'driver', one of {list(DRIVERS)}, and "
-                "'difficulty', from 0 to 1."
+                f"'scenario', from 0 to {3 * MAX_SCENARIOS - 1}, 'driver' and 'advisor', one of "
+                f"{list(DRIVERS)}, and 'difficulty', from 0 to 1."
             )
         if scenario is not None:
             return int(scenario)

@@ -9,7 +9,13 @@ import gin
 from envs.metadrive.actions import Actions
 from envs.metadrive.env import MAX_SCENARIOS, MetaDriveTask
 from envs.metadrive.maps import MAX_BLOCKS, MapSettings
-from envs.metadrive.observations import BirdEyeObservation, ObjectsObservation, Observation, StateObservation
+from envs.metadrive.observations import (
+    BirdEyeObservation,
+    JoinedObservation,
+    ObjectsObservation,
+    Observation,
+    StateObservation,
+)
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import COSTS, RewardTerm
 from envs.metadrive.twin.settings import MetaDriveTwin
@@ -58,6 +64,7 @@ def load(
     half_steering_speed_m_per_s: Positive | None = None,
     comfort_follows_difficulty: bool = False,
     twin: MetaDriveTwin | None = None,
+    extra_observations: Sequence[Literal["BirdEye", "State", "Objects"]] = (),
     observation: Observation | None = None,
 ) -> MetaDriveTask:
     """Make ALF's driving task as 'BirdEye', 'State' or 'Objects'. docs/metadrive.md has the settings."""
@@ -78,10 +85,13 @@ def load(
         "crash_object_penalty": crash_penalty,
         "out_of_road_penalty": out_of_road_penalty,
     }
+    observation = observation or OBSERVATIONS[env_name]()
+    if extras := [OBSERVATIONS[name]() for name in dict.fromkeys(extra_observations) if name != env_name]:
+        observation = JoinedObservation([observation, *extras])
     task = MetaDriveTask(
         simulator_config,
         {"train": num_scenarios, "validation": num_validation_scenarios, "test": num_test_scenarios},
-        observation or OBSERVATIONS[env_name](),
+        observation,
         Actions(action_grid, multi_discrete, brake_exponent, half_steering_speed_m_per_s),
         [*(cost() for cost in COSTS), *extra_reward_terms],
         not stock_stepping,

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import gin
@@ -15,10 +15,11 @@ from framework.collect.batched import BatchedSimulator, OnProgress, SimulatorBat
 from framework.collect.env_batch import EnvBatch, LocalBatch, StepBuffers
 from framework.collect.factory import make_curriculum_env, make_env, make_evaluation_env
 from framework.collect.seeding import Split
+from framework.collect.signals import make_advised, with_advice
 from framework.collect.workers import WorkerBatch
 from framework.core import ranks
 from framework.core.annotations import Fraction, NonNegativeInt, Operational, Range
-from framework.core.errors import UserError
+from framework.core.errors import UserError, suggest
 from framework.core.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fraction, value_at
 from framework.core.spaces import Spaces
 
@@ -38,6 +39,7 @@ class Environments:
     timeout_seconds: float
     max_failures: int
     difficulty: float | Schedule | None
+    advisor: str | None = None  # the suite's own driver whose next action each observation carries
 
     @property
     def total_size(self) -> int:
@@ -78,6 +80,13 @@ class Environments:
         """The render mode for videos, if any. 'rgb_array_list' also gives the frames between two actions."""
         modes = self.metadata.get("render_modes") or ()
         return next((mode for mode in ("rgb_array_list", "rgb_array") if mode in modes), None)
+
+    def advised_by(self, driver: str) -> "Environments":
+        """Return these environments with that driver's next action as a further entry of each observation."""
+        if driver not in (drivers := self.metadata.get("drivers", ())):
+            advice = suggest(driver, drivers) or "Use a trained policy."
+            raise UserError(f"{self.name} has no driver '{driver}'. {advice}")
+        return replace(self, advisor=driver)
 
     def difficulty_at(self, env_steps: int) -> float | None:
         if self.difficulty is None:
@@ -175,14 +184,24 @@ class Environments:
     for_filming = for_rendering  # its released name
 
     def _in_process(self, make: Callable[[], gymnasium.Env], size: int) -> contextlib.closing[LocalBatch]:
-        buffers = StepBuffers.allocate(self.spaces.observation, size)
-        return contextlib.closing(LocalBatch(make, range(size), buffers))
+        make, space = self._advised(make)
+        return contextlib.closing(LocalBatch(make, range(size), StepBuffers.allocate(space, size)))
 
     def _in_workers(
         self, make: Callable[[], gymnasium.Env], size: int, num_workers: int
     ) -> contextlib.closing[WorkerBatch]:
-        space, preload = self.spaces.observation, self.metadata.get("preload_modules", ())
+        (make, space), preload = self._advised(make), self.metadata.get("preload_modules", ())
         return contextlib.closing(WorkerBatch(make, space, size, num_workers, preload, self.timeout_seconds))
+
+    def _advised(
+        self, make: Callable[[], gymnasium.Env]
+    ) -> tuple[Callable[[], gymnasium.Env], gymnasium.Space]:
+        """Return how to make an environment with any advisor's entry, and its observation space."""
+        if self.advisor is None:
+            return make, self.spaces.observation
+        return functools.partial(make_advised, make, self.advisor), with_advice(
+            self.spaces.observation, self.spaces.action
+        )
 
 
 @gin.configurable

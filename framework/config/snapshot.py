@@ -1,5 +1,6 @@
 """The resolved settings of a run: what it saves, and which of them decide its identity."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from framework.config import registry
@@ -48,6 +49,15 @@ def learning_settings(conf: Conf) -> dict[str, str]:
         if not is_default and not any(marker is OPERATIONAL for marker in parameter.markers):
             settings[key] = value
     return settings
+
+
+def describe_changes(there: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Return a line for each difference between two runs' `learning_settings`."""
+    return [
+        f"{key}: {there.get(key, 'the default')} there, {now.get(key, 'the default')} now"
+        for key in sorted({*there, *now})
+        if there.get(key) != now.get(key)
+    ]
 
 
 def _canonical(value: Any) -> str:

@@ -38,6 +38,10 @@ def one_conf(parser: argparse.ArgumentParser, args: argparse.Namespace) -> Path:
 
 def add_policy_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--root_dir", required=True, type=path, help="the run folder")
+    add_policy_choice(parser)
+
+
+def add_policy_choice(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--policy",
         choices=["last", "best"],

@@ -40,11 +40,11 @@ def random_position() -> object:
 
 
 @contextlib.contextmanager
-def random_streams_kept() -> Iterator[None]:
-    """Restore the CPU's random generators after the block, which may draw from them or reseed them."""
-    cpu = torch.device("cpu")
-    state = random_state(cpu)
+def random_streams_kept(device: torch.device | None = None) -> Iterator[None]:
+    """Restore the random generators of the CPU and `device` after the block, which may draw or reseed."""
+    device = device or torch.device("cpu")
+    state = random_state(device)
     try:
         yield
     finally:
-        set_random_state(state, cpu)
+        set_random_state(state, device)

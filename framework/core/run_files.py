@@ -13,3 +13,5 @@ METRICS_FILE = "metrics.jsonl"
 POLICY_FILES = {"last": "policy.pt", "best": "best_policy.pt"}
 RUN_FILE = "run.json"
 SCORECARD_FILE = "scorecard.json"
+STAGE_FOLDERS = {"teacher": "teacher", "initial_policy": "initial"}  # by the setting that names the conf
+TEACHER_FILE = "teacher.pt"

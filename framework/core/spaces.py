@@ -1,7 +1,7 @@
 """The Gymnasium spaces that we support, and observations as flat dicts of arrays."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from framework.core.errors import UserError
-from framework.core.masks import check_mask_space
+from framework.core.masks import MASK_KEY, check_mask_space
 
 ImageLayout = Literal["CHW", "HWC"]
 Arrays = dict[str, np.ndarray]
@@ -44,6 +44,13 @@ class Spaces:
                     f"of {supported}, or a Dict or Tuple of them: wrap the environment to convert it."
                 )
             self.is_channels_last(key)
+
+    def only(self, entries: Collection[str] | None) -> "Spaces":
+        """Return the spaces with just these entries of a Dict observation, and its mask. None keeps all."""
+        if entries is None or not isinstance(self.observation, Dict):
+            return self
+        kept = [(key, each) for key, each in self.observation.items() if key in (*entries, MASK_KEY)]
+        return replace(self, observation=Dict(kept))
 
     def is_channels_last(self, key: str) -> bool:
         """Whether an entry is an image with its channels on the last axis."""
@@ -100,6 +107,33 @@ def flatten(space: Space, observation: Any) -> Arrays:
         if arrays[key].shape != leaf.shape:
             raise ValueError(f"'{key}' has shape {arrays[key].shape}, but its space has shape {leaf.shape}.")
     return arrays
+
+
+def unflatten(space: Space, entries: Mapping[str, Any], path: tuple[str, ...] = ()) -> Any:
+    """Return a flat dict of entries in the form of the space's own observations."""
+    if isinstance(space, Dict):
+        return {key: unflatten(each, entries, (*path, key)) for key, each in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(unflatten(each, entries, (*path, str(place))) for place, each in enumerate(space))
+    return entries["/".join(path) or PLAIN_KEY]
+
+
+def describe_misfit(needed: Spaces, given: Spaces, needer: str, giver: str) -> str | None:
+    """Say why a network for the `needed` spaces cannot work in the `given` ones, which may have more entries.
+
+    `needer` and `giver` name their owners in the sentence.
+    """
+    if needed.action != given.action:
+        return f"{needer} has the actions {needed.action}, and {giver} {given.action}"
+    entries = leaf_spaces(given.observation)
+    for key, space in leaf_spaces(needed.observation).items():
+        if key not in entries:
+            return f"{needer} reads the entry '{key}', and {giver} has only {', '.join(entries)}"
+        # A Box's bounds change nothing in a network.
+        is_alike = (space.shape, space.dtype) == (entries[key].shape, entries[key].dtype)
+        if not (is_alike if isinstance(space, Box) else space == entries[key]):
+            return f"{needer} has {space} as '{key}', and {giver} {entries[key]}"
+    return None
 
 
 def as_action(space: Space, action: np.ndarray) -> Any:

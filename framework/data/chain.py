@@ -98,8 +98,18 @@ def create_data_transformer(
     return TransformerChain(stages, default_device if device is None else _available(device))
 
 
+def newest_frames(frames: Tensors, stack_size: int, count: int) -> Tensors:
+    """Return the last `count` frames of each stack: [batch × count, ...] from [batch × stack_size, ...]."""
+    if count == stack_size:
+        return frames
+    return {
+        key: each.unflatten(0, (-1, stack_size))[:, -count:].flatten(0, 1) for key, each in frames.items()
+    }
+
+
 def move(tensors: Tensors, device: torch.device) -> Tensors:
-    return {key: tensor.to(device) for key, tensor in tensors.items()}
+    """Return the tensors on `device`. A copy to an accelerator does not wait for its earlier work."""
+    return {key: tensor.to(device, non_blocking=device.type != "cpu") for key, tensor in tensors.items()}
 
 
 def _available(name: str) -> torch.device:

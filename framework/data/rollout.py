@@ -1,6 +1,7 @@
 """What the collector hands to an algorithm."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
@@ -35,3 +36,12 @@ class Rollout:
     @property
     def ended(self) -> Tensor:
         return self.terminated | self.truncated
+
+    def only(self, keys: Collection[str], stack_size: int) -> "Rollout":
+        """Return the rollout with just these entries of its frames, and the newest frames of its stacks."""
+        return replace(
+            self,
+            frames=self.frames.only(keys),
+            frame_index=self.frame_index[..., -stack_size:],
+            next_frame_index=self.next_frame_index[..., -stack_size:],
+        )

@@ -1,6 +1,7 @@
 """Raw observations on the CPU, each stored once, compressed where that pays."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -58,6 +59,13 @@ class ObservationStore:
         self._packings = self._packings or other._packings
         distinct, places = np.unique(index, return_inverse=True)
         return self._push(other._rows(distinct))[places].reshape(index.shape)
+
+    def only(self, keys: Collection[str]) -> "ObservationStore":
+        """Return a store to read these entries from, which shares this one's memory."""
+        view = copy.copy(self)
+        view._packings = {key: each for key, each in self._packings.items() if key in keys}
+        view._rings = {key: self._rings[key] for key in view._packings}
+        return view
 
     def discard_before(self, index: int) -> None:
         slots = np.arange(self._first, index) % self._capacity

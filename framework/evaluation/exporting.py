@@ -10,14 +10,13 @@ import numpy as np
 import onnxruntime
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from framework.core.errors import RunError, UserError
 from framework.core.files import output_file
-from framework.core.masks import MASK_KEY, choice_counts
+from framework.core.random_observations import draw_observations
 from framework.core.run_files import WhichPolicy
-from framework.core.spaces import Arrays, is_bounded, is_pixels, leaf_spaces
+from framework.core.spaces import Arrays, leaf_spaces
 from framework.training.policy import Policy
 from framework.training.policy_file import read_policy
 
@@ -30,30 +29,30 @@ _CHECKED_BATCH_SIZES = (1, 7, 28, 32, 32)
 class _Graph(nn.Module):
     """The module that is exported: from raw observations to the greedy action and the value.
 
-    Each input is [batch, ...], or with a frame stack [batch, stack, ...], oldest first.
+    Each input is [batch, ...], or with a frame stack [batch, stack, ...], oldest first. A critic that reads
+    entries of its own is left out, and with it the value.
     """
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.algorithm, self._keys = policy.algorithm, list(leaf_spaces(policy.observation_space))
         self._action_dtype = torch.from_numpy(np.empty(0, policy.action_space.dtype)).dtype
+        self._blanks = {key: torch.from_numpy(each) for key, each in policy.critic_blanks.items()}
 
-    def forward(self, entries: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, entries: list[Tensor]) -> tuple[Tensor, ...]:
         algorithm, transformer = self.algorithm, self.algorithm.transformer
         rows = [entry.flatten(0, 1) if transformer.stack_size > 1 else entry for entry in entries]
-        observation = transformer.transform_observation(dict(zip(self._keys, rows, strict=True)))
+        blanks = {key: each.expand(rows[0].shape[0], *each.shape) for key, each in self._blanks.items()}
+        observation = transformer.transform_observation(dict(zip(self._keys, rows, strict=True)) | blanks)
         action = algorithm.greedy_action(observation).to(self._action_dtype)
-        return action, transformer.restore_value(algorithm.value(observation))
+        return (action,) if blanks else (action, transformer.restore_value(algorithm.value(observation)))
 
 
 def export_run(root_dir: Path, which: WhichPolicy, output: Path) -> list[str]:
     """Export a run's policy to `output` if it passes its check, and return lines that describe the file."""
     policy = read_policy(root_dir, which)
-    entries, stack_size = leaf_spaces(policy.observation_space), policy.algorithm.transformer.stack_size
-    generator = np.random.default_rng(0)
-    stacks = {key: _draw(space, (NUM_CHECKED, stack_size), generator) for key, space in entries.items()}
-    if MASK_KEY in stacks:
-        _allow_one_choice(stacks[MASK_KEY], policy.action_space, generator)
+    stack_size = policy.algorithm.transformer.stack_size
+    stacks = draw_observations(policy.observation_space, policy.action_space, (NUM_CHECKED, stack_size))
     inputs = {
         f"observation/{key}" if key in OUTPUTS else key: each if stack_size > 1 else each[:, 0]
         for key, each in stacks.items()
@@ -85,7 +84,7 @@ def _convert(policy: Policy, inputs: Arrays) -> bytes:
                 _Graph(policy).eval().requires_grad_(False),
                 (example,),
                 input_names=list(inputs),
-                output_names=OUTPUTS,
+                output_names=OUTPUTS[:1] if policy.critic_blanks else OUTPUTS,
                 dynamic_shapes=([{0: batch}] * len(example),),
                 dynamo=True,
                 verbose=False,
@@ -108,26 +107,6 @@ def _not_exportable(reason: str) -> UserError:
     )
 
 
-def _draw(space: Space, leading: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
-    """Draw observations of many magnitudes. Large ones alone would saturate a normaliser and hide a bug."""
-    shape = (*leading, *(space.shape or ()))
-    if isinstance(space, Box) and space.dtype.kind == "f":
-        spread = np.where(is_bounded(space), space.high.astype(float) - space.low, 10.0)
-        scale = 10 ** generator.uniform(-3, 0, (*leading, *[1] * len(space.shape)))
-        drawn = np.clip(0, space.low, space.high) + scale * spread * generator.normal(size=shape)
-        return drawn.clip(space.low, space.high).astype(space.dtype)
-    if is_pixels(space):
-        return generator.integers(256, size=shape, dtype=np.uint8)
-    space.seed(int(generator.integers(2**31)))
-    return np.array([space.sample() for _ in np.ndindex(leading)], space.dtype).reshape(shape)
-
-
-def _allow_one_choice(masks: np.ndarray, space: Space, generator: np.random.Generator) -> None:
-    counts = choice_counts(space).astype(int)
-    choices = counts.cumsum() - counts + generator.integers(counts, size=(*masks.shape[:-1], len(counts)))
-    np.put_along_axis(masks, choices, 1, axis=-1)
-
-
 @torch.no_grad()
 def _run_policy(policy: Policy, stacks: Arrays) -> list[np.ndarray]:
     """Return the policy's actions and values, feeding it each stack frame by frame as in an episode."""
@@ -143,22 +122,25 @@ def _run_policy(policy: Policy, stacks: Arrays) -> list[np.ndarray]:
 
 def _run_onnx(session: onnxruntime.InferenceSession, inputs: Arrays) -> list[np.ndarray]:
     batches = np.split(np.arange(NUM_CHECKED), np.cumsum(_CHECKED_BATCH_SIZES)[:-1])
-    results = [session.run(OUTPUTS, {name: each[rows] for name, each in inputs.items()}) for rows in batches]
+    results = [session.run(None, {name: each[rows] for name, each in inputs.items()}) for rows in batches]
     return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 
 def _compare(expected: list[np.ndarray], exported: list[np.ndarray], space: Space) -> str:
-    action_gap, value_gap = (
+    """Compare the actions, and the values if the file has them."""
+    action_gap, *value_gaps = (
         np.abs(ours.astype(float) - theirs).reshape(NUM_CHECKED, -1).max(1)
-        for ours, theirs in zip(expected, exported, strict=True)
+        for ours, theirs in zip(expected, exported, strict=False)
     )
     action_limit, value_limit = (_TOLERANCE * np.abs(each).max() + 1e-6 for each in expected)
     is_continuous = np.issubdtype(space.dtype, np.floating)
     num_same = int((action_gap <= (action_limit if is_continuous else 0)).sum())
     actions = f"within {action_gap.max():.1g}" if is_continuous else f"the same on {num_same}"
-    verdict = f"on {NUM_CHECKED} observations, actions {actions} and values within {value_gap.max():.1g}"
+    value_gap = np.max(value_gaps, initial=0)
+    values = f" and values within {value_gap:.1g}" if value_gaps else ""
+    verdict = f"on {NUM_CHECKED} observations, actions {actions}{values}"
     # Rounding may tip one choice between two that are all but tied.
-    if num_same < NUM_CHECKED - (not is_continuous) or not value_gap.max() <= value_limit:
+    if num_same < NUM_CHECKED - (not is_continuous) or not value_gap <= value_limit:
         raise RunError(
             f"the exported file disagrees with the policy, so it was not written: {verdict}. Look in your "
             "own encoder or transformer for random numbers, or for state that changes between calls."

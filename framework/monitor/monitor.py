@@ -56,7 +56,13 @@ class Monitor:
 
         self._first_iteration, self._started = state.iteration + 1, time.monotonic()
         self._memory = MemoryGauge()
-        self._status = Status(state.iteration, experiment.last_iteration, state.env_steps)
+        self._status = Status(
+            state.iteration,
+            experiment.last_iteration,
+            state.env_steps,
+            difficulty=experiment.environments.difficulty_at(state.env_steps),
+            initial_policy=self._config.initial_policy,
+        )
         self._progress = Progress(root_dir, self._status, self._memory)
         self.say, self.warn = self._progress.say, self._progress.warn
         self._callbacks = CallbackList(experiment.callbacks, self.warn)
@@ -199,7 +205,10 @@ class Monitor:
             state.iteration - self._first_iteration + 1
         )
         status.iteration, status.env_steps = state.iteration, state.env_steps
-        status.counts_updates = True
+        status.counts_updates, status.difficulty = (
+            True,
+            self._experiment.environments.difficulty_at(state.env_steps),
+        )
         status.average_return = averages.get("average_return")
         self._show_pace(seconds_each, now)
 

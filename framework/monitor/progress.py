@@ -30,6 +30,8 @@ class Status:
     average_return: float | None = None
     end_time: float | None = None  # an estimate, on the clock of time.monotonic()
     counts_updates: bool = False  # until an iteration has ended, the estimates know only collection
+    difficulty: float | None = None
+    initial_policy: str | None = None
 
     def position(self) -> str:
         return (
@@ -42,6 +44,8 @@ class Status:
         left = "-" if self.end_time is None else format_duration(self.end_time - time.monotonic())
         if self.end_time is not None and not self.counts_updates:
             left = f"over {left}"
+        score += "" if self.difficulty is None else f" at difficulty {self.difficulty:.2f}"
+        score += f", from {Path(self.initial_policy).name}" if self.initial_policy else ""
         return f"{speed} steps/s | return {score} | memory {memory_bytes / 1e9:.2f} GB | time left {left}"
 
 

@@ -23,6 +23,8 @@ from framework.core.masks import choice_counts
 from framework.core.spaces import is_bounded
 from framework.networks.choices import Choices
 
+_NEAR_BOUND = 0.995  # stands for an action at its bound, which a tanh never reaches
+
 
 class ProjectionNetwork(nn.Module, abc.ABC):
     """The base of action heads, which are built from `(input_size, action_space)`.
@@ -41,6 +43,19 @@ class ProjectionNetwork(nn.Module, abc.ABC):
     @abc.abstractmethod
     def action(self, sample: Tensor) -> Tensor:
         """Turn samples of the distribution into the environment's actions, [batch, *action shape]."""
+
+    def greedy_action(self, parameters: Tensor) -> Tensor:
+        """Return the actions, [batch, *action shape], at the modes of these distributions."""
+        return self.action(self.distribution(parameters).mode)
+
+    @property
+    def family(self) -> str:
+        """A name that two heads share if the same parameters make them act alike."""
+        return type(self).__qualname__
+
+    def sample_for(self, action: Tensor) -> Tensor:
+        """Return samples that `action` would turn into these actions. Imitation needs it."""
+        raise UserError(f"{type(self).__name__} cannot imitate actions. Give it the method sample_for.")
 
     def draw_noise(self, batch_size: int) -> Tensor:
         """Draw the noise, [batch, ...], that `entropy` needs if it is a sampled estimate.
@@ -109,6 +124,13 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
     def action(self, sample: Tensor) -> Tensor:
         return sample.view(-1, *self.start.shape) + self.start
 
+    @property
+    def family(self) -> str:
+        return "categorical"
+
+    def sample_for(self, action: Tensor) -> Tensor:
+        return (action.long() - self.start).reshape(len(action), -1)
+
     def kl(self, old: Tensor, new: Tensor) -> Tensor:
         # torch's own is infinite as soon as a probability underflows.
         return (old.exp() * (old - new)).sum((1, 2))
@@ -169,6 +191,14 @@ class _NormalHead(ProjectionNetwork):
         unit = (sample.tanh() if self._scaled else sample).view(-1, *self.low.shape)
         action = (self.centre + self.half_range * unit).clamp(self.low, self.high)
         return action.round() if self._whole_numbers else action
+
+    @property
+    def family(self) -> str:
+        return "squashed normal" if self._scaled else "normal"
+
+    def sample_for(self, action: Tensor) -> Tensor:
+        unit = ((action.float() - self.centre) / self.half_range).nan_to_num().reshape(len(action), -1)
+        return unit.clamp(-_NEAR_BOUND, _NEAR_BOUND).atanh() if self._scaled else unit
 
     def draw_noise(self, batch_size: int) -> Tensor:
         return torch.randn(batch_size, self.low.numel() if self._scaled else 0)

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from framework.core.annotations import BySpaces
+from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY
 from framework.data.store import Tensors
 from framework.networks.encoders import EncoderCtor
@@ -31,12 +32,18 @@ class Prediction(NamedTuple):
     aux_value: Tensor | None  # [batch], if there is an auxiliary head
 
 
-@gin.configurable(denylist=["input_spaces", "action_space", "encoding_network_ctor", "has_aux_head"])
+@gin.configurable(
+    denylist=["input_spaces", "action_space", "encoding_network_ctor", "has_aux_head", "value_input_spaces"]
+)
 class DisjointPolicyValueNetwork(nn.Module):
     """A policy head and a value head, on one encoder or on one each.
 
     With an auxiliary head, as in PPG, the value head does not train a shared encoder: what the policy's
     encoder learns of values comes through the auxiliary head alone.
+
+    Args:
+        value_input_spaces: what the value's encoder reads, if not the policy's `input_spaces`.
+        value_encoding_network_ctor: builds the value's encoder, if it is not of the policy's kind.
     """
 
     def __init__(
@@ -48,24 +55,39 @@ class DisjointPolicyValueNetwork(nn.Module):
         is_sharing_encoder: bool = False,
         discrete_projection_net_ctor: BySpaces[HeadCtor] = CategoricalProjectionNetwork,
         continuous_projection_net_ctor: BySpaces[HeadCtor] = NormalProjectionNetwork,
+        value_input_spaces: dict[str, Box] | None = None,
+        value_encoding_network_ctor: EncoderCtor | None = None,
     ) -> None:
         super().__init__()
+        if is_sharing_encoder and (value_input_spaces or value_encoding_network_ctor):
+            raise UserError(
+                "a value with entries or an encoder of its own cannot share the policy's. Set "
+                "DisjointPolicyValueNetwork.is_sharing_encoder to False.",
+                "DisjointPolicyValueNetwork.is_sharing_encoder",
+            )
+        value_inputs = value_input_spaces or input_spaces
+        self._keys, self._value_keys = list(input_spaces), list(value_inputs)
         self.encoder = build_encoder(encoding_network_ctor, input_spaces)
-        self.value_encoder = (
-            None if is_sharing_encoder else build_encoder(encoding_network_ctor, input_spaces)
-        )
+        value_ctor = value_encoding_network_ctor or encoding_network_ctor
+        self.value_encoder = None if is_sharing_encoder else build_encoder(value_ctor, value_inputs)
 
         size = feature_size(self.encoder, input_spaces)
         is_continuous = isinstance(action_space, Box)
         head_ctor = continuous_projection_net_ctor if is_continuous else discrete_projection_net_ctor
         self.head = head_ctor(size, action_space)
-        self.value_head = linear_head(size, 1)
+        self.value_head = linear_head(
+            size if self.value_encoder is None else feature_size(self.value_encoder, value_inputs), 1
+        )
         self.aux_head = linear_head(size, 1) if has_aux_head else None
 
+    def policy_parameters(self) -> list[nn.Parameter]:
+        """Return the weights that the action depends on."""
+        return [*self.encoder.parameters(), *self.head.parameters()]
+
     def forward(self, observation: Tensors) -> Prediction:
-        features = encode(self.encoder, observation)
+        features = encode(self.encoder, {key: observation[key] for key in self._keys})
         if self.value_encoder is not None:
-            value_features = encode(self.value_encoder, observation)
+            value_features = encode(self.value_encoder, {key: observation[key] for key in self._value_keys})
         else:
             value_features = features if self.aux_head is None else features.detach()
         aux_value = None if self.aux_head is None else self.aux_head(features).squeeze(1)

@@ -6,13 +6,16 @@ from typing import Any
 from gymnasium.spaces import Box
 from torch import nn
 
+from framework.collect.environment import Environments
 from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY, choice_counts
+from framework.core.schedules import FAR_FUTURE_ENV_STEPS
 from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.transformers import FrameStacker, ObservationNormalizer
 from framework.networks.attention import EgoAttentionEncoder
 from framework.networks.sets import SetEncoder
 from framework.training.algorithm import Algorithm
+from framework.training.config import TrainerConfig
 
 _TABLE_NEEDS = {
     EgoAttentionEncoder: "the ego in the first row and presence in the first column",
@@ -34,6 +37,51 @@ def find_warnings(algorithm: Algorithm, spaces: Spaces) -> list[str]:
             and space.shape == (choice_counts(spaces.action).sum(),)
         ]
     return found
+
+
+def curriculum_warnings(config: TrainerConfig, environments: Environments) -> list[str]:
+    first, last = (environments.difficulty_at(each) or 0.0 for each in (0, FAR_FUTURE_ENV_STEPS))
+    if not config.initial_policy or first >= last:
+        return []
+    return [
+        f"the initial policy meets the curriculum from its start, at difficulty {first:g}, so training's "
+        "returns will flatter it. To fine-tune on the full task, set create_environment.difficulty = None."
+    ]
+
+
+def check_teaching(algorithm: Algorithm, environments: Environments) -> None:
+    """Raise `UserError` unless the algorithm has just the teacher or the dataset that it needs."""
+    config, name = algorithm.config, type(algorithm).__name__
+    if config.dataset and config.teacher:
+        raise UserError(
+            "give TrainerConfig.teacher or TrainerConfig.dataset, not both.", "TrainerConfig.dataset"
+        )
+    if config.dataset and not algorithm.learns_from_datasets:
+        raise UserError(
+            f"{name} does not learn from a dataset. Clone it with @ImitationAlgorithm, and give that run as "
+            "TrainerConfig.initial_policy.",
+            "TrainerConfig.dataset",
+        )
+    if config.dataset and environments.difficulty is not None:
+        raise UserError("a dataset has no difficulty. Set it to None.", "create_environment.difficulty")
+    if config.teacher and not algorithm.needs_teacher:
+        raise UserError(
+            f"as it is set up, {name} learns nothing from a teacher. Use @ImitationAlgorithm, or PPO or PPG "
+            "with PPOLoss.teacher_weight.",
+            "TrainerConfig.teacher",
+        )
+    if algorithm.needs_teacher and not (config.teacher or config.dataset):
+        raise UserError(
+            f"as it is set up, {name} needs a teacher. Set TrainerConfig.teacher to a run folder, a policy "
+            "file, a driver or a conf.",
+            "PPOLoss.teacher_weight",
+        )
+    if config.teacher in environments.metadata.get("drivers", ()) and environments.is_batched:
+        raise UserError(
+            f"{config.teacher} drives only in the simulator itself, and this run trains in a batched one. "
+            "Train without it, or clone a recording of framework.record.",
+            "TrainerConfig.teacher",
+        )
 
 
 def _eval_mode_warnings(algorithm: Algorithm) -> list[str]:

@@ -4,13 +4,14 @@ import contextlib
 import hashlib
 import json
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from torch import nn
 
+from framework.collect.datasets import Dataset
 from framework.collect.environment import Environments, create_environment
 from framework.config.conf import Conf, check_conf
 from framework.config.registry import recording_calls
@@ -20,7 +21,7 @@ from framework.config.usage import find_usage, unused_error
 from framework.core import ranks
 from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY
-from framework.core.random_streams import seed_random_streams
+from framework.core.random_streams import random_streams_kept, seed_random_streams
 from framework.core.spaces import leaf_spaces
 from framework.core.threads import torch_threads
 from framework.data.chain import create_data_transformer
@@ -30,7 +31,13 @@ from framework.run import (
     configurables,  # noqa: F401
     resources,
 )
-from framework.run.compatibility import find_warnings, refuse_blind_attention
+from framework.run.compatibility import (
+    check_teaching,
+    curriculum_warnings,
+    find_warnings,
+    refuse_blind_attention,
+)
+from framework.run.stage_confs import stage_confs
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.config import TrainerConfig
 
@@ -54,10 +61,31 @@ class Experiment:
     health_checks: HealthChecks
     callbacks: Sequence[AnyCallback] = ()
     predates: Sequence[str] = ()  # settings that came after the run began, and keep their defaults in it
+    statements: Sequence[Statement] = ()  # from which it was built
+    stages: Mapping[str, "Experiment"] = field(default_factory=dict)  # by the setting that names each
+    dataset: Dataset | None = None
+
+    @property
+    def learning_settings(self) -> dict[str, str]:
+        """All that decides what the run learns: its own settings, its stages', and its dataset's size."""
+        settings = learning_settings(self.conf)
+        for role, stage in self.stages.items():
+            theirs = stage.learning_settings | {"env_steps": str(stage.total_env_steps)}
+            settings |= {f"{role}: {key}": each for key, each in theirs.items()}
+        return settings | ({"dataset: steps": str(self.dataset.num_steps)} if self.dataset else {})
+
+    @property
+    def advisor(self) -> str | None:
+        """The teacher's name, if it is one of the suite's own drivers."""
+        return (
+            self.config.teacher
+            if self.config.teacher in self.environments.metadata.get("drivers", ())
+            else None
+        )
 
     @property
     def default_root_dir(self) -> Path:
-        digest = hashlib.sha256(json.dumps(learning_settings(self.conf)).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(self.learning_settings).encode()).hexdigest()
         return Path("runs") / f"{self.name}-{digest[:8]}"
 
     @property
@@ -72,6 +100,10 @@ class Experiment:
     @property
     def last_iteration(self) -> int:
         return self.config.last_iteration(self.environments.total_size)
+
+    @property
+    def total_env_steps(self) -> int:
+        return self.last_iteration * self.steps_per_iteration
 
     @property
     def num_threads(self) -> int:
@@ -93,10 +125,13 @@ class Experiment:
         each = f", on each of {ranks.count()} ranks" if ranks.count() > 1 else ""
         return [
             f"Run folder:   {root_dir}",
-            f"Environments: {envs.size} × {envs.name}{masked}, in {envs.placement}{each}",
+            f"Dataset:      {self.dataset}"
+            if self.dataset
+            else f"Environments: {envs.size} × {envs.name}{masked}, in {envs.placement}{each}",
             f"Algorithm:    {type(self.algorithm).__name__} with {self._num_weights:,} weights, "
             f"on {self.algorithm.device}",
-            f"Length:       {last:,} iterations, {last * self.steps_per_iteration:,} environment steps",
+            f"Length:       {last:,} iterations, {self.total_env_steps:,} environment steps",
+            *(f"{label + ':':<14}{each}" for label, each in self._extras.items() if each),
             *(f"Inactive:     {binding} ({binding.where})" for binding in self.inactive),
         ]
 
@@ -105,6 +140,18 @@ class Experiment:
         warnings = (f"Warning:      {each}" for each in self.warnings)
         comments = "\n".join([*self.outline(root_dir), *plan, *warnings])
         return self.conf.text() + "".join(f"\n# {line}" for line in comments.splitlines())
+
+    @property
+    def _extras(self) -> dict[str, str | None]:
+        config, envs = self.config, self.environments
+        first, last = (envs.difficulty_at(each) for each in (0, self.total_env_steps))
+        critic = f"; the value {', '.join(config.value_entries)}" if config.value_entries else ""
+        return {
+            "Policy reads": ", ".join(config.policy_entries or ()) + critic,
+            "Teacher": config.teacher,
+            "Starts from": config.initial_policy,
+            "Difficulty": None if first is None else f"{first:.2f} at the start, {last:.2f} at the end",
+        }
 
     @property
     def _num_weights(self) -> int:
@@ -120,16 +167,16 @@ def load_experiment(
         command = shlex.join(["python", "-m", "framework.sweep", "--conf", str(conf_file)])
         raise UserError(f"{conf_file} describes a sweep. Run it with: {command}")
     device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    experiment, unused = build_experiment(conf_file.stem, statements, device)
-    if unused:
-        raise unused[0][1]
-    return experiment
+    return build_strictly(conf_file.stem, statements, device)
 
 
 def build_experiment(
-    name: str, statements: Sequence[Statement], device: torch.device
+    name: str, statements: Sequence[Statement], device: torch.device, depth: int = 0
 ) -> tuple[Experiment, list[tuple[Binding, UserError]]]:
-    """Build an experiment. Return it and the bindings that nothing can reach, each with its error."""
+    """Build an experiment. Return it and the bindings that nothing can reach, each with its error.
+
+    `depth` counts the runs of which it is a stage.
+    """
     conf = check_conf(statements, roots=("TrainerConfig", "create_environment"))
     with conf.applied():
         with recording_calls() as environment_calls:
@@ -140,12 +187,20 @@ def build_experiment(
             callbacks = Logging().callbacks
         # The first weights must not depend on the cores at hand.
         with recording_calls() as algorithm_calls, torch_threads(1):
-            config, spaces = TrainerConfig(), environments.spaces
+            config = TrainerConfig()
+            config.check_entries(environments.spaces.observation)
+            spaces = environments.spaces.only(config.entries)
             seed_random_streams(config.random_seed)
             transformer = create_data_transformer(config.data_transformer_ctor, spaces, device)
             with contextlib.nullcontext() if config.ignore_memory_plan else resources.weights_that_fit():
                 algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
         refuse_blind_attention(algorithm, environments.metadata)
+        check_teaching(algorithm, environments)
+        dataset = (
+            Dataset(config.dataset, spaces, transformer.stack_size, config.random_seed)
+            if config.dataset
+            else None
+        )
         if config.evaluate:
             environments.metadata.get("check_evaluation", lambda: None)()
             environments.require_scenarios(
@@ -154,17 +209,38 @@ def build_experiment(
 
     calls = environment_calls | algorithm_calls
     usage = find_usage(conf, calls)
+    with random_streams_kept(device):  # the run's first iteration draws from where its own building ended
+        stages = {
+            role: build_strictly(*each, device, depth + 1)
+            for role, each in stage_confs(conf, config, depth).items()
+        }
     experiment = Experiment(
         name=name,
         conf=snapshot(conf, calls),
         policy_conf=self_contained(snapshot(conf, algorithm_calls)),
         history=conf.history,
         inactive=usage.displaced + usage.switched_off,
-        warnings=conf.warnings + environments.warnings + find_warnings(algorithm, spaces),
+        warnings=conf.warnings
+        + environments.warnings
+        + find_warnings(algorithm, spaces)
+        + curriculum_warnings(config, environments),
         config=config,
         environments=environments,
         algorithm=algorithm,
         health_checks=health_checks,
         callbacks=callbacks,
+        statements=statements,
+        stages=stages,
+        dataset=dataset,
     )
     return experiment, [(binding, unused_error(binding, conf, calls)) for binding in usage.unused]
+
+
+def build_strictly(
+    name: str, statements: Sequence[Statement], device: torch.device, depth: int = 0
+) -> Experiment:
+    """Build an experiment, and refuse any binding that nothing can reach."""
+    experiment, unused = build_experiment(name, statements, device, depth)
+    if unused:
+        raise unused[0][1]
+    return experiment

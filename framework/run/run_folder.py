@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from framework.config.snapshot import learning_settings
+from framework.config.snapshot import describe_changes
 from framework.core import ranks
 from framework.core.errors import UserError
 from framework.core.files import FORMAT_VERSION, check_version, remove_partial_files, write_atomically
@@ -23,27 +23,29 @@ from framework.core.run_files import (
     METRICS_FILE,
     POLICY_FILES,
     RUN_FILE,
+    TEACHER_FILE,
 )
 from framework.run.checkpoints import latest_iteration
 from framework.run.experiment import Experiment
-from framework.training.policy_file import start_from_policy
+from framework.run.sources import check_sources
 
 _PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadrive-simulator", "highway-env"}
 
 
 @contextlib.contextmanager
-def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[None]:
-    """Lock the run folder for the block, check it, and write its run.json and config.gin."""
+def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[list[str]]:
+    """Lock the folder for the block, check it, write its run.json and config.gin, and yield lines to show."""
+    lines = []
     with contextlib.ExitStack() as stack:
         with ranks.failing_together():
             if ranks.is_leader():
                 stack.enter_context(locked(root_dir))
-                prepare_start(root_dir, experiment)
+                lines = prepare_start(root_dir, experiment)
                 _write_record(root_dir, experiment)
         with ranks.failing_together():
             if not (root_dir / RUN_FILE).exists():
                 raise UserError(f"rank {ranks.index()} cannot see {root_dir}. Put it on shared storage.")
-        yield
+        yield lines
 
 
 @contextlib.contextmanager
@@ -89,21 +91,20 @@ def _record(experiment: Experiment) -> dict[str, Any]:
         "num_ranks": ranks.count(),
         "num_threads": experiment.num_threads,
         "micro_batch_size": experiment.algorithm.micro_batch_size,
-        "learning_settings": learning_settings(experiment.conf),
+        "learning_settings": experiment.learning_settings,
         "predates": list(experiment.predates),
     }
 
 
-def prepare_start(root_dir: Path, experiment: Experiment) -> None:
-    """Check the folder, and give a new run its initial policy. It writes nothing."""
+def prepare_start(root_dir: Path, experiment: Experiment) -> list[str]:
+    """Check the folder, and give a new run its initial policy. Return lines on that, and write nothing."""
     _refuse_other_work(root_dir, experiment)
-    if experiment.config.initial_policy and not latest_iteration(root_dir):
-        start_from_policy(experiment.algorithm, experiment.config.initial_policy)
+    return [] if latest_iteration(root_dir) else check_sources(experiment)
 
 
 def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     """Raise if training in the folder would overwrite anything but this same run."""
-    settings, remedy = learning_settings(experiment.conf), "Give another --root_dir."
+    settings, remedy = experiment.learning_settings, "Give another --root_dir."
     path = root_dir / RUN_FILE
     if not path.exists():
         for name in (
@@ -112,6 +113,7 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
             HEALTH_FILE,
             *POLICY_FILES.values(),
             LOG_FILE,
+            TEACHER_FILE,
             CHECKPOINT_FOLDER,
         ):
             if (root_dir / name).exists():
@@ -144,9 +146,5 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     has_best = (root_dir / POLICY_FILES["best"]).exists()
     has_work = has_checkpoint or has_best or (metrics.exists() and metrics.stat().st_size)
     if saved != settings and has_work:
-        changes = "".join(
-            f"\n  {key}: {saved.get(key, 'the default')} there, {settings.get(key, 'the default')} now"
-            for key in sorted(saved | settings)
-            if saved.get(key) != settings.get(key)
-        )
+        changes = "".join(f"\n  {each}" for each in describe_changes(saved, settings))
         raise UserError(f"{root_dir} holds a run with other settings. Restore them, or {start_anew}{changes}")

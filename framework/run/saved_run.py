@@ -46,27 +46,37 @@ def play_run(evaluation: Evaluation, record_file: Path | None) -> list[str]:
 
 def make_scored_env(root_dir: Path, gin_params: Sequence[str], render_mode: str | None) -> gymnasium.Env:
     """Build the environment that the run is scored on, with `gin_params` changed."""
-    with _open_environments(root_dir, gin_params):
+    with open_environments(root_dir, gin_params):
         return ScoredEnv(make_env(render_mode))
 
 
 @contextlib.contextmanager
 def open_evaluation(evaluation: Evaluation) -> Iterator[tuple[Policy, Environments]]:
     """Yield the policy and its environments, once they are known to fit each other and the request."""
-    policy = read_policy(evaluation.root_dir, evaluation.policy)
-    # One observation at a time gains nothing from more threads.
-    with torch_threads(1), _open_environments(evaluation.root_dir, evaluation.gin_params) as environments:
-        _require_same_spaces(policy, environments)
+    with open_policy(evaluation) as (policy, environments):
         environments.require_scenarios("test", evaluation.num_episodes, "--num_episodes")
         yield policy, environments
 
 
 @contextlib.contextmanager
-def _open_environments(root_dir: Path, gin_params: Sequence[str]) -> Iterator[Environments]:
-    """Apply the run's conf and `gin_params` for the block, and yield the environments that they describe."""
-    if not (root_dir / CONFIG_FILE).is_file():
+def open_policy(evaluation: Evaluation) -> Iterator[tuple[Policy, Environments]]:
+    """Yield the policy and its environments, once they are known to fit each other."""
+    policy = read_policy(evaluation.root_dir, evaluation.policy)
+    # One observation at a time gains nothing from more threads.
+    with torch_threads(1), open_environments(evaluation.root_dir, evaluation.gin_params) as environments:
+        _require_same_spaces(policy, environments)
+        yield policy, environments
+
+
+@contextlib.contextmanager
+def open_environments(
+    root_dir: Path, gin_params: Sequence[str], conf_file: Path | None = None
+) -> Iterator[Environments]:
+    """Apply the run's conf, or another, and `gin_params` for the block, and yield their environments."""
+    if not (conf_file or (root_dir / CONFIG_FILE).is_file()):
         raise UserError(f"there is no {CONFIG_FILE} in {root_dir}. Give a run folder.")
-    conf = check_conf(read_statements(root_dir / CONFIG_FILE, gin_params), roots=("create_environment",))
+    statements = read_statements(conf_file or root_dir / CONFIG_FILE, gin_params)
+    conf = check_conf(statements, roots=("create_environment",))
     with conf.applied():
         with recording_calls() as calls:
             environments = create_environment()
@@ -80,8 +90,9 @@ def _open_environments(root_dir: Path, gin_params: Sequence[str]) -> Iterator[En
 
 
 def _require_same_spaces(policy: Policy, environments: Environments) -> None:
+    spaces = environments.spaces.only(policy.algorithm.config.policy_entries)
     for name in ("observation", "action"):
-        trained, now = getattr(policy.spaces, name), getattr(environments.spaces, name)
+        trained, now = getattr(policy.acting_spaces, name), getattr(spaces, name)
         if trained != now:
             raise UserError(
                 f"the policy was trained with the {name} space {trained}, but the environment now has {now}. "

@@ -21,8 +21,9 @@ def train_conf(conf: Path, root_dir: Path | None, gin_params: Sequence[str], is_
         if not is_dry_run:
             train(experiment, root_dir)
         elif ranks.is_leader():
-            prepare_start(root_dir, experiment)
-            print(experiment.describe(root_dir, checked_plan(experiment, root_dir).lines()))
+            with experiment.conf.applied():
+                sources = prepare_start(root_dir, experiment)
+            print(experiment.describe(root_dir, [*sources, *checked_plan(experiment, root_dir).lines()]))
     return root_dir
 
 

@@ -2,38 +2,37 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from framework.collect.collector import Collector, Decision
-from framework.collect.env_batch import EnvBatch
 from framework.collect.episode import Episode
-from framework.collect.failures import FailureLimit
+from framework.config.registry import isolated_gin
 from framework.core import ranks
 from framework.core.console import warn
 from framework.core.errors import NonFiniteError, NonFiniteStepError
-from framework.core.random_streams import random_state, set_random_state
+from framework.core.random_streams import random_state, random_streams_kept, set_random_state
+from framework.core.run_files import STAGE_FOLDERS
 from framework.core.threads import torch_threads
 from framework.data.rollout import Rollout
-from framework.data.store import Tensors
 from framework.monitor.health import Finding
 from framework.monitor.metrics_file import read_last_metrics
 from framework.monitor.monitor import Monitor
 from framework.monitor.null_monitor import NullMonitor
-from framework.run.checkpoints import load_latest_checkpoint, save_checkpoint
-from framework.run.experiment import Experiment
+from framework.run.checkpoints import latest_iteration, load_latest_checkpoint, save_checkpoint
+from framework.run.experience import Experience, LiveExperience, RecordedExperience
+from framework.run.experiment import Experiment, build_strictly
 from framework.run.memory_plan import checked_plan
 from framework.run.rank_sync import share_iteration, start_alike
-from framework.run.run_folder import open_run_folder
+from framework.run.run_folder import open_run_folder, prepare_start
 from framework.run.signals import GRACE_SECONDS, StopSignals
+from framework.run.sources import keep_teacher, open_teacher, take_initial_policy
 from framework.run.validation import Validation
 from framework.training.allocator import reuse_freed_memory, share_one_heap
 from framework.training.logger import Logger
 from framework.training.policy import Policy
-from framework.training.policy_file import write_policy
+from framework.training.policy_file import has_policy_after, write_policy
 from framework.training.run_state import RunState
 
 _SAVE_INTERVAL_SECONDS = 600
@@ -41,8 +40,17 @@ _MIN_SAVE_INTERVAL_SECONDS = 30  # before an update that an interruption would n
 _MIN_EPISODES_AVERAGED = 10
 
 
-def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = None) -> None:
-    """Train until the conf's end or the pause, going on from the folder's latest checkpoint if it has one."""
+def train(
+    experiment: Experiment,
+    root_dir: Path,
+    pause_iteration: int | None = None,
+    teacher_dir: Path | None = None,
+) -> None:
+    """Train until the conf's end or the pause, going on from the folder's latest checkpoint if it has one.
+
+    Args:
+        teacher_dir: where a teacher that is a conf trains, if not inside `root_dir`.
+    """
     if ranks.is_leader():
         for warning in experiment.warnings:
             warn(warning)
@@ -50,9 +58,12 @@ def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = 
     with ranks.failing_together():
         plan = checked_plan(experiment, root_dir)
     reuse_freed_memory()
-    if experiment.environments.has_workers:  # so no simulator has threads here
-        share_one_heap()
-    with experiment.conf.applied(), open_run_folder(root_dir, experiment), contextlib.ExitStack() as stack:
+    with experiment.conf.applied(), contextlib.ExitStack() as stack:
+        source_lines = stack.enter_context(open_run_folder(root_dir, experiment))
+        if not latest_iteration(root_dir):
+            source_lines = _gather_sources(experiment, root_dir, teacher_dir) or source_lines
+        if experiment.environments.has_workers:  # so no simulator has threads here
+            share_one_heap()
         stack.enter_context(torch_threads(experiment.num_threads))
         checkpoint = load_latest_checkpoint(root_dir, experiment.algorithm, warn)
         if not checkpoint:
@@ -62,11 +73,40 @@ def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = 
             Monitor(root_dir, experiment, state, saved.get("monitor")) if ranks.is_leader() else NullMonitor()
         )
         stack.callback(monitor.close)
-        for line in [*experiment.outline(root_dir), *plan.lines()]:
+        for line in [*experiment.outline(root_dir), *source_lines, *plan.lines()]:
             monitor.say(line)
         end_iteration = min(experiment.last_iteration, pause_iteration or experiment.last_iteration)
         signals = stack.enter_context(StopSignals())
         _Run(experiment, root_dir, state, end_iteration, monitor, signals).finish(saved)
+
+
+def _gather_sources(experiment: Experiment, root_dir: Path, teacher_dir: Path | None) -> list[str]:
+    """Train or continue a new run's stages, and take over its teacher and the policy that a stage made."""
+    stages, device = experiment.stages, experiment.algorithm.device
+    folders = {role: root_dir / folder for role, folder in STAGE_FOLDERS.items()}
+    folders["teacher"] = teacher_dir or folders["teacher"]
+    for role, stage in stages.items():
+        its_teacher, ours = stage.stages.get("teacher"), stages.get("teacher")
+        is_shared = its_teacher and ours and its_teacher.learning_settings == ours.learning_settings
+        with isolated_gin(), random_streams_kept(device):
+            # Built anew, as that seeds the random streams, so the stage trains as it would alone.
+            stage = build_strictly(stage.name, stage.statements, device)
+            if not _is_finished(stage, folders[role]):
+                train(stage, folders[role], teacher_dir=folders["teacher"] if is_shared else None)
+    lines = []
+    with ranks.failing_together():
+        if ranks.is_leader():
+            keep_teacher(experiment, root_dir, folders["teacher"])
+            if "initial_policy" in stages:
+                lines = take_initial_policy(experiment, str(folders["initial_policy"]))
+    return lines
+
+
+def _is_finished(stage: Experiment, folder: Path) -> bool:
+    with ranks.failing_together():
+        if latest_iteration(folder):
+            prepare_start(folder, stage)  # which refuses one that had other settings
+    return has_policy_after(folder, stage.total_env_steps)
 
 
 class _Run:
@@ -85,7 +125,7 @@ class _Run:
         self._clock_origin = time.monotonic() - state.wall_seconds
         self._is_between_iterations = True
         self._validation = Validation(experiment, root_dir, end_iteration)
-        self._last_iteration, self._collection_threads = end_iteration, experiment.num_collection_threads
+        self._last_iteration = end_iteration
 
     def finish(self, saved: dict[str, Any]) -> None:
         """Train to the end or the pause. `saved` is the checkpoint less the algorithm and run state."""
@@ -94,8 +134,9 @@ class _Run:
             self._write_policy()  # in case the run was killed between its checkpoint and its policy file
             say(f"Going on from the checkpoint of iteration {state.iteration:,}.")
         if state.iteration < self._last_iteration:
-            with self._experiment.environments.for_training(self._monitor.show_phase) as envs:
-                self._start_collecting(envs, saved)
+            with self._open_experience(saved) as self._experience:
+                if saved:  # last, as environments may have drawn from them
+                    set_random_state(saved, self._algorithm.device)
                 self._loop()
         elif state.iteration == self._last_iteration and self._config.evaluate:
             self._make_up_for_evaluation()
@@ -115,24 +156,19 @@ class _Run:
             self._validation.run(self._state.iteration, logger := Logger())
             self._monitor.add_evaluation(self._state, logger)
 
-    def _start_collecting(self, envs: EnvBatch, saved: dict[str, Any]) -> None:
-        self._collector = Collector(
-            envs,
-            self._algorithm.transformer.stack_size,
-            self._config.random_seed,
-            self._state.episodes_started,
-            saved.get("in_flight"),
-            FailureLimit(self._experiment.environments.max_failures, self._monitor.warn),
-            self._algorithm.explores_row_by_row,
-            self._experiment.environments.difficulty_at(self._state.env_steps),
-        )
-        if saved:
-            if not saved["in_flight"]:
-                self._monitor.warn(
-                    "this simulator cannot rebuild its episodes in flight. They count as truncated, and "
-                    "from here the run differs from an unbroken one."
-                )
-            set_random_state(saved, self._algorithm.device)  # last, as environments may have drawn from them
+    @contextlib.contextmanager
+    def _open_experience(self, saved: dict[str, Any]) -> Iterator[Experience]:
+        experiment, monitor, before_step = self._experiment, self._monitor, self._signals.raise_held
+        if experiment.dataset:
+            yield RecordedExperience(experiment, experiment.dataset, before_step)
+            return
+        with ranks.failing_together():
+            teacher = open_teacher(experiment, self._root_dir)
+        environments = experiment.environments
+        if experiment.advisor:
+            environments = environments.advised_by(experiment.advisor)
+        with environments.for_training(monitor.show_phase) as envs:
+            yield LiveExperience(experiment, envs, teacher, self._state, saved, monitor.warn, before_step)
 
     def _loop(self) -> None:
         iteration = self._state.iteration
@@ -156,27 +192,20 @@ class _Run:
             raise
 
     def _iterate(self) -> None:
-        algorithm, state, length = self._algorithm, self._state, self._config.unroll_length
+        algorithm, state = self._algorithm, self._state
         logger = self._monitor.begin_iteration(state.iteration + 1)
-        if (difficulty := self._experiment.environments.difficulty_at(state.env_steps)) is not None:
-            self._collector.set_difficulty(difficulty)
-            logger.scalar("curriculum/difficulty", difficulty)
-        with (
-            ranks.failing_together(),
-            torch_threads(self._collection_threads),
-            logger.phase("collect", length) as advance,
-        ):
-            rollout, episodes = self._collector.collect(self._explore, length, advance)
+        with ranks.failing_together():
+            rollout, episodes = self._experience.gather(state, logger)
 
         with self._signals.held():
             self._is_between_iterations, update_start = False, time.monotonic()
-            self._in_flight = self._collector.in_flight()
-            state.episodes_started = self._collector.episodes_started
+            self._experience.commit(state)
             algorithm.transformer.observe_rewards(rollout)
             algorithm.update(rollout, state.env_steps, logger)
             algorithm.transformer.observe_observations(rollout)
             episodes = share_iteration(algorithm, episodes, self._monitor)
             self._count(rollout, episodes)
+            self._log_held_out(logger)
             was_slow = time.monotonic() - update_start > GRACE_SECONDS
             try:
                 if self._validation.is_due(state.iteration):
@@ -195,10 +224,12 @@ class _Run:
         self._random_state = random_state(self._algorithm.device)
         self._is_between_iterations = True
 
-    @torch.no_grad()
-    def _explore(self, frames: Tensors) -> Decision:
-        self._signals.raise_held()
-        return self._algorithm.explore(self._algorithm.live_input(frames))
+    def _log_held_out(self, logger: Logger) -> None:
+        iteration, dataset = self._state.iteration, self._experiment.dataset
+        if dataset and (
+            iteration % self._config.summary_interval == 0 or iteration in (1, self._last_iteration)
+        ):
+            self._algorithm.log_held_out(dataset.held_out, logger)
 
     def _count(self, rollout: Rollout, episodes: list[Episode]) -> None:
         state = self._state
@@ -218,8 +249,7 @@ class _Run:
             self._save(is_milestone)
 
     def _save(self, is_milestone: bool) -> None:
-        can_go_on = self._experiment.environments.can_rebuild or self._in_flight.simulator is not None
-        in_flight = self._in_flight.state_dict() if can_go_on else None
+        in_flight = self._experience.state_dict()
         rest = {"in_flight": in_flight, "monitor": self._monitor.state_dict(), **self._random_state}
         start = time.perf_counter()
         save_checkpoint(self._root_dir, self._algorithm, self._state, rest, is_milestone)

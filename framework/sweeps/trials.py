@@ -15,17 +15,15 @@ from framework.config.conf import Conf
 from framework.config.snapshot import learning_settings
 from framework.config.syntax import Binding, Macro, Reference
 from framework.core.errors import UserError
-from framework.core.files import DamagedFileError
-from framework.core.run_files import POLICY_FILES
-from framework.core.tensor_files import load_tensors
 from framework.monitor.metrics_file import read_metrics
 from framework.run.checkpoints import latest_iteration
 from framework.run.experiment import build_experiment
 from framework.run.footprint import Footprint, measure_footprint
 from framework.run.memory_plan import make_plan
+from framework.run.sources import check_sources
 from framework.sweeps.definition import INCLUDE, SweepConf
 from framework.training.config import TrainerConfig
-from framework.training.policy_file import start_from_policy
+from framework.training.policy_file import has_policy_after
 
 _MAX_LABEL_BYTES = 160  # in a folder's name
 
@@ -71,17 +69,10 @@ class Trial:
     def label(self) -> str:
         return f"{self.setting.label},seed={self.seed}"
 
-    def _has_reached(self, iteration: int) -> bool:
-        """Return whether `iteration` is saved, going by the policy file, which a save writes last."""
-        try:
-            env_steps = load_tensors(self.folder / POLICY_FILES["last"], "")["env_steps"]
-        except DamagedFileError:  # or missing
-            return False
-        return env_steps >= iteration * self.setting.steps_per_iteration
-
     def score(self, iteration: int) -> float | None:
         """Return the validation return of the first evaluation from `iteration` on, or None if none yet."""
-        lines = read_metrics(self.folder) if self._has_reached(iteration) else ()
+        is_saved = has_policy_after(self.folder, iteration * self.setting.steps_per_iteration)
+        lines = read_metrics(self.folder) if is_saved else ()
         scores = (line.get("eval_average_return") for line in lines if line["iteration"] >= iteration)
         return next((score for score in scores if score is not None), None)
 
@@ -153,8 +144,7 @@ class Checker:
     def _build(self, values: Mapping[str, Any]) -> Setting:
         statements, where = self._sweep.statements_for(values), self._sweep.axes_line.where
         experiment, unused = build_experiment(self._sweep.name, statements, torch.device("cpu"))
-        if experiment.config.initial_policy:
-            start_from_policy(experiment.algorithm, experiment.config.initial_policy)
+        check_sources(experiment)
         # A check may respell a name, but it keeps the order.
         written = [each for each in statements if isinstance(each, Binding)]
         idle = set()

@@ -1,21 +1,23 @@
 """What the trainer asks of an algorithm."""
 
 import abc
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from framework.collect.collector import Decision
 from framework.core.errors import NonFiniteError, UserError
 from framework.core.renamed import forwarded_attribute
-from framework.core.spaces import Spaces
+from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.chain import TransformerChain, move
 from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
+from framework.networks.policy_value import DisjointPolicyValueNetwork
 from framework.training.config import TrainerConfig
 from framework.training.logger import Logger
 from framework.training.remedies import Remedies
@@ -30,6 +32,12 @@ class Setup:
     transformer: TransformerChain  # its `output_spaces` are the networks' input spaces
     device: torch.device  # where its networks belong
     num_environments: int = 1  # in a rollout; under torchrun, each rank has so many
+
+    def input_spaces(self, entries: Sequence[str] | None) -> dict[str, Box]:
+        """Return the transformed inputs of a network that reads these entries of the observation."""
+        read = leaf_spaces(self.spaces.only(entries).observation)
+        hidden = leaf_spaces(self.spaces.observation).keys() - read.keys()
+        return {key: box for key, box in self.transformer.output_spaces.items() if key not in hidden}
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,10 @@ class Algorithm(nn.Module, abc.ABC):
     # and 'health/kl'.
     gamma: float | None = None
     remedies = Remedies()
+    # Whether it keeps `TrainerConfig.value_entries` from its policy.
+    has_separate_value_inputs = False
+    # Whether it learns from `TrainerConfig.teacher`, and whether a `TrainerConfig.dataset` can stand in.
+    needs_teacher = learns_from_datasets = False
 
     appetite = forwarded_attribute("memory_estimate")  # its released name
 
@@ -77,11 +89,17 @@ class Algorithm(nn.Module, abc.ABC):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.config, self.transformer, self.device = setup.config, setup.transformer, setup.device
+        self.spaces = setup.spaces
         self.warnings: list[str] = []  # about its settings, shown before training
 
     @abc.abstractmethod
     def explore(self, observation: Tensors) -> Decision:
         """Return the actions to collect with, and the extras to keep in the rollout, each [batch, ...]."""
+
+    def explore_with_advice(self, observation: Tensors, advice: Tensors, env_steps: int) -> Decision:
+        """Do as `explore` in a run with a teacher, and keep what `Teacher.advise` returned as extras."""
+        decision = self.explore(observation)
+        return replace(decision, extras=decision.extras | advice)
 
     @abc.abstractmethod
     def greedy_action(self, observation: Tensors) -> Tensor:
@@ -104,6 +122,9 @@ class Algorithm(nn.Module, abc.ABC):
             env_steps: the run's environment steps before this rollout.
             logger: takes the update's scalars and progress.
         """
+
+    def log_held_out(self, rollout: Rollout, logger: Logger) -> None:
+        """Log the loss on steps of the dataset that training never sees."""
 
     @abc.abstractmethod
     def training_state(self) -> dict[str, Any]:
@@ -152,6 +173,12 @@ class Algorithm(nn.Module, abc.ABC):
         return move(self.transformer.transform_observation(frames), self.device)
 
 
+def policy_value_network(algorithm: Algorithm) -> DisjointPolicyValueNetwork | None:
+    """Return the algorithm's `network` if it is of this kind, whose distributions others can read."""
+    network = getattr(algorithm, "network", None)
+    return network if isinstance(network, DisjointPolicyValueNetwork) else None
+
+
 def build_algorithm(setup: Setup) -> Algorithm:
     ctor = setup.config.algorithm_ctor
     if isinstance(ctor, type) and not issubclass(ctor, Algorithm):
@@ -161,6 +188,12 @@ def build_algorithm(setup: Setup) -> Algorithm:
         )
     algorithm = ctor(setup)
     assert isinstance(algorithm, Algorithm)
+    if setup.config.value_entries is not None and not algorithm.has_separate_value_inputs:
+        raise UserError(
+            f"{type(algorithm).__name__} has no critic that could read other entries than its policy. Remove "
+            "TrainerConfig.value_entries, or use PPO or PPG.",
+            "TrainerConfig.value_entries",
+        )
     for module in algorithm.eval().modules():
         if isinstance(module, nn.RNNBase):  # cuDNN gives a recurrent layer no gradients in eval mode
             module.train().dropout = 0.0

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import gin
+from gymnasium import Space
+from gymnasium.spaces import Dict
 from torch import nn
 
+from framework.core import ranks
 from framework.core.annotations import NonNegativeInt, Operational, PositiveInt, Range
-from framework.core.errors import UserError
+from framework.core.errors import UserError, suggest
+from framework.core.masks import MASK_KEY
 from framework.data.chain import TransformerCtor
 
 
@@ -47,7 +51,20 @@ class TrainerConfig:
     num_threads: Operational[Annotated[int, Range(1, 1024)] | None] = None
     rank_timeout_seconds: Operational[Annotated[float, Range(1, 1_000_000)]] = 900.0
 
+    policy_entries: Sequence[str] | None = None
+    value_entries: Sequence[str] | None = None
+    teacher: str | None = None
+    teacher_bindings: Sequence[str] = ()
+    initial_policy_bindings: Sequence[str] = ()
+    dataset: str | None = None
+
     def __post_init__(self) -> None:
+        if self.value_entries is not None and self.policy_entries is None:
+            raise UserError(
+                "with TrainerConfig.value_entries, also name what the policy reads in "
+                "TrainerConfig.policy_entries.",
+                "TrainerConfig.value_entries",
+            )
         if not self.num_iterations and not self.num_env_steps:
             raise UserError(
                 "the run has no end. Set TrainerConfig.num_env_steps or num_iterations above 0.",
@@ -63,6 +80,29 @@ class TrainerConfig:
             )
         self.sequence_length(self.mini_batch_length, "TrainerConfig.mini_batch_length")
 
+    @property
+    def entries(self) -> list[str] | None:
+        """The observation's entries that the algorithm reads, or None for all."""
+        return None if self.policy_entries is None else [*self.policy_entries, *(self.value_entries or ())]
+
+    def check_entries(self, observation_space: Space) -> None:
+        known = (
+            [key for key in observation_space if key != MASK_KEY]
+            if isinstance(observation_space, Dict)
+            else []
+        )
+        for name, entries in (("policy_entries", self.policy_entries), ("value_entries", self.value_entries)):
+            setting = f"TrainerConfig.{name}"
+            if entries is not None and not known:
+                raise UserError(
+                    f"the observation is no Dict, so it has no entries. Remove {setting}.", setting
+                )
+            if entries is not None and not entries:
+                raise UserError(f"{setting} is empty. Name some of {', '.join(known)}.", setting)
+            for key in entries or ():
+                if key not in known:
+                    raise UserError(f"the observation has no entry '{key}'. {suggest(key, known)}", setting)
+
     def sequence_length(self, mini_batch_length: int | None, setting: str) -> int:
         """Return the steps in each sequence of a minibatch. `setting` names `mini_batch_length` in errors."""
         if mini_batch_length and self.unroll_length % mini_batch_length:
@@ -72,6 +112,27 @@ class TrainerConfig:
                 setting,
             )
         return mini_batch_length or self.unroll_length
+
+    def single_step_batch_size(self, algorithm: str, advice: str = "") -> int:
+        """Return `mini_batch_size` for an algorithm that draws single steps from a buffer."""
+        if self.mini_batch_length not in (None, 1):
+            raise UserError(
+                f"{algorithm} draws single transitions, so set TrainerConfig.mini_batch_length to 1. "
+                + advice,
+                "TrainerConfig.mini_batch_length",
+            )
+        if self.mini_batch_size is None:
+            raise UserError(
+                f"{algorithm} needs TrainerConfig.mini_batch_size, the transitions of one gradient step. "
+                "32 is usual.",
+                "TrainerConfig.mini_batch_size",
+            )
+        if self.mini_batch_size < ranks.count():
+            raise UserError(
+                f"each of the {ranks.count()} ranks needs a transition. Raise TrainerConfig.mini_batch_size.",
+                "TrainerConfig.mini_batch_size",
+            )
+        return self.mini_batch_size
 
     def last_iteration(self, num_environments: int) -> int:
         for_steps = math.ceil((self.num_env_steps or 0) / (self.unroll_length * num_environments))

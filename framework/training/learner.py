@@ -1,7 +1,7 @@
 """Gradient steps on minibatches. Splitting one into micro-batches to suit the device keeps its gradient."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -13,6 +13,7 @@ from framework.core.errors import NonFiniteError, RunError
 from framework.core.random_streams import random_position, random_streams_kept
 from framework.core.schedules import Schedule
 from framework.data.minibatch import Batch
+from framework.data.read_ahead import read_ahead
 from framework.data.store import Tensors
 from framework.training.micro_batches import LossFunction, backpropagate_in_turn, backpropagate_side_by_side
 from framework.training.optimizers import OptimizerCtor
@@ -44,31 +45,41 @@ class Learner:
         self._base_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._micro_batch_size = micro_batch_size
         self._schedule, self._max_grad_norm = learning_rate_schedule, max_grad_norm
-        self._may_use_threads = self._parameters[0].device.type == "cpu"
+        self._device = self._parameters[0].device
+        self._may_use_threads = self._device.type == "cpu"
 
     @property
     def learn_slower(self) -> str:
         """The advice to lower the learning rate, with that setting's name and value."""
         return f"lower {type(self.optimizer).__name__}.lr (now {self._base_rates[0]:g})"
 
-    def follow_schedule(self, env_steps: int) -> float:
-        """Set the learning rate for this point of the run, and return it."""
-        factor = float(self._schedule(env_steps)) if self._schedule else 1.0
+    def follow_schedule(self, env_steps: int, factor: float = 1.0) -> float:
+        """Set the learning rate for this point of the run, times `factor`, and return it."""
+        factor *= float(self._schedule(env_steps)) if self._schedule else 1.0
         for group, base_rate in zip(self.optimizer.param_groups, self._base_rates, strict=True):
             group["lr"] = base_rate * factor
         return self._base_rates[0] * factor
 
-    def step(self, minibatch: Batch, loss: LossFunction, prefix: str = "") -> Tensors:
+    def feed(self, minibatches: Iterable[Batch]) -> Iterator[Batch]:
+        """Yield minibatches for `step`. On a GPU, each is decoded while it learns from the one before."""
+        return read_ahead(minibatches, self._micro_batch_size, self._device)
+
+    def step(
+        self, minibatch: Batch, loss: LossFunction, prefix: str = "", held: Sequence[nn.Parameter] = ()
+    ) -> Tensors:
         """Take one gradient step, and return the loss's scalar terms and 'grad_norm', before clipping.
 
         Args:
             loss: maps a micro-batch to named means over its rows, of which 'total' is minimised. On a CPU it
                 may run for several micro-batches at once.
             prefix: goes before a term's name in an error, as it does in the metrics.
+            held: weights that this step leaves as they are.
         """
         terms = self._in_micro_batches(minibatch, lambda size: self._backpropagate(minibatch, loss, size))
         if ranks.count() > 1:
             terms = _average_over_ranks(self._parameters, terms, minibatch.share)
+        for parameter in held:
+            parameter.grad = None
         gradients = [each.grad for each in self._parameters if each.grad is not None]
         norm = nn.utils.get_total_norm(gradients)
         if not (math.isfinite(norm) and math.isfinite(terms["total"])):
@@ -82,7 +93,7 @@ class Learner:
     def predict(self, batch: Batch, function: Callable[[Batch], Tensor]) -> Tensor:
         """Return `function` of the batch, [row, ...] on the CPU, run in micro-batches without gradients."""
         return self._in_micro_batches(
-            batch, lambda size: torch.cat([function(part) for part in batch.split(size)]).cpu()
+            batch, lambda size: torch.cat([function(part) for part in self.feed(batch.split(size))]).cpu()
         )
 
     def non_finite_error(self, what: str) -> NonFiniteError:
@@ -103,7 +114,7 @@ class Learner:
             # The loss draws random numbers, and timing must not decide which rows get which.
             self._may_use_threads = False
             self._drop_gradients()
-        return backpropagate_in_turn(minibatch, loss, size)
+        return backpropagate_in_turn(minibatch, loss, size, self._device)
 
     def _drop_gradients(self) -> None:
         for parameter in self._parameters:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from framework.core.threads import torch_threads
 from framework.data.minibatch import Batch
+from framework.data.read_ahead import read_ahead
 from framework.data.store import Tensors
 from framework.networks.inputs import blank_input
 
@@ -20,15 +21,18 @@ LossFunction = Callable[[Batch], Tensors]
 # Activations that one core goes through at full speed. Beyond this it waits for memory and for fresh pages.
 _CPU_ACTIVATION_BYTES = 48 << 20
 _CUDA_MEMORY_SHARE = 0.125
+_CPU = torch.device("cpu")
 
 
-def backpropagate_in_turn(minibatch: Batch, loss: LossFunction, size: int) -> Tensors:
+def backpropagate_in_turn(
+    minibatch: Batch, loss: LossFunction, size: int, device: torch.device = _CPU
+) -> Tensors:
     """Add the gradient of the minibatch's loss to the weights' own, and return the loss's terms."""
     if len(minibatch) <= size:
         (terms := loss(minibatch))["total"].backward()
         return {name: term.detach() for name, term in terms.items()}
     means: Tensors = {}
-    for part in minibatch.split(size):
+    for part in read_ahead(minibatch.split(size), size, device):
         terms = _weighted(loss(part), len(part) / len(minibatch))
         terms["total"].backward()
         means = _added(means, terms)

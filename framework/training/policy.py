@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from framework.core.masks import MASK_KEY, is_empty
-from framework.core.spaces import Arrays, Spaces, as_action, flatten
+from framework.core.spaces import Arrays, Spaces, as_action, flatten, leaf_spaces
 from framework.data.store import Tensors
 from framework.training.algorithm import Algorithm
 
@@ -17,12 +17,22 @@ class Policy:
     Call `reset()` between episodes: it holds the frame stack.
 
     Args:
+        spaces: the environment's. `observation_space` has only the entries that acting needs.
         env_steps: the environment steps that it was trained for.
     """
 
     def __init__(self, algorithm: Algorithm, spaces: Spaces, env_steps: int = 0) -> None:
-        self.algorithm, self.spaces, self.env_steps = algorithm, spaces, env_steps
-        self.observation_space, self.action_space = spaces.observation, spaces.action
+        self.algorithm, self.env_steps = algorithm, env_steps
+        self.spaces = spaces = spaces.only(algorithm.config.entries)
+        self.acting_spaces = spaces.only(algorithm.config.policy_entries)
+        self.observation_space = self.acting_spaces.observation
+        self.action_space, self._own_keys = spaces.action, leaf_spaces(self.observation_space).keys()
+        # Zeros for the entries that only the critic reads, which acting does without.
+        self.critic_blanks = {
+            key: np.zeros(space.shape or (), space.dtype)
+            for key, space in leaf_spaces(spaces.observation).items()
+            if key not in self._own_keys
+        }
         self._stack: list[Arrays] = []
 
     def reset(self) -> None:
@@ -31,7 +41,7 @@ class Policy:
     @torch.no_grad()
     def act(self, observation: Any) -> Any:
         """Return the greedy action, ready for `env.step`, and add the observation to the frame stack."""
-        action = self.algorithm.greedy_action(self.see(flatten(self.observation_space, observation)))
+        action = self.algorithm.greedy_action(self.see(self._flatten(observation)))
         return as_action(self.action_space, action.cpu().numpy()[0])
 
     def value(self, observation: Any) -> float:
@@ -39,7 +49,11 @@ class Policy:
 
         It adds nothing to the frame stack, so call it before or after `act` on the same observation.
         """
-        frame = flatten(self.observation_space, observation)
+        frame = self._flatten(observation)
+        if missing := self.critic_blanks.keys() - frame.keys():
+            raise ValueError(
+                f"this policy's value also reads {sorted(missing)}, which the observation lacks."
+            )
         was_acted_on = self._stack and all(np.array_equal(frame[k], v) for k, v in self._stack[-1].items())
         return self.value_of(self._input(self._stack if was_acted_on else self._stack_with(frame)))
 
@@ -53,10 +67,18 @@ class Policy:
         """Return the value of a batch of one from `see`, with any reward scaling undone."""
         return self.algorithm.transformer.restore_value(self.algorithm.value(network_input)).item()
 
+    def _flatten(self, observation: Any) -> Arrays:
+        has_all = self.critic_blanks and all(
+            key in observation for key in self.algorithm.config.entries or ()
+        )
+        return flatten(self.spaces.observation if has_all else self.observation_space, observation)
+
     def _stack_with(self, frame: Arrays) -> list[Arrays]:
         if MASK_KEY in frame and is_empty(frame[MASK_KEY], self.action_space):
             raise ValueError(f"the observation's {MASK_KEY} allows no action: {frame[MASK_KEY]}")
-        frame = {key: array.copy() for key, array in frame.items()}  # environments reuse their arrays
+        frame = self.critic_blanks | frame
+        # Copies, as environments reuse their arrays.
+        frame = {key: frame[key].copy() for key in (*self._own_keys, *self.critic_blanks)}
         return [*self._stack[1:], frame] if self._stack else [frame] * self.algorithm.transformer.stack_size
 
     def _input(self, stack: list[Arrays]) -> Tensors:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import torch
 
-from framework.config.conf import check_conf
+from framework.config.conf import Conf, check_conf
 from framework.config.registry import isolated_gin
 from framework.config.syntax import parse
 from framework.core.errors import UserError
+from framework.core.files import DamagedFileError
 from framework.core.run_files import METRICS_FILE, POLICY_FILES
 from framework.core.spaces import Spaces, from_plain, to_plain
 from framework.core.tensor_files import load_tensors, load_weights, save_tensors
@@ -17,6 +18,7 @@ from framework.training import configurables  # noqa: F401
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.config import TrainerConfig
 from framework.training.policy import Policy
+from framework.training.warm_start import refusing_misfit, warm_start
 
 _WHEN_WRITTEN = {
     "last": "A run writes one with each checkpoint: when it is stopped, and about every ten minutes.",
@@ -34,7 +36,7 @@ def write_policy(
     """Save the run's best policy if a `validation_return` is given, and otherwise its last policy."""
     content = {
         "gin": gin_text,
-        "observation_space": to_plain(policy.observation_space),
+        "observation_space": to_plain(policy.spaces.observation),
         "action_space": to_plain(policy.action_space),
         "image_layout": policy.spaces.image_layout,
         "state_dict": policy.algorithm.state_dict(),
@@ -49,6 +51,14 @@ def best_validation_return(root_dir: Path) -> float | None:
     return load_tensors(path, _IF_DAMAGED["best"])["validation_return"] if path.exists() else None
 
 
+def has_policy_after(root_dir: Path, env_steps: int) -> bool:
+    """Return whether the run has saved so many steps, going by the policy file, which a save writes last."""
+    try:
+        return load_tensors(root_dir / POLICY_FILES["last"], "")["env_steps"] >= env_steps
+    except DamagedFileError:  # or missing
+        return False
+
+
 def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
     """Load the 'last' or the 'best' policy of a run onto the CPU. The caller's gin state is kept."""
     if which not in POLICY_FILES:
@@ -56,7 +66,14 @@ def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
     path = Path(root_dir) / POLICY_FILES[which]
     if not path.is_file():
         raise UserError(f"there is no {which} policy in {root_dir}. {_why_missing(Path(root_dir), which)}")
-    saved = load_tensors(path, _IF_DAMAGED[which])
+    return read_policy_file(path, _IF_DAMAGED[which])
+
+
+def read_policy_file(path: Path, remedy: str, device: torch.device | None = None) -> Policy:
+    """Load a policy file, by default onto the CPU. `remedy` is what the user can do if it is damaged."""
+    saved, device = load_tensors(path, remedy), device or torch.device("cpu")
+    if "gin" not in saved:
+        raise UserError(f"{path} is no policy file. {remedy}")
     spaces = Spaces(
         from_plain(saved["observation_space"]), from_plain(saved["action_space"]), saved["image_layout"]
     )
@@ -65,27 +82,34 @@ def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
         check_conf(parse(saved["gin"], str(path))).applied(),
         torch.random.fork_rng(devices=[]),
     ):
-        config, cpu = TrainerConfig(), torch.device("cpu")
-        transformer = create_data_transformer(config.data_transformer_ctor, spaces, cpu, device="cpu")
-        algorithm = build_algorithm(Setup(config, spaces, transformer, cpu))
+        config = TrainerConfig()
+        transformer = create_data_transformer(config.data_transformer_ctor, spaces, device, device=None)
+        algorithm = build_algorithm(Setup(config, spaces, transformer, device))
     load_weights(algorithm, saved["state_dict"], path)
     return Policy(algorithm, spaces, saved.get("env_steps", 0))
 
 
-def start_from_policy(algorithm: Algorithm, source: str) -> None:
-    """Take the weights and statistics of a policy file, or of a run folder's last policy."""
-    path, setting = Path(source).expanduser(), "TrainerConfig.initial_policy"
+def start_from_policy(algorithm: Algorithm, source: str, conf: Conf | None = None) -> str:
+    """Take the weights and statistics of a policy file, or of a run folder's last policy, and say which.
+
+    Args:
+        conf: the one that built the algorithm, so that a refusal can name the settings that differ.
+    """
+    setting = "TrainerConfig.initial_policy"
+    path = find_policy_file(source, setting, "a run folder, a policy file or a conf")
+    policy = read_policy_file(path, remedy := f"Give {setting} another.")
+    its_conf = check_conf(parse(load_tensors(path, remedy)["gin"], str(path)))
+    with refusing_misfit(str(path), its_conf, conf or its_conf):
+        return warm_start(algorithm, policy)
+
+
+def find_policy_file(source: str, setting: str, choices: str) -> Path:
+    """Return the policy file that a setting names, by its own path or by its run folder's."""
+    path = Path(source).expanduser()
     path = path / POLICY_FILES["last"] if path.is_dir() else path
     if not path.is_file():
-        raise UserError(f"there is no {path}. Set {setting} to a run folder or a policy file.", setting)
-    try:
-        algorithm.start_from(load_tensors(path, f"Give {setting} another.")["state_dict"])
-    except RuntimeError as error:
-        raise UserError(
-            f"{path} does not fit this run. {setting} needs the same algorithm, spaces, networks and "
-            f"transformers. {error}",
-            setting,
-        ) from None
+        raise UserError(f"there is no {path}. Set {setting} to {choices}.", setting)
+    return path
 
 
 def _why_missing(root_dir: Path, which: str) -> str:

@@ -220,7 +220,7 @@ def test_a_grid_trains_without_metadrive_and_is_scored_on_it(tmp_path):
     start()  # fills the cache
     bindings = [*SMALL, "suite_metadrive.load.action_grid = (5, 3)", "suite_metadrive.load.horizon = 10"]
     conf = tmp_path / "grid.gin"
-    lines = (ROOT / "confs/ppo_metadrive_twin.gin").read_text().splitlines()
+    lines = load("ppo_metadrive_twin").conf.text().splitlines()
     conf.write_text("\n".join(line for line in lines if "StableNormal" not in line))
     script = "import sys, framework; sys.modules['metadrive'] = sys.modules['cv2'] = None; "
     script += f"framework.train_policy('{conf}', '{tmp_path}/run', {bindings})"

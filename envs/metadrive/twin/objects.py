@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -174,7 +175,8 @@ def _describe_route(path: Records, from_edge_m: float, out: np.ndarray) -> None:
 def _cast_rays(road_map: RoadMap, ego: Record, rays_m: np.ndarray, out: np.ndarray) -> None:
     """Give each ray's distance to a solid line as a square root, which tells near distances apart better."""
     rays_m[:] = RAY_RANGE_M
-    position, direction = np.complex64(ego.position), np.complex64(ego.direction)
+    position: Any = np.complex64(ego.position)
+    direction: Any = np.complex64(ego.direction)
     for line in road_map.lines:
         if line.is_solid & is_within(position, line.middle, line.reach + RAY_RANGE_M):
             start = to_frame(road_map.points[line.first_point], position, direction)

@@ -47,7 +47,7 @@ class TwinSimulator(BatchedSimulator):
         self._route_reward = dataclasses.replace(
             task.route_reward, **{name: each for name, each in overrides.items() if each is not None}
         )
-        self._trail_steps = max(each.trail_steps for each in self._observers)
+        self._trail_steps: int = max(each.trail_steps for each in self._observers)
         self._threads: ThreadPoolExecutor | None = None
 
     def memory_bytes(self, size: int, num_threads: int) -> float:

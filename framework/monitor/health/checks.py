@@ -57,7 +57,7 @@ class HealthChecks:
 
     def built_in(self, algorithm: Algorithm, environments: Environments) -> list[Check]:
         """Return new instances of the built-in checks, with causes before their symptoms."""
-        spaces, remedies, solved = environments.spaces, algorithm.remedies, self.solved_return
+        spaces, remedies, solved = algorithm.spaces, algorithm.remedies, self.solved_return
         returns = Returns(
             environments.total_size, environments.metadata.get("solved_return") if solved is None else solved
         )

@@ -97,6 +97,19 @@ def test_dqn_and_masks_train_and_resume_there(tmp_path, device, conf, environmen
     assert np.isfinite(policy.value(observation))
 
 
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+def test_a_teacher_advises_there_and_its_student_is_a_warm_start(tmp_path, device):
+    stage = [*BRIEFLY, *probe("Hinted", action="box"), "Adam.fused = False"]
+    lines = (
+        "TrainerConfig.teacher = 'ppo_cartpole.gin'",
+        "TrainerConfig.initial_policy = 'dagger_cartpole.gin'",
+    )
+    lines += tuple(f"TrainerConfig.{role}_bindings = {stage}" for role in ("teacher", "initial_policy"))
+    small = "PPOLoss.teacher_weight = 1", "TrainerConfig.micro_batch_size = 32"
+    train(tmp_path, "ppo_cartpole", *stage, *lines, *small, device=device)
+    assert all(metrics(each)[-1]["imitation/disagreement"] > 0 for each in (tmp_path, tmp_path / "initial"))
+
+
 def test_a_recurrent_encoder_has_gradients_and_no_dropout(tmp_path):
     encoder = "import tests.probes", "PPOAlgorithm.encoding_network_ctor = @RecurrentEncoder"
     algorithm = train(tmp_path, "ppo_cartpole", *BRIEFLY, *encoder, device=None).algorithm  # CUDA if present

@@ -1,0 +1,67 @@
+"""What PPO, PPG and imitation share: the network and how it acts. So each can start from another."""
+
+import math
+from dataclasses import replace
+
+from torch import Tensor
+
+from algorithms.teaching import disagreement
+from framework.collect.collector import Decision
+from framework.data.store import Tensors
+from framework.networks.encoders import EncoderCtor
+from framework.networks.policy_value import DisjointPolicyValueNetwork
+from framework.training.algorithm import Algorithm, Setup
+from framework.training.learner import Learner
+from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
+
+
+class ActorCritic(Algorithm):
+    """An algorithm with a `DisjointPolicyValueNetwork`, which explores by drawing from its policy."""
+
+    has_aux_head = False
+    has_separate_value_inputs = True
+    _learner: Learner  # which a subclass builds
+
+    def __init__(self, setup: Setup, encoding_network_ctor: EncoderCtor) -> None:
+        super().__init__(setup)
+        policy_entries, value_entries = self.config.policy_entries, self.config.value_entries
+        network = DisjointPolicyValueNetwork(
+            setup.input_spaces(policy_entries),
+            setup.spaces.action,
+            encoding_network_ctor,
+            self.has_aux_head,
+            value_input_spaces=setup.input_spaces(value_entries) if value_entries else None,
+        )
+        self._row_bytes = activation_bytes_per_row(network, setup.transformer.output_spaces)
+        self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
+            self._row_bytes, self.device
+        )
+        self.network = network.to(self.device)
+        self.explores_row_by_row = network.head.samples_row_by_row
+
+    def explore(self, observation: Tensors) -> Decision:
+        policy, value, _ = self.network(observation)
+        if not math.isfinite(policy.max()):
+            raise self._learner.non_finite_error("the policy's output")
+        distribution = self.network.head.distribution(policy)
+        sample = distribution.sample()
+        extras = {
+            "policy": policy,
+            "sample": sample,
+            "log_prob": distribution.log_prob(sample),
+            "value": value,
+        }
+        return Decision(self.network.head.action(sample), extras)
+
+    def explore_with_advice(self, observation: Tensors, advice: Tensors, env_steps: int) -> Decision:
+        decision = super().explore_with_advice(observation, advice, env_steps)
+        gap = disagreement(
+            self.network.head.greedy_action(decision.extras["policy"]), advice["teacher_action"]
+        )
+        return replace(decision, extras=decision.extras | {"disagreement": gap})
+
+    def greedy_action(self, observation: Tensors) -> Tensor:
+        return self.network.head.greedy_action(self.network(observation).policy)
+
+    def value(self, observation: Tensors) -> Tensor:
+        return self.network(observation).value

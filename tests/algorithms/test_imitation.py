@@ -1,0 +1,222 @@
+"""Imitation's losses against literal answers, and students of teachers with known behaviour."""
+
+import math
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+from pytest import approx
+
+import framework
+from algorithms.imitation import ImitationLoss
+from algorithms.ppo import PPOLoss
+from algorithms.teaching import disagreement, teacher_divergence
+from framework.config.registry import isolated_gin
+from framework.core.errors import UserError
+from framework.core.schedules import LinearSchedule
+from framework.evaluation.exporting import export_run
+from framework.networks.heads import CategoricalProjectionNetwork, NormalProjectionNetwork
+from tests.support import BRIEFLY, load, metrics, outcome, probe, train
+
+BLURRED = "TrainerConfig.policy_entries = ['blur']"
+ORACLE = "TrainerConfig.teacher = 'oracle'"
+SHORT = "TrainerConfig.unroll_length = 16", "TrainerConfig.num_iterations = 6"
+tensor = torch.tensor
+
+
+def seen(blur, **others):
+    return {"blur": np.array([blur], np.float32), **others}
+
+
+@pytest.fixture(scope="module")
+def teacher(tmp_path_factory):
+    """PPO that has learnt to answer the hint, from a stack of two and with scaled rewards."""
+    folder = tmp_path_factory.mktemp("teacher")
+    settings = "TrainerConfig.policy_entries = ['hint']", "TrainerConfig.num_iterations = 6", "GAMMA = 0"
+    transformers = "TrainerConfig.data_transformer_ctor = [@FrameStacker, @RewardScaling]"
+    with isolated_gin():
+        own = transformers, "RewardScaling.scale = 3", "FrameStacker.stack_size = 2"
+        train(folder, "ppo_cartpole", *probe("Hinted"), *settings, *own)
+    return folder
+
+
+def test_the_divergence_is_the_kl_or_else_the_negative_log_likelihood():
+    head, student = CategoricalProjectionNetwork(1, Discrete(2, start=5)), tensor([[[0.25, 0.75]]]).log()
+    action = {"teacher_action": tensor([5])}
+    assert teacher_divergence(head, student, action) == approx(math.log(4))
+    with_distribution = action | {"teacher_policy": tensor([[[0.5, 0.5]]]).log()}
+    assert teacher_divergence(head, student, with_distribution) == approx(0.5 * math.log(4 / 3))
+    # 7.5 is at 0.5 of ±1, and so one deviation from the mean.
+    normal, parameters = NormalProjectionNetwork(1, Box(0, 10, (1,))), tensor([[[0.0], [0.5]]])
+    expected = 0.5 + math.log(0.5 * math.sqrt(math.tau))
+    assert teacher_divergence(normal, parameters, {"teacher_action": tensor([[7.5]])}) == approx(expected)
+
+
+@pytest.mark.parametrize("is_squashed", [False, True])
+def test_an_action_leads_back_to_its_sample_also_at_a_bound(is_squashed):
+    head = NormalProjectionNetwork(
+        1, Box(np.array([0.0, 2]), np.array([10.0, 2]), dtype=float), scale_distribution=is_squashed
+    )
+    actions = tensor([[3.0, 2], [10.0, 2]])
+    assert head.sample_for(actions).isfinite().all()
+    torch.testing.assert_close(head.action(head.sample_for(actions)), actions, atol=0.03, rtol=0)
+
+
+def test_the_losses_add_their_terms():
+    assert disagreement(tensor([[1, 2], [0, 0]]), tensor([[1, 0], [0, 0]])).tolist() == [0.5, 0]
+    assert disagreement(tensor([[1.0, 2.0]]), tensor([[0.0, 4.0]])).tolist() == [1.5]
+    loss, arguments = ImitationLoss(2.0, 0.5), (tensor([1.0, 3.0]), tensor([0.5, 0.0]), tensor([1.0, 1.0]))
+    assert loss(*arguments, None)["total"] == 2.5 and loss(*arguments, tensor([3.0, 1.0]))["total"] == 3.5
+    zeros, fading = [torch.zeros(2)] * 5, PPOLoss(teacher_weight=LinearSchedule(100, 2.0))
+    assert [fading(*zeros, steps, tensor([1.0, 3.0]))["total"] for steps in (0, 75, 100)] == [4, 1, 0]
+
+
+@pytest.mark.parametrize("action", ["discrete", "multi_discrete", "multi_binary", "box"])
+def test_a_student_learns_a_drivers_actions_while_it_drives_itself(tmp_path, action):
+    own = "ImitationAlgorithm.teacher_share = 0"
+    train(tmp_path, "dagger_cartpole", *probe("Hinted", action=action), BLURRED, ORACLE, own, *SHORT)
+    first, *_, last = metrics(tmp_path)
+    assert first["average_return"] < 3 and last["imitation/disagreement"] < 0.3
+    assert framework.evaluate_policy(tmp_path)["mean_return"] > 3.8
+
+
+@torch.no_grad()
+def test_the_schedule_says_who_drives():
+    experiment = load("dagger_cartpole", *probe("Hinted", action="box"), ORACLE)
+    observation, advice = (
+        {"blur": torch.zeros(4000, 1), "hint": torch.zeros(4000, 2)},
+        torch.full((4000, 1), 3.0),
+    )
+    for env_steps, share in ((0, 1), (3750, 0.25), (5000, 0)):
+        decision = experiment.algorithm.explore_with_advice(
+            observation, {"teacher_action": advice}, env_steps
+        )
+        assert (decision.action == 3).float().mean().item() == approx(share, abs=0.02)
+
+
+def test_a_student_learns_a_policys_distribution_and_value_and_never_its_entries(tmp_path, teacher):
+    settings = (
+        f"TrainerConfig.teacher = '{teacher}'",
+        "TrainerConfig.data_transformer_ctor = [@RewardScaling]",
+    )
+    train(
+        tmp_path, "dagger_cartpole", *probe("Hinted"), BLURRED, *settings, "RewardScaling.scale = 0.5", *SHORT
+    )
+    student, master = framework.load_policy(tmp_path), framework.load_policy(teacher)
+    assert list(student.observation_space) == ["blur"] and list(master.observation_space) == ["hint"]
+    for cue in (0, 1):
+        master.reset()
+        answer, value = master.act({"hint": cue}), master.value({"hint": cue})
+        assert answer == 2 * cue - 1 and value > 0.7
+        for entries in ({}, {"hint": 0}, {"hint": 1}):
+            assert student.act(seen(2 * cue - 1, **entries)) == answer
+            assert student.value(seen(2 * cue - 1, **entries)) == approx(value, abs=0.15)
+
+    export_run(tmp_path, "last", tmp_path / "student.onnx")
+    assert [each.name for each in onnxruntime.InferenceSession(tmp_path / "student.onnx").get_inputs()] == [
+        "blur"
+    ]
+    saved = torch.load(max(tmp_path.glob("checkpoints/*.pt")))
+    assert list(saved["training_state"]["buffer"]["frames"]["columns"]) == ["blur"]
+    assert set(saved["training_state"]["buffer"]["columns"]) >= {"teacher_policy", "teacher_value"}
+    assert saved["state_dict"].keys() == load("ppo_cartpole").algorithm.state_dict().keys() - {
+        f"transformer.stages.1.moments.{each}" for each in ("count", "mean", "variance")
+    }
+
+
+@pytest.mark.parametrize("conf", ["ppo_cartpole", "ppg_cartpole"])
+def test_the_teachers_term_teaches_what_the_reward_does_not(tmp_path, conf):
+    silent = "TrainerConfig.data_transformer_ctor = [@RewardClipping]", "RewardClipping.minmax = (-1, 0)"
+    taught = ORACLE, "PPOLoss.teacher_weight = 5", "PPOLoss.normalize_advantages = False"
+    train(tmp_path, conf, *probe("Hinted"), BLURRED, *silent, *taught, "TrainerConfig.num_iterations = 3")
+    assert (
+        metrics(tmp_path)[-1]["imitation/disagreement"]
+        < 0.02
+        < metrics(tmp_path)[0]["imitation/disagreement"]
+    )
+
+
+def test_a_critic_sees_what_the_policy_does_not(tmp_path):
+    # Always answering 1 pays when the hint is 1, and the blur is too noisy to tell.
+    entries = BLURRED, "TrainerConfig.value_entries = ['hint']", "GAMMA = 0"
+    plain = "TrainerConfig.data_transformer_ctor = [@FrameStacker]", "TrainerConfig.num_iterations = 2"
+    train(tmp_path, "ppo_cartpole", *probe("Hinted", noise=9), *entries, *plain)
+    policy = framework.load_policy(tmp_path)
+    outputs = [
+        policy.algorithm.network(
+            {"blur": torch.full((1, 4), blur), "hint": torch.eye(2)[[hint]].repeat(1, 4)}
+        )
+        for blur, hint in ((0.0, 0), (0.0, 1), (1.0, 0))
+    ]
+    assert outputs[0].policy.equal(outputs[1].policy) and not outputs[0].policy.equal(outputs[2].policy)
+    assert outputs[0].value.equal(outputs[2].value) and not outputs[0].value.equal(outputs[1].value)
+    assert policy.act(seen(1)) in policy.action_space and math.isfinite(policy.value(seen(1, hint=1)))
+    with pytest.raises(ValueError, match=r"also reads \['hint'\]"):
+        policy.value(seen(1))
+    export_run(tmp_path, "last", tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    assert [each.name for each in (*session.get_inputs(), *session.get_outputs())] == ["blur", "action"]
+
+
+def test_dagger_resumes_exactly_with_a_full_buffer_workers_and_its_teacher_gone(tmp_path, teacher):
+    copy = tmp_path / "teacher.pt"
+    settings = *probe("Hinted"), BLURRED, *BRIEFLY, "ImitationAlgorithm.buffer_env_steps = 100"
+    settings += f"TrainerConfig.teacher = '{copy}'", "LinearSchedule.duration_env_steps = 200"
+    copy.write_bytes((teacher / "policy.pt").read_bytes())
+    for folder, count, workers in (("straight", 4, 0), ("resumed", 2, 0), ("resumed", 4, 2)):
+        if workers:
+            copy.unlink()
+        more = f"TrainerConfig.num_iterations = {count}", f"create_environment.num_workers = {workers}"
+        train(tmp_path / folder, "dagger_cartpole", *settings, *more)
+    assert outcome(tmp_path / "straight") == outcome(tmp_path / "resumed")
+
+
+def test_a_dqn_teacher_gives_legal_actions_and_values(tmp_path):
+    train(tmp_path / "dqn", "dqn_cartpole", *probe("Beacon"), *BRIEFLY)
+    line = f"TrainerConfig.teacher = '{tmp_path / 'dqn'}'"
+    train(
+        tmp_path / "student",
+        "dagger_cartpole",
+        *probe("Beacon"),
+        *BRIEFLY,
+        line,
+        "TrainerConfig.debug_summaries = True",
+    )
+    last = metrics(tmp_path / "student")[-1]
+    assert 0 < last["loss/divergence"] < math.log(6) and last["loss/value"] > 0
+
+
+@pytest.mark.parametrize(
+    ("conf", "lines", "message"),
+    [
+        (
+            "ppo_cartpole",
+            ["TrainerConfig.policy_entries = ['blurr']"],
+            "no entry 'blurr'. Did you mean 'blur'",
+        ),
+        ("ppo_cartpole", ["TrainerConfig.policy_entries = []"], "is empty"),
+        ("ppo_cartpole", [BLURRED, *probe("Endless")], "is no Dict"),
+        ("ppo_cartpole", ["TrainerConfig.value_entries = ['hint']"], "also name what the policy reads"),
+        ("dqn_cartpole", [BLURRED, "TrainerConfig.value_entries = ['hint']"], "has no critic"),
+        (
+            "ppo_cartpole",
+            [
+                BLURRED,
+                "TrainerConfig.value_entries = ['hint']",
+                "DisjointPolicyValueNetwork.is_sharing_encoder = True",
+            ],
+            "cannot share the policy's",
+        ),
+        ("ppo_cartpole", [ORACLE], "learns nothing from a teacher"),
+        ("ppo_cartpole", ["PPOLoss.teacher_weight = 1"], "needs a teacher"),
+        ("dagger_cartpole", ["TrainerConfig.teacher = 'orakel'"], "there is no orakel.*'oracle' or a conf"),
+        ("dagger_cartpole", [], r"teacher ppo_cartpole.gin does not fit: it has the actions Discrete\(2\)"),
+        ("dagger_cartpole", [ORACLE, "ImitationAlgorithm.teacher_share = 2"], "from 0 to 1"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(tmp_path, conf, lines, message):
+    with pytest.raises(UserError, match=message):
+        train(tmp_path, conf, *probe("Hinted"), *lines)
+    assert not (tmp_path / "run.json").exists()
