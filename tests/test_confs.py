@@ -59,7 +59,7 @@ def test_it_trains_and_its_saved_config_is_the_same_run(conf, tmp_path):
 
 
 def test_it_has_no_dead_lines_and_one_discount(conf):
-    discounts = [] if conf.startswith(("bc_", "dagger_")) else [0.5]  # imitation has none
+    discounts = [] if conf.startswith(("bc_", "dagger_metadrive")) else [0.5]  # imitation has none
     experiment = load(conf, *(f"GAMMA = {each}" for each in discounts))
     assert experiment.inactive == []
     assert {experiment.conf.expand(b) for b in experiment.conf.history if b.parameter == "gamma"} == {

@@ -59,9 +59,9 @@ def test_idms_advice_on_the_highway_changes_nothing_and_speeds_up_on_an_empty_ro
         assert drive(env, 0, 1, lambda info: None, driver="IDM")[-1][1]["driver_action"] in env.action_space
     with highway.load("highway-fast-v0", action={"type": kind}, config={"vehicles_count": 0}) as env:
         env.reset(seed=0, options={"advisor": "IDM"})
-        env.simulator.vehicle.speed = env.simulator.vehicle.target_speed = 15.0
+        env.simulator.vehicle.speed = 20.0 if kind == "DiscreteMetaAction" else 15.0
         env.simulator.vehicle.speed_index = 0
-        # IDM wants 3·(1 − (15/30)⁴) m/s², of the 5 that a full throttle gives.
+        # IDM wants 3·(1 − (speed/30)⁴) m/s², of the 5 that a full throttle gives. From 20 m/s, that is FASTER.
         expected = {"DiscreteMetaAction": 3, "ContinuousAction": approx([0.5625, 0]), "DiscreteAction": 7}
         assert highway.idm.idm_action(env.simulator) == expected[kind]
 
