@@ -121,9 +121,9 @@ class DQNAlgorithm(Algorithm):
                 f"DQN needs one Discrete action, not {actions}. Use PPO, or make the actions discrete.",
                 "create_environment.env_name",
             )
-        self._first_action, self._batch_size = (
-            int(actions.start),
-            self.config.single_step_batch_size("DQN", "For returns over several steps, set DQNLoss.n_steps."),
+        self._first_action = int(actions.start)
+        self._batch_size = self.config.single_step_batch_size(
+            "DQN", "For returns over several steps, set DQNLoss.n_steps."
         )
         network = QNetwork(inputs, int(actions.n), encoding_network_ctor)
         row_bytes = activation_bytes_per_row(network, inputs)

@@ -7,6 +7,7 @@ from typing import Any
 
 import gin
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from algorithms.actor_critic import ActorCritic
@@ -75,6 +76,7 @@ class ImitationAlgorithm(ActorCritic):
     """
 
     needs_teacher = learns_from_datasets = True
+    was_taught_values: Tensor
 
     def __init__(
         self,
@@ -95,6 +97,12 @@ class ImitationAlgorithm(ActorCritic):
                 "ImitationAlgorithm.teacher_share",
             )
         self._teacher_share, self._loss = teacher_share, ImitationLoss()
+        if self._loss.action_weight and not isinstance(setup.spaces.action, Box):
+            raise UserError(
+                "ImitationLoss.action_weight is for continuous actions. Remove it.",
+                "ImitationLoss.action_weight",
+            )
+        self.register_buffer("was_taught_values", torch.tensor(False))
         self._batch_size = self.config.single_step_batch_size("ImitationAlgorithm")
         self._buffer = ExampleBuffer(math.ceil(buffer_env_steps / ranks.count()))
         self._learner = Learner(
@@ -110,6 +118,10 @@ class ImitationAlgorithm(ActorCritic):
         slower = self._learner.learn_slower
         self.remedies = Remedies("check that the teacher's actions vary", slower, slower)
 
+    @property
+    def has_values(self) -> bool:
+        return bool(self.was_taught_values)
+
     def explore_with_advice(self, observation: Tensors, advice: Tensors, env_steps: int) -> Decision:
         decision = super().explore_with_advice(observation, advice, env_steps)
         own, advised = decision.action, advice["teacher_action"]
@@ -118,6 +130,7 @@ class ImitationAlgorithm(ActorCritic):
 
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         self._buffer.add(rollout, **advice_in(rollout.extras))
+        self.was_taught_values.fill_("teacher_value" in rollout.extras and self._loss.td_loss_weight > 0)
         if not self.config.dataset:
             logger.scalar("imitation/teacher_share", value_at(self._teacher_share, env_steps))
             logger.scalar("imitation/disagreement", rollout.extras["disagreement"].mean())

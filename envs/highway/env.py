@@ -66,7 +66,7 @@ class HighwayTask(gymnasium.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         """Start an episode. With the option {'driver': 'IDM'}, IDM drives and the actions are ignored.
 
-        info['driver_action'] then has the action nearest to what it did. With {'advisor': 'IDM'} it only
+        info['driver_action'] then has its advice before the step. With {'advisor': 'IDM'} it only
         says what it would do next, in info['advised_action'].
         """
         driver, self._advisor = ((options or {}).get(role) for role in ("driver", "advisor"))

@@ -1,6 +1,7 @@
 """Recorded episodes in Minari's format, read as rollouts whose actions are a teacher's advice."""
 
 import functools
+import hashlib
 import importlib
 import itertools
 from collections.abc import Iterable, Iterator
@@ -41,13 +42,9 @@ class Dataset:
     """
 
     def __init__(self, name: str, spaces: Spaces, stack_size: int, seed: int) -> None:
-        self._name, self._entries, self._stack_size, self._seed = (
-            name,
-            leaf_spaces(spaces.observation),
-            stack_size,
-            seed,
-        )
-        self._action_dtype, self._episodes = spaces.action.dtype, _open(name)
+        self._name, self._stack_size, self._seed = name, stack_size, seed
+        self._entries, self._action_dtype = leaf_spaces(spaces.observation), spaces.action.dtype
+        self._episodes = _open(name)
         if misfit := describe_misfit(
             spaces,
             Spaces(self._episodes.observation_space, self._episodes.action_space),
@@ -77,6 +74,12 @@ class Dataset:
             f"{self._name}: {self.num_steps:,} steps in {len(self._training):,} episodes, and "
             f"{len(self._held_out)} held out"
         )
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A short hash of the episodes' lengths and of one's actions, which tells recordings apart."""
+        actions = np.asarray(self._load_episode(int(self._training[0]))[1].actions)
+        return hashlib.sha256(self._lengths.tobytes() + actions.tobytes()).hexdigest()[:8]
 
     def read(self, first: int, count: int) -> Rollout:
         """Return `count` steps, [count, 1], from step `first` of endless passes over shuffled episodes."""

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 from gymnasium.spaces import Dict
 
+from framework.core.errors import UserError
 from framework.core.spaces import entries_of, leaf_spaces
 
 ADVISED_ACTION = "advised_action"
@@ -29,6 +30,11 @@ class AdvisedEnv(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=(options or {}) | {"advisor": self._driver})
+        if ADVISED_ACTION not in info:
+            raise UserError(
+                f"the environment's driver '{self._driver}' gives no advice. Under the reset option "
+                f"'advisor', put its next action into info['{ADVISED_ACTION}'] at the reset and each step."
+            )
         return self._joined(observation, info), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:

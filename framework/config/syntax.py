@@ -106,10 +106,16 @@ def read_statements(conf: Path, overrides: Sequence[str] = ()) -> list[Statement
 
 def read_include(name: str, includer: Binding) -> list[Statement]:
     """Return the statements of the conf `name`, as if it were included at the line of `includer`."""
-    files = (Path(includer.where.rpartition(":")[0]),) if includer.depth else ()
-    return list(
-        _read_file(_find(Path(name), files[0].parent if files else Path(), includer.where, files), files)
-    )
+    return list(_read_file(find_include(name, includer), _files_of(includer)))
+
+
+def find_include(name: str, includer: Binding) -> Path:
+    files = _files_of(includer)
+    return _find(Path(name), files[0].parent if files else Path(), includer.where, files)
+
+
+def _files_of(binding: Binding) -> tuple[Path, ...]:
+    return (Path(binding.where.rpartition(":")[0]),) if binding.depth else ()
 
 
 def parse(text: str, source: str, files: tuple[Path, ...] = ()) -> Iterator[Statement]:

@@ -205,10 +205,8 @@ class Monitor:
             state.iteration - self._first_iteration + 1
         )
         status.iteration, status.env_steps = state.iteration, state.env_steps
-        status.counts_updates, status.difficulty = (
-            True,
-            self._experiment.environments.difficulty_at(state.env_steps),
-        )
+        status.counts_updates = True
+        status.difficulty = self._experiment.environments.difficulty_at(state.env_steps)
         status.average_return = averages.get("average_return")
         self._show_pace(seconds_each, now)
 

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from framework.core.errors import UserError
-from framework.core.run_files import CONFIG_FILE, HEALTH_FILE, METRICS_FILE, RUN_FILE, SCORECARD_FILE
+from framework.core.run_files import (
+    CONFIG_FILE,
+    HEALTH_FILE,
+    METRICS_FILE,
+    RUN_FILE,
+    SCORECARD_FILE,
+    STAGE_FOLDERS,
+)
 from framework.monitor.metrics_file import read_lines
 from framework.reports.history import History, read_history
 from framework.reports.scorecards import Scorecard, read_scorecard
@@ -50,6 +57,8 @@ def find_runs(root_dir: Path) -> dict[str, Path]:
     for parent, children, files in os.walk(root_dir, followlinks=True):
         folder = Path(parent)
         children[:] = [] if folder.resolve() in seen else sorted(children)
+        if RUN_FILE in files:  # its stages are no rivals of it
+            children[:] = [each for each in children if each not in STAGE_FOLDERS.values()]
         if folder.resolve() not in seen and (METRICS_FILE in files or RUN_FILE in files):
             name = root_dir.resolve().name if folder == root_dir else str(folder.relative_to(root_dir))
             folders[name] = folder

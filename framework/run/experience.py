@@ -53,10 +53,8 @@ class LiveExperience:
     ) -> None:
         self._experiment, self._teacher, self._before_step = experiment, teacher, before_step
         self._algorithm, self._environments = experiment.algorithm, experiment.environments
-        self._keys, self._own_stack_size = (
-            leaf_spaces(self._algorithm.spaces.observation),
-            self._algorithm.transformer.stack_size,
-        )
+        self._keys = leaf_spaces(self._algorithm.spaces.observation)
+        self._own_stack_size = self._algorithm.transformer.stack_size
         self._stack_size = max(self._own_stack_size, teacher.stack_size if teacher else 1)
         self._num_threads = experiment.num_collection_threads
         self._collector = Collector(

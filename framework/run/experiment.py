@@ -37,7 +37,7 @@ from framework.run.compatibility import (
     find_warnings,
     refuse_blind_attention,
 )
-from framework.run.stage_confs import stage_confs
+from framework.run.stage_confs import stage_confs, with_stage_paths
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.config import TrainerConfig
 
@@ -67,12 +67,23 @@ class Experiment:
 
     @property
     def learning_settings(self) -> dict[str, str]:
-        """All that decides what the run learns: its own settings, its stages', and its dataset's size."""
-        settings = learning_settings(self.conf)
+        """All that decides what the run learns. A stage counts by its settings, not by its file's name."""
+        named = {f"TrainerConfig.{role}{suffix}" for role in self.stages for suffix in ("", "_bindings")}
+        own = {key: each for key, each in learning_settings(self.conf).items() if key not in named}
+        return own | self.source_settings
+
+    @property
+    def source_settings(self) -> dict[str, str]:
+        """The learning settings and the length of each stage, and the dataset's hash."""
+        settings = {"dataset: hash": self.dataset.digest} if self.dataset else {}
         for role, stage in self.stages.items():
-            theirs = stage.learning_settings | {"env_steps": str(stage.total_env_steps)}
-            settings |= {f"{role}: {key}": each for key, each in theirs.items()}
-        return settings | ({"dataset: steps": str(self.dataset.num_steps)} if self.dataset else {})
+            settings |= {f"{role}: {key}": each for key, each in stage.identity.items()}
+        return settings
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """All that decides the policy with which the run ends."""
+        return self.learning_settings | {"env_steps": str(self.total_env_steps)}
 
     @property
     def advisor(self) -> str | None:
@@ -148,10 +159,14 @@ class Experiment:
         critic = f"; the value {', '.join(config.value_entries)}" if config.value_entries else ""
         return {
             "Policy reads": ", ".join(config.policy_entries or ()) + critic,
-            "Teacher": config.teacher,
-            "Starts from": config.initial_policy,
+            "Teacher": self._describe_source("teacher"),
+            "Starts from": self._describe_source("initial_policy"),
             "Difficulty": None if first is None else f"{first:.2f} at the start, {last:.2f} at the end",
         }
+
+    def _describe_source(self, role: str) -> str | None:
+        name, stage = getattr(self.config, role), self.stages.get(role)
+        return f"{name}, trained first for {stage.total_env_steps:,} steps" if stage else name
 
     @property
     def _num_weights(self) -> int:
@@ -216,7 +231,7 @@ def build_experiment(
         }
     experiment = Experiment(
         name=name,
-        conf=snapshot(conf, calls),
+        conf=with_stage_paths(snapshot(conf, calls), conf, stages),
         policy_conf=self_contained(snapshot(conf, algorithm_calls)),
         history=conf.history,
         inactive=usage.displaced + usage.switched_off,

@@ -10,6 +10,7 @@ from typing import Any
 
 import filelock
 
+from framework.config.registry import isolated_gin
 from framework.config.snapshot import describe_changes
 from framework.core import ranks
 from framework.core.errors import UserError
@@ -23,10 +24,12 @@ from framework.core.run_files import (
     METRICS_FILE,
     POLICY_FILES,
     RUN_FILE,
+    STAGE_FOLDERS,
     TEACHER_FILE,
 )
 from framework.run.checkpoints import latest_iteration
 from framework.run.experiment import Experiment
+from framework.run.memory_plan import checked_plan
 from framework.run.sources import check_sources
 
 _PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadrive-simulator", "highway-env"}
@@ -99,7 +102,13 @@ def _record(experiment: Experiment) -> dict[str, Any]:
 def prepare_start(root_dir: Path, experiment: Experiment) -> list[str]:
     """Check the folder, and give a new run its initial policy. Return lines on that, and write nothing."""
     _refuse_other_work(root_dir, experiment)
-    return [] if latest_iteration(root_dir) else check_sources(experiment)
+    if latest_iteration(root_dir):
+        return []
+    lines = check_sources(experiment)
+    for role, stage in experiment.stages.items():
+        with isolated_gin():
+            checked_plan(stage, root_dir / STAGE_FOLDERS[role])
+    return lines
 
 
 def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:

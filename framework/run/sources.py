@@ -4,22 +4,26 @@ Either may be a stage: a conf that is trained first, in a folder inside the run'
 """
 
 import json
-import re
+import math
+from collections.abc import Mapping
 from pathlib import Path
+
+import torch
 
 from framework.config.snapshot import describe_changes
 from framework.core.errors import UserError
 from framework.core.files import write_atomically
-from framework.core.run_files import POLICY_FILES, RUN_FILE, STAGE_FOLDERS, TEACHER_FILE
+from framework.core.run_files import CONFIG_FILE, POLICY_FILES, RUN_FILE, TEACHER_FILE
 from framework.core.spaces import describe_misfit
 from framework.run.experiment import Experiment
+from framework.training.algorithm import policy_value_network
 from framework.training.policy import Policy
 from framework.training.policy_file import find_policy_file, read_policy_file, start_from_policy
 from framework.training.teacher import DriverTeacher, PolicyTeacher, Teacher
 from framework.training.warm_start import refusing_misfit, warm_start
 
 _TEACHER = "TrainerConfig.teacher"
-_SUITE_SETTING = re.compile(r"\w+\.load\.\w+")
+_NOT_THE_TASK = {"create_environment", "HealthChecks", "Logging", "LinearSchedule", "CosineSchedule"}
 
 
 def check_sources(experiment: Experiment) -> list[str]:
@@ -28,17 +32,15 @@ def check_sources(experiment: Experiment) -> list[str]:
     A stage is judged by its untrained network, so that a mistake does not show only after its training.
     """
     config, stages, lines = experiment.config, experiment.stages, []
-    for role, stage in stages.items():
+    for stage in stages.values():
         check_sources(stage)
-        lines.append(
-            f"First:        {stage.name} trains in {STAGE_FOLDERS[role]}/ for {stage.total_env_steps:,} steps"
-        )
     if teacher := stages.get("teacher"):
         _require_fit(_untrained(teacher), experiment)
+        lines += _task_changes("The teacher's", teacher.learning_settings, teacher.conf.text(), experiment)
     elif config.teacher and not experiment.advisor:
         path = _teacher_file(experiment)
         _require_fit(read_policy_file(path, f"Give {_TEACHER} another."), experiment)
-        lines += _task_changes(path, experiment)
+        lines += _task_changes("The teacher's", *_settings_beside(path), experiment)
     if initial := stages.get("initial_policy"):
         with refusing_misfit(str(config.initial_policy), initial.policy_conf, experiment.policy_conf):
             warm_start(experiment.algorithm, _untrained(initial))
@@ -51,7 +53,10 @@ def take_initial_policy(experiment: Experiment, source: str) -> list[str]:
     """Load the policy of a run folder or file into the algorithm, and return lines that say what came."""
     loaded = start_from_policy(experiment.algorithm, source, experiment.policy_conf)
     path = find_policy_file(source, "TrainerConfig.initial_policy", "a policy")
-    return [f"Loaded:       {loaded}", *_task_changes(path, experiment)]
+    return [
+        f"Loaded:       {loaded}",
+        *_task_changes("The initial policy's", *_settings_beside(path), experiment),
+    ]
 
 
 def keep_teacher(experiment: Experiment, root_dir: Path, stage_dir: Path) -> None:
@@ -82,6 +87,11 @@ def _teacher_file(experiment: Experiment) -> Path:
 
 
 def _untrained(stage: Experiment) -> Policy:
+    """Return a stage's policy with a random head. A new one's outputs are too near 0 to tell heads apart."""
+    generator, network = torch.Generator().manual_seed(0), policy_value_network(stage.algorithm)
+    for weight in network.head.parameters() if network else ():
+        noise = torch.randn(weight.shape, generator=generator) / math.sqrt(torch.atleast_2d(weight).shape[1])
+        weight.data += noise.to(weight.device)
     return Policy(stage.algorithm, stage.environments.spaces)
 
 
@@ -96,14 +106,25 @@ def _require_fit(teacher: Policy, experiment: Experiment) -> None:
         )
 
 
-def _task_changes(policy_file: Path, experiment: Experiment) -> list[str]:
-    """Return lines on how the suite's settings differ from those of the run that a policy lies in."""
+def _settings_beside(policy_file: Path) -> tuple[dict[str, str], str]:
+    """Return the learning settings and the conf of the run that a policy lies in. One may stand alone."""
     try:
-        there = dict(json.loads((policy_file.parent / RUN_FILE).read_bytes())["learning_settings"])
-    except (OSError, ValueError, LookupError, TypeError):  # a policy file may stand alone
-        return []
-    there, now = (
-        {key: each for key, each in settings.items() if _SUITE_SETTING.fullmatch(key)}
-        for settings in (there, experiment.learning_settings)
+        record = json.loads(policy_file.with_name(RUN_FILE).read_bytes())
+        return dict(record["learning_settings"]), policy_file.with_name(CONFIG_FILE).read_text("utf-8")
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}, ""
+
+
+def _task_changes(
+    whose: str, settings: Mapping[str, str], conf_text: str, experiment: Experiment
+) -> list[str]:
+    """Return a line for each setting that differs, of the parts of the environment that both runs build."""
+    ours, of_policy = (
+        {each.name for each in conf.history} for conf in (experiment.conf, experiment.policy_conf)
     )
-    return [f"Its task:     {change}" for change in describe_changes(there, now)]
+    parts = {name for name in ours - of_policy - _NOT_THE_TASK if f"\n{name}." in conf_text}
+    there, now = (
+        {key: each for key, each in some.items() if key.rpartition(".")[0] in parts}
+        for some in (settings, experiment.learning_settings)
+    )
+    return [f"{whose} task differs in {change}" for change in describe_changes(there, now)]

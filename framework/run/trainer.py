@@ -11,7 +11,7 @@ from framework.collect.episode import Episode
 from framework.config.registry import isolated_gin
 from framework.core import ranks
 from framework.core.console import warn
-from framework.core.errors import NonFiniteError, NonFiniteStepError
+from framework.core.errors import NonFiniteError, NonFiniteStepError, UserError
 from framework.core.random_streams import random_state, random_streams_kept, set_random_state
 from framework.core.run_files import STAGE_FOLDERS
 from framework.core.threads import torch_threads
@@ -61,7 +61,9 @@ def train(
     with experiment.conf.applied(), contextlib.ExitStack() as stack:
         source_lines = stack.enter_context(open_run_folder(root_dir, experiment))
         if not latest_iteration(root_dir):
-            source_lines = _gather_sources(experiment, root_dir, teacher_dir) or source_lines
+            source_lines += _gather_sources(experiment, root_dir, teacher_dir)
+        if experiment.stages:  # each has set its own
+            ranks.set_timeout(experiment.config.rank_timeout_seconds)
         if experiment.environments.has_workers:  # so no simulator has threads here
             share_one_heap()
         stack.enter_context(torch_threads(experiment.num_threads))
@@ -87,11 +89,13 @@ def _gather_sources(experiment: Experiment, root_dir: Path, teacher_dir: Path | 
     folders["teacher"] = teacher_dir or folders["teacher"]
     for role, stage in stages.items():
         its_teacher, ours = stage.stages.get("teacher"), stages.get("teacher")
-        is_shared = its_teacher and ours and its_teacher.learning_settings == ours.learning_settings
+        is_shared = its_teacher and ours and its_teacher.identity == ours.identity
         with isolated_gin(), random_streams_kept(device):
             # Built anew, as that seeds the random streams, so the stage trains as it would alone.
             stage = build_strictly(stage.name, stage.statements, device)
             if not _is_finished(stage, folders[role]):
+                if ranks.is_leader():
+                    print(f"First {stage.name} trains, as the {role.replace('_', ' ')} of {experiment.name}.")
                 train(stage, folders[role], teacher_dir=folders["teacher"] if is_shared else None)
     lines = []
     with ranks.failing_together():
@@ -106,6 +110,10 @@ def _is_finished(stage: Experiment, folder: Path) -> bool:
     with ranks.failing_together():
         if latest_iteration(folder):
             prepare_start(folder, stage)  # which refuses one that had other settings
+        if latest_iteration(folder) > stage.last_iteration:
+            raise UserError(
+                f"{folder} has trained for longer than its conf now says. Restore that, or remove it."
+            )
     return has_policy_after(folder, stage.total_env_steps)
 
 

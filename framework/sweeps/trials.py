@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ class Setting:
     memory_bytes: float
     disk_bytes: float
     warnings: list[str]
+    source_settings: Mapping[str, str] = field(default_factory=dict)  # of its stages and its dataset
 
     @property
     def label(self) -> str:
@@ -51,6 +52,9 @@ class Setting:
     def digest(self) -> str:
         """A short hash of all that decides the setting's scores, except the seed and the length."""
         settings = learning_settings(self.conf_with(random_seed=0))
+        settings |= {
+            key: each for key, each in self.source_settings.items() if not key.endswith(".random_seed")
+        }
         identity = json.dumps([self.label, settings, self.config.num_eval_episodes])
         return hashlib.sha256(identity.encode()).hexdigest()[:6]
 
@@ -174,6 +178,7 @@ class Checker:
             plan.total_bytes("Memory") * is_planned,
             plan.total_bytes("Disk") * is_planned,
             experiment.warnings,
+            experiment.source_settings,
         )
 
 

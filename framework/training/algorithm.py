@@ -140,6 +140,11 @@ class Algorithm(nn.Module, abc.ABC):
         return True
 
     @property
+    def has_values(self) -> bool:
+        """Whether `value` has been trained, so that a student may learn it."""
+        return True
+
+    @property
     def next_update_is_long(self) -> bool:
         """Whether the next update may outlast an interruption's grace period, so the trainer saves first."""
         return False

@@ -97,8 +97,17 @@ def start_from_policy(algorithm: Algorithm, source: str, conf: Conf | None = Non
     """
     setting = "TrainerConfig.initial_policy"
     path = find_policy_file(source, setting, "a run folder, a policy file or a conf")
-    policy = read_policy_file(path, remedy := f"Give {setting} another.")
-    its_conf = check_conf(parse(load_tensors(path, remedy)["gin"], str(path)))
+    saved, source_file = load_tensors(path, remedy := f"Give {setting} another."), path
+    if "gin" not in saved:  # a checkpoint, whose networks its run's policy file describes
+        source_file = path.absolute().parent.parent / POLICY_FILES["last"]
+        if not source_file.is_file():
+            load_weights(algorithm, saved["state_dict"], path)
+            algorithm.start_from(saved["state_dict"])
+            return "all tensors of a checkpoint without its run, so nothing shows that it acts the same"
+    # On one device, as two would round differently.
+    policy = read_policy_file(source_file, remedy, algorithm.device)
+    load_weights(policy.algorithm, saved["state_dict"], path)
+    its_conf = check_conf(parse(load_tensors(source_file, remedy)["gin"], str(source_file)))
     with refusing_misfit(str(path), its_conf, conf or its_conf):
         return warm_start(algorithm, policy)
 

@@ -28,14 +28,15 @@ class PolicyTeacher:
 
     def __init__(self, policy: Policy, student: Algorithm, spaces: Spaces) -> None:
         """`spaces` are the environment's. If they lack what the policy's critic reads, it gives no value."""
-        has_value = not describe_misfit(policy.spaces, spaces, "it", "this run")
-        self._algorithm, self._has_value = policy.algorithm, has_value
-        self.stack_size = policy.algorithm.transformer.stack_size
-        blanks = {} if has_value else policy.critic_blanks
+        self._algorithm, self.stack_size = policy.algorithm, policy.algorithm.transformer.stack_size
+        lacks_entries = describe_misfit(policy.spaces, spaces, "it", "this run")
+        self._has_value = policy.algorithm.has_values and not lacks_entries
+        blanks = policy.critic_blanks if lacks_entries else {}
         self._blanks = {key: torch.from_numpy(each).to(student.device) for key, each in blanks.items()}
-        self._network = ours = policy_value_network(policy.algorithm)
-        theirs = policy_value_network(student)
-        self._has_distribution = bool(ours and theirs and ours.head.family == theirs.head.family)
+        self._network, students = policy_value_network(policy.algorithm), policy_value_network(student)
+        self._has_distribution = (
+            self._network and students and self._network.head.family == students.head.family
+        )
 
     def advise(self, frames: Tensors, stack_size: int) -> Tensors:
         algorithm, frames = self._algorithm, newest_frames(frames, stack_size, self.stack_size)
@@ -47,10 +48,8 @@ class PolicyTeacher:
             advice = {"teacher_action": self._network.head.greedy_action(parameters)}
             advice |= {"teacher_policy": parameters} if self._has_distribution else {}
         else:
-            advice, value = (
-                {"teacher_action": algorithm.greedy_action(observation)},
-                algorithm.value(observation),
-            )
+            advice = {"teacher_action": algorithm.greedy_action(observation)}
+            value = algorithm.value(observation)
         return advice | (
             {"teacher_value": algorithm.transformer.restore_value(value)} if self._has_value else {}
         )

@@ -49,11 +49,12 @@ def warm_start(algorithm: Algorithm, source: Policy) -> str:
             worst = (now - before).abs().argmax()
             change = f"{name} of {before.flatten()[worst]:.3g} became {now.flatten()[worst]:.3g}"
             raise MisfitError(f"its weights act differently here: {change}.{unmatched}".rstrip("."))
+    has_values = source.algorithm.has_values and _agree(old_values, values)
     notes = [
         f"{len(fitting)} of {len(ours)} tensors loaded, and it acts the same",
         *([f"new: {new}"] if new else []),
         *([f"left out: {left_out}"] if left_out else []),
-        *([] if _agree(old_values, values) else ["its values differ, so warm them up"]),
+        *([] if has_values else ["its values differ or are untrained, so warm them up"]),
     ]
     return "; ".join(notes)
 
@@ -109,4 +110,4 @@ def _agree(one: Tensor, other: Tensor) -> bool:
 
 def _parts(names: Iterable[str]) -> str:
     """Return the modules that hold these tensors, such as 'network.aux_head'."""
-    return ", ".join(sorted({".".join(name.split(".")[:2]) for name in names}))
+    return ", ".join(sorted({".".join(name.split(".")[:2]) for name in names if "." in name}))

@@ -18,6 +18,7 @@ from framework.core.errors import UserError
 from framework.core.schedules import LinearSchedule
 from framework.evaluation.exporting import export_run
 from framework.networks.heads import CategoricalProjectionNetwork, NormalProjectionNetwork
+from tests.probes import Hinted
 from tests.support import BRIEFLY, load, metrics, outcome, probe, train
 
 BLURRED = "TrainerConfig.policy_entries = ['blur']"
@@ -121,7 +122,9 @@ def test_a_student_learns_a_policys_distribution_and_value_and_never_its_entries
     saved = torch.load(max(tmp_path.glob("checkpoints/*.pt")))
     assert list(saved["training_state"]["buffer"]["frames"]["columns"]) == ["blur"]
     assert set(saved["training_state"]["buffer"]["columns"]) >= {"teacher_policy", "teacher_value"}
-    assert saved["state_dict"].keys() == load("ppo_cartpole").algorithm.state_dict().keys() - {
+    assert saved["state_dict"].keys() - {"was_taught_values"} == load(
+        "ppo_cartpole"
+    ).algorithm.state_dict().keys() - {
         f"transformer.stages.1.moments.{each}" for each in ("count", "mean", "variance")
     }
 
@@ -173,6 +176,21 @@ def test_dagger_resumes_exactly_with_a_full_buffer_workers_and_its_teacher_gone(
     assert outcome(tmp_path / "straight") == outcome(tmp_path / "resumed")
 
 
+def test_a_student_of_a_driver_has_no_values_to_teach(tmp_path):
+    settings = *probe("Hinted"), *BRIEFLY, "TrainerConfig.debug_summaries = True"
+    train(tmp_path / "first", "dagger_cartpole", *settings, ORACLE)
+    train(
+        tmp_path / "second", "dagger_cartpole", *settings, f"TrainerConfig.teacher = '{tmp_path / 'first'}'"
+    )
+    assert {"loss/divergence", "loss/value"} & metrics(tmp_path / "second")[-1].keys() == {"loss/divergence"}
+
+
+def test_a_driver_that_gives_no_advice_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(Hinted, "advice", lambda self: {})
+    with pytest.raises(UserError, match="'oracle' gives no advice"):
+        train(tmp_path, "dagger_cartpole", *probe("Hinted"), ORACLE)
+
+
 def test_a_dqn_teacher_gives_legal_actions_and_values(tmp_path):
     train(tmp_path / "dqn", "dqn_cartpole", *probe("Beacon"), *BRIEFLY)
     line = f"TrainerConfig.teacher = '{tmp_path / 'dqn'}'"
@@ -213,6 +231,7 @@ def test_a_dqn_teacher_gives_legal_actions_and_values(tmp_path):
         ("ppo_cartpole", ["PPOLoss.teacher_weight = 1"], "needs a teacher"),
         ("dagger_cartpole", ["TrainerConfig.teacher = 'orakel'"], "there is no orakel.*'oracle' or a conf"),
         ("dagger_cartpole", [], r"teacher ppo_cartpole.gin does not fit: it has the actions Discrete\(2\)"),
+        ("dagger_cartpole", [ORACLE, "ImitationLoss.action_weight = 1"], "for continuous actions"),
         ("dagger_cartpole", [ORACLE, "ImitationAlgorithm.teacher_share = 2"], "from 0 to 1"),
     ],
 )

@@ -61,7 +61,7 @@ def test_idms_advice_on_the_highway_changes_nothing_and_speeds_up_on_an_empty_ro
         env.reset(seed=0, options={"advisor": "IDM"})
         env.simulator.vehicle.speed = 20.0 if kind == "DiscreteMetaAction" else 15.0
         env.simulator.vehicle.speed_index = 0
-        # IDM wants 3·(1 − (speed/30)⁴) m/s², of the 5 that a full throttle gives. From 20 m/s, that is FASTER.
+        # IDM wants 3·(1 − (speed/30)⁴) m/s², where a full throttle gives 5. From 20 m/s, that is FASTER.
         expected = {"DiscreteMetaAction": 3, "ContinuousAction": approx([0.5625, 0]), "DiscreteAction": 7}
         assert highway.idm.idm_action(env.simulator) == expected[kind]
 

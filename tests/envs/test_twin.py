@@ -121,6 +121,11 @@ def test_each_episode_draws_its_traffic_anew_and_difficulty_thins_it():
     assert set(full.cars["position"][0, 1:4]) != set(full.cars["position"][1, 1:4])
 
 
+def test_extra_observations_are_those_that_each_gives_alone():
+    joined = start(name="State", extra_observations=["Objects"])[2]
+    np.testing.assert_equal(joined, start()[2] | {"observation": start(name="State")[2]})
+
+
 def test_the_car_is_within_20_cm_after_2_s():
     assert np.median(fidelity.car_errors_m(12)) < 0.2
 

@@ -10,7 +10,8 @@ from envs.metadrive.twin import car as dynamics
 from envs.metadrive.twin import geometry
 from envs.metadrive.twin.chance import uniform
 from envs.metadrive.twin.collisions import find_near_cars, resolve_collisions
-from envs.metadrive.twin.records import CAR, LANE, WORLD
+from envs.metadrive.twin.records import CAR, LANE, NUM_CHAINS, WORLD, RoadMap
+from envs.metadrive.twin.traffic import NOBODY, car_ahead, chain_cars
 
 
 def records(dtype, count=1, **fields):
@@ -98,6 +99,16 @@ def test_a_rear_end_collision_keeps_momentum_and_turns_nobody():
     assert find_near_cars(pair)
     resolve_collisions(pair)
     assert pair.velocity == approx([2, 2]) and pair.yaw_rate == approx([0, 0], abs=1e-6)
+
+
+def test_a_driver_finds_the_nearest_car_ahead_though_joints_share_a_chain():
+    # Lane 1 follows lane 0. Lane 2 lies elsewhere, and its joints fall into the same chains.
+    lanes = records(LANE, 3, length=20, start_joint=[1, 2, 1 + NUM_CHAINS], end_joint=[2, 3, 2 + NUM_CHAINS])
+    traffic, world = cars(5, lane=[0, 2, 1, 0, 0], along_m=[10, 11, 4, 3, 18]), records(WORLD)[0]
+    traffic.start_joint, traffic.end_joint = lanes.start_joint[traffic.lane], lanes.end_joint[traffic.lane]
+    chain_cars(world, traffic)
+    ahead = [car_ahead(RoadMap(lanes, *[None] * 6), world, traffic, n, traffic.lane[n]) for n in range(5)]
+    assert ahead == [(4, 8), (NOBODY, 30), (NOBODY, 30), (0, 7), (2, 6)]
 
 
 def test_the_random_numbers_are_splitmix64s():

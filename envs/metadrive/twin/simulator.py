@@ -19,7 +19,7 @@ from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.spawning import most_cars, start_episodes
 from framework.collect.batched import BatchedSimulator, OnProgress
 from framework.core.errors import UserError
-from framework.core.spaces import PLAIN_KEY, Arrays, leaf_spaces
+from framework.core.spaces import Arrays, leaf_spaces, unflatten
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _MIN_ROWS_PER_SHARE = 32
@@ -86,7 +86,7 @@ class TwinSimulator(BatchedSimulator):
         start_episodes(self.atlas, self.worlds, self.cars, rows, seeds, difficulties * densities)
         self._difficulties[rows], self._sums[:, rows] = difficulties, 0.0
         self._observe(rows, observation := self._allocate(len(rows)))
-        return observation.get(PLAIN_KEY, observation)
+        return unflatten(self._task.observation_space, observation)
 
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
         controls = np.clip(
@@ -111,7 +111,8 @@ class TwinSimulator(BatchedSimulator):
         step_shares()
         for other in others:
             other.result()
-        outcome, observation = self.worlds["outcome"], self._observation.get(PLAIN_KEY, self._observation)
+        outcome = self.worlds["outcome"]
+        observation = unflatten(self._task.observation_space, self._observation)
         return observation, self._reward(), (outcome >= SUCCESS) & (outcome < TIMEOUT), outcome == TIMEOUT
 
     def episode_metrics(self, rows: np.ndarray) -> Arrays:

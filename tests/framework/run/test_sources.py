@@ -7,7 +7,9 @@ import framework
 from framework.collect.collector import Collector
 from framework.config.registry import isolated_gin
 from framework.core.errors import Interrupted, UserError
+from framework.reports.runs import find_runs
 from framework.run import trainer
+from framework.training.policy_file import start_from_policy
 from tests.support import BRIEFLY, load, metrics, outcome, probe, train
 
 BOX = *probe("Match", action="box"), *BRIEFLY
@@ -164,6 +166,41 @@ def test_a_mistake_in_any_stage_shows_before_the_first_trains(tmp_path, line, me
     with pytest.raises(UserError, match=message):
         train(tmp_path, "ppg_cartpole", *THREE_STAGES, line)
     assert not (tmp_path / "teacher").exists()
+
+
+def test_a_stage_that_cannot_fit_or_would_act_differently_once_trained_is_refused_first(tmp_path):
+    huge = [*STAGE, "TrainerConfig.num_iterations = 1e12", "TrainerConfig.num_env_steps = None"]
+    huge += ["ImitationAlgorithm.buffer_env_steps = 1e12"]
+    with pytest.raises(UserError, match="the run needs"):
+        train(tmp_path, "ppg_cartpole", *THREE_STAGES, f"TrainerConfig.initial_policy_bindings = {huge}")
+    stage = (
+        "TrainerConfig.initial_policy = 'ppo_cartpole.gin'",
+        f"TrainerConfig.initial_policy_bindings = {[*BOX]}",
+    )
+    with pytest.raises(UserError, match="act differently"):
+        train(tmp_path, "ppo_cartpole", *BOX, *stage, "NormalProjectionNetwork.squash_mean = True")
+    assert not list(tmp_path.rglob("run.json"))
+
+
+def test_a_teacher_beside_the_users_conf_is_found_again_and_its_task_compared(tmp_path, capsys):
+    (tmp_path / "mine.gin").write_text("\n".join(["include 'ppo_cartpole.gin'", *BRIEFLY]))
+    lines = "include 'dagger_cartpole.gin'", "NAME = 'mine.gin'", "TrainerConfig.teacher = %NAME", *BRIEFLY
+    (tmp_path / "student.gin").write_text("\n".join([*lines, "suite_gym.load.max_episode_steps = 9"]))
+    experiment = train(tmp_path / "run", tmp_path / "student")
+    shown = capsys.readouterr().out
+    assert shown.startswith("First mine trains, as the teacher of student.")
+    assert "The teacher's task differs in suite_gym.load.max_episode_steps: the default there, 9 now" in shown
+    assert load(tmp_path / "run/config").learning_settings == experiment.learning_settings
+    assert list(find_runs(tmp_path)) == ["run"]
+
+
+def test_a_checkpoint_is_an_initial_policy_too(tmp_path):
+    train(tmp_path / "first", "ppo_cartpole", *BRIEFLY)
+    path = tmp_path / "first/checkpoints/milestone-000001.pt"
+    (tmp_path / "alone.pt").write_bytes(path.read_bytes())
+    for source in (path, tmp_path / "alone.pt"):
+        start_from_policy(algorithm := load("ppo_cartpole").algorithm, str(source))
+        torch.testing.assert_close(algorithm.state_dict(), torch.load(path)["state_dict"], rtol=0, atol=0)
 
 
 def test_a_conf_that_is_its_own_teacher_is_refused(tmp_path):
