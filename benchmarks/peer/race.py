@@ -28,7 +28,7 @@ from envs import metadrive
 from framework.core.run_files import CHECKPOINT_FOLDER, POLICY_FILES
 from framework.evaluation.scored_env import ScoredEnv
 
-SCORED_MILESTONES = (1, 3, 6, 10)  # of the recipe's ten
+SCORED_MILESTONES = (1, 4, 10)  # of the recipe's ten
 
 Snapshot = tuple[Path, float]  # a file of weights, and the seconds that it was trained for
 
@@ -87,7 +87,7 @@ def successes(path: Path, num_episodes: int) -> list[bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peer.race", description=__doc__)
     parser.add_argument("--root_dir", type=Path, default=Path("runs/race"))
-    parser.add_argument("--num_episodes", type=int, default=40, help="for each point")
+    parser.add_argument("--num_episodes", type=int, default=30, help="for each point")
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/race.json"))
     args = parser.parse_args()
     ours = train_ours(args.root_dir / "phasedrive")

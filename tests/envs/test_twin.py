@@ -260,10 +260,12 @@ def test_a_term_that_the_twin_cannot_follow_is_refused_by_name(term, message):
 def test_the_cache_survives_damage_a_kill_and_two_runs_at_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     settings = MapSettings("S", True, True)
+    assert map_cache.generating_bytes(settings, 60, 8) == 3 * map_cache.generating_bytes(settings, 60, 1) > 0
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda _: map_cache.load_atlas(settings, 60, 1, quiet), range(2))
     paths = sorted(tmp_path.rglob("*.npz"))
     assert len(first.offsets) == 61 and len(paths) == 3
+    assert map_cache.generating_bytes(settings, 60, 8) == 0
     content, untouched = paths[0].read_bytes(), paths[2].stat().st_mtime_ns
     paths[0].write_bytes(content[:500] + bytes(200) + content[700:])
     paths[1].rename(paths[1].with_name(f".{paths[1].name}.partial"))  # as a kill leaves it

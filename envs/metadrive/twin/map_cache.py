@@ -32,7 +32,7 @@ from framework.core.files import cache_folder, replacing
 MAPS_PER_FILE = 25
 _READER_VERSION = 1  # raise it when any change, such as to ramps or lines, gives a scenario other records
 _POLL_SECONDS = 0.2
-_GENERATOR_BYTES = 170e6  # as measured with benchmarks/memory/plan.py
+_GENERATOR_BYTES = 340e6  # as measured with benchmarks/memory/plan.py
 
 
 def load_atlas(
