@@ -16,6 +16,7 @@ from envs.metadrive.maps import MapSettings
 from envs.metadrive.twin import map_cache
 from envs.metadrive.twin.geometry import open_map
 from envs.metadrive.twin.map_reader import read_map
+from envs.metadrive.twin.records import LANE
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
 from framework.core.errors import UserError
@@ -266,6 +267,7 @@ def test_the_cache_survives_damage_a_kill_and_two_runs_at_once(tmp_path, monkeyp
     paths = sorted(tmp_path.rglob("*.npz"))
     assert len(first.offsets) == 61 and len(paths) == 3
     assert map_cache.generating_bytes(settings, 60, 8) == 0
+    assert first.joined.lanes.dtype is LANE  # or each call of the twin would be slow
     content, untouched = paths[0].read_bytes(), paths[2].stat().st_mtime_ns
     paths[0].write_bytes(content[:500] + bytes(200) + content[700:])
     paths[1].rename(paths[1].with_name(f".{paths[1].name}.partial"))  # as a kill leaves it

@@ -13,6 +13,7 @@ from envs.metadrive.twin.records import (
     LANE,
     LEG,
     LINE,
+    MAP_DTYPES,
     NO_LINE,
     ROAD,
     SLOT,
@@ -79,10 +80,12 @@ def join_maps(road_maps: list[RoadMap]) -> Atlas:
 
 def join_atlases(atlases: list[Atlas]) -> Atlas:
     sizes = np.concatenate([np.diff(each.offsets, axis=0) for each in atlases])
-    # Left to itself, NumPy would drop the records' padding.
+    # Left to itself, NumPy would drop the records' padding. The view gives them these very dtypes: numba
+    # compares merely equal ones field by field at each call, which takes longer than the call's work.
+    fields = zip(*(each.joined for each in atlases), strict=True)
     arrays = (
-        np.concatenate(parts, dtype=parts[0].dtype)
-        for parts in zip(*(each.joined for each in atlases), strict=True)
+        np.concatenate(parts, dtype=dtype).view(dtype)
+        for parts, dtype in zip(fields, MAP_DTYPES, strict=True)
     )
     return Atlas(RoadMap(*arrays), np.pad(sizes.cumsum(0), ((1, 0), (0, 0))))
 

@@ -62,6 +62,9 @@ class RoadMap(NamedTuple):
     blocks: Records
 
 
+MAP_DTYPES = RoadMap(LANE, ROAD, LEG, LINE, np.dtype(np.complex64), SLOT, BLOCK)
+
+
 class Atlas(NamedTuple):
     """Many maps, with their arrays joined end to end."""
 
