@@ -26,8 +26,8 @@ def main() -> None:
     seconds, starts = defaultdict[str, float](float), {}
 
     def timed(part: str, method: Any) -> Any:
-        def call(*arguments: Any) -> Any:
-            start, result = time.perf_counter(), method(*arguments)
+        def call(*arguments: Any, **options: Any) -> Any:
+            start, result = time.perf_counter(), method(*arguments, **options)
             seconds[part] += time.perf_counter() - start
             return result
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ class TwinSimulator(BatchedSimulator):
 
     def __init__(self, task: MetaDriveTask, settings: MetaDriveTwin, idm_drives: bool = False) -> None:
         _require_that_it_can_follow(task)
-        self._observers: list[Any] = parts_of(task.observation)
+        self._observers = cast(list[Any], parts_of(task.observation))  # ours, as just checked
         self._task, horizon = task, min(task.simulator_config["horizon"], 2**31 - 1)
         self._densities = sorted(
             task.simulator_config["traffic_density"] * each for each in settings.traffic_factors
