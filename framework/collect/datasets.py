@@ -121,10 +121,9 @@ class Dataset:
             )
             actions = np.asarray(episode.actions, self._action_dtype)
             parts.append((index[:, :-1], index[:, 1:], *(each[steps] for each in (actions, *columns))))
-        now, following, action, *rest = (
+        now, following, action, reward, terminated, truncated = (
             torch.from_numpy(np.concatenate(each)[:, None]) for each in zip(*parts, strict=True)
         )
-        reward, terminated, truncated = rest
         advice = {"teacher_action": action}
         return Rollout(
             frames, now, following, action, reward, terminated, truncated, advice, np.zeros(1, bool)

@@ -70,7 +70,7 @@ def keep_teacher(experiment: Experiment, root_dir: Path, stage_dir: Path) -> Non
 
 def open_teacher(experiment: Experiment, root_dir: Path) -> Teacher | None:
     algorithm = experiment.algorithm
-    if not (experiment.config.teacher and algorithm.needs_teacher):
+    if not experiment.config.teacher:
         return None
     if experiment.advisor:
         return DriverTeacher(algorithm.device)

@@ -88,15 +88,16 @@ def _gather_sources(experiment: Experiment, root_dir: Path, teacher_dir: Path | 
     folders = {role: root_dir / folder for role, folder in STAGE_FOLDERS.items()}
     folders["teacher"] = teacher_dir or folders["teacher"]
     for role, stage in stages.items():
+        if _is_finished(stage, folders[role]):
+            continue
+        if ranks.is_leader():
+            print(f"First {stage.name} trains, as the {role.replace('_', ' ')} of {experiment.name}.")
         its_teacher, ours = stage.stages.get("teacher"), stages.get("teacher")
         is_shared = its_teacher and ours and its_teacher.identity == ours.identity
         with isolated_gin(), random_streams_kept(device):
             # Built anew, as that seeds the random streams, so the stage trains as it would alone.
-            stage = build_strictly(stage.name, stage.statements, device)
-            if not _is_finished(stage, folders[role]):
-                if ranks.is_leader():
-                    print(f"First {stage.name} trains, as the {role.replace('_', ' ')} of {experiment.name}.")
-                train(stage, folders[role], teacher_dir=folders["teacher"] if is_shared else None)
+            fresh = build_strictly(stage.name, stage.statements, device)
+            train(fresh, folders[role], teacher_dir=folders["teacher"] if is_shared else None)
     lines = []
     with ranks.failing_together():
         if ranks.is_leader():
@@ -108,9 +109,9 @@ def _gather_sources(experiment: Experiment, root_dir: Path, teacher_dir: Path | 
 
 def _is_finished(stage: Experiment, folder: Path) -> bool:
     with ranks.failing_together():
-        if latest_iteration(folder):
+        if iteration := latest_iteration(folder):
             prepare_start(folder, stage)  # which refuses one that had other settings
-        if latest_iteration(folder) > stage.last_iteration:
+        if iteration > stage.last_iteration:
             raise UserError(
                 f"{folder} has trained for longer than its conf now says. Restore that, or remove it."
             )
