@@ -34,6 +34,16 @@ def head():
         yield process
 
 
+def descendant_of(head, words_in_command):
+    """Ray's helpers come and go. `process_iter` passes over those that end as it looks."""
+    family = {each.pid for each in head.children(recursive=True)}
+    return next(
+        each
+        for each in psutil.process_iter(["cmdline"])
+        if each.pid in family and words_in_command in str(each.info["cmdline"])
+    )
+
+
 def test_a_sweep_survives_a_killed_trial_and_a_killed_ray_worker(tmp_path, head):
     address = head.stdout.readline().strip()
     assert address.startswith("127.0.0.1:")
@@ -46,8 +56,7 @@ def test_a_sweep_survives_a_killed_trial_and_a_killed_ray_worker(tmp_path, head)
         while victims:
             assert sweep.poll() is None, sweep.communicate()
             for name in [name for name in victims if list(tmp_path.glob(f"runs/{name}*/checkpoints/*.pt"))]:
-                trial = next(each for each in head.children(recursive=True) if name in str(each.cmdline()))
-                victims.pop(name)(trial).kill()
+                victims.pop(name)(descendant_of(head, name)).kill()
             time.sleep(0.01)
         output, errors = sweep.communicate(timeout=300)
     assert sweep.returncode == 0 and errors.count("lost its process") == 2 and "best.gin" in output
