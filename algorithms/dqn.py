@@ -1,7 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015), with extensions that all combine."""
 
 import copy
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
@@ -140,13 +139,11 @@ class DQNAlgorithm(Algorithm):
         )
         self._initial_steps, self._env_steps = initial_collect_env_steps, 0
         self.memory_estimate = MemoryEstimate(
-            activation_bytes=row_bytes * min(self.micro_batch_size, self._batch_size),
-            num_micro_batches=math.ceil(self._batch_size / self.micro_batch_size),
             weight_copies=4,
             buffer_steps=self.replay.capacity,
             buffer_name="replay",
             buffer_setting="Replay.capacity_transitions",
-        )
+        ).with_minibatch(self._batch_size, self.micro_batch_size, row_bytes)
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
         steadier = f"raise TargetNetwork.interval_env_steps or DQNLoss.n_steps, or {slower}"
         self.remedies = Remedies(f"keep {self._exploration.setting} high for longer", slower, steadier)

@@ -40,24 +40,38 @@ class ImitationLoss:
         action_weight: for continuous actions. The divergence alone lets a student that is unsure widen its
             noise rather than move its mean.
         td_loss_weight: for a teacher that has values.
+        feature_weight: adds so much of the mean squared gap between the output of the teacher's encoder and
+            as many of the student's first features. They tell it far more about a scene than an action does.
     """
 
     action_weight: NonNegative = 0.0
     td_loss_weight: NonNegative = 0.5
     td_error_loss_fn: ErrorLoss = element_wise_squared_loss
+    feature_weight: NonNegative = 0.0
 
-    def __call__(self, divergence: Tensor, gap: Tensor, value: Tensor, target: Tensor | None) -> Tensors:
-        """Return the scalar loss as 'total', and terms to log. All arguments are [batch].
+    def __call__(
+        self,
+        divergence: Tensor,
+        gap: Tensor,
+        value: Tensor,
+        target: Tensor | None,
+        feature_gap: Tensor | None = None,
+    ) -> Tensors:
+        """Return the scalar loss as 'total', and terms to log. All arguments are [batch, ...].
 
         Args:
             gap: the `disagreement` of the two greedy actions.
             target: the teacher's value, if it has one.
+            feature_gap: the student's features less the teacher's.
         """
         terms = {"divergence": divergence.mean(), "disagreement": gap.mean()}
         total = terms["divergence"] + self.action_weight * terms["disagreement"]
         if target is not None:
             terms["value"] = self.td_error_loss_fn(value, target).mean()
             total = total + self.td_loss_weight * terms["value"]
+        if feature_gap is not None:
+            terms["features"] = feature_gap.square().mean()
+            total = total + self.feature_weight * terms["features"]
         return {"total": total, **terms}
 
 
@@ -71,6 +85,7 @@ class ImitationAlgorithm(ActorCritic):
     Args:
         teacher_share: the chance that a step takes the teacher's action and not the student's. At 1 this is
             behaviour cloning. A falling schedule makes it DAgger: the student learns to undo its own errors.
+        greedy_student: the student takes its best action, as it will when scored, and draws none.
         buffer_env_steps: how many of the latest steps it learns from.
         learning_rate_schedule, max_grad_norm: as in PPO.
     """
@@ -83,6 +98,8 @@ class ImitationAlgorithm(ActorCritic):
         setup: Setup,
         encoding_network_ctor: EncoderCtor = DefaultEncoder,
         teacher_share: Fraction | Schedule = 1.0,
+        greedy_student: bool = False,
+        priority_exponent: NonNegative = 0.0,
         buffer_env_steps: PositiveInt = 100_000,
         optimizer: OptimizerCtor = Adam,
         learning_rate_schedule: Schedule | None = None,
@@ -96,12 +113,14 @@ class ImitationAlgorithm(ActorCritic):
                 "TrainerConfig.teacher in place of the dataset.",
                 "ImitationAlgorithm.teacher_share",
             )
-        self._teacher_share, self._loss = teacher_share, ImitationLoss()
+        self._teacher_share, self._is_greedy, self._loss = teacher_share, greedy_student, ImitationLoss()
         if self._loss.action_weight and not isinstance(setup.spaces.action, Box):
             raise UserError(
                 "ImitationLoss.action_weight is for continuous actions. Remove it.",
                 "ImitationLoss.action_weight",
             )
+        self._priority_exponent = priority_exponent
+        self.needs_teacher_features = self._loss.feature_weight > 0
         self.register_buffer("was_taught_values", torch.tensor(False))
         self._batch_size = self.config.single_step_batch_size("ImitationAlgorithm")
         self._buffer = ExampleBuffer(math.ceil(buffer_env_steps / ranks.count()))
@@ -109,12 +128,10 @@ class ImitationAlgorithm(ActorCritic):
             self.network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
         self.memory_estimate = MemoryEstimate(
-            activation_bytes=self._row_bytes * min(self.micro_batch_size, self._batch_size),
-            num_micro_batches=math.ceil(self._batch_size / self.micro_batch_size),
             buffer_steps=self._buffer.capacity,
             buffer_name="examples",
             buffer_setting="ImitationAlgorithm.buffer_env_steps",
-        )
+        ).with_minibatch(self._batch_size, self.micro_batch_size, self._row_bytes)
         slower = self._learner.learn_slower
         self.remedies = Remedies("check that the teacher's actions vary", slower, slower)
 
@@ -125,11 +142,17 @@ class ImitationAlgorithm(ActorCritic):
     def explore_with_advice(self, observation: Tensors, advice: Tensors, env_steps: int) -> Decision:
         decision = super().explore_with_advice(observation, advice, env_steps)
         own, advised = decision.action, advice["teacher_action"]
+        if self._is_greedy:
+            own = self.network.head.greedy_action(decision.extras["policy"])
         is_teachers = torch.rand(len(own), *[1] * (own.dim() - 1)) < value_at(self._teacher_share, env_steps)
         return replace(decision, action=torch.where(is_teachers.to(own.device), advised.to(own.dtype), own))
 
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
-        self._buffer.add(rollout, **advice_in(rollout.extras))
+        columns = advice_in(rollout.extras)
+        if self._priority_exponent:
+            gap = rollout.extras["disagreement"]
+            columns["priority"] = (gap / (gap.mean() + 1e-8) + 0.2) ** self._priority_exponent
+        self._buffer.add(rollout, **columns)
         self.was_taught_values.fill_("teacher_value" in rollout.extras and self._loss.td_loss_weight > 0)
         if not self.config.dataset:
             logger.scalar("imitation/teacher_share", value_at(self._teacher_share, env_steps))
@@ -161,9 +184,11 @@ class ImitationAlgorithm(ActorCritic):
         self._buffer.load_state_dict(state["buffer"])
 
     def _imitation_loss(self, batch: Batch) -> Tensors:
-        head, (policy, value, _) = self.network.head, self.network(self.stored_input(batch))
-        target = batch.columns.get("teacher_value")
+        (policy, value, _), features = self.network.predict_with_features(self.stored_input(batch))
+        head, target = self.network.head, batch.columns.get("teacher_value")
         if target is not None:  # into the student's own scale of rewards
             target = target / self.transformer.restore_value(torch.ones_like(target))
         gap = disagreement(head.greedy_action(policy), batch["teacher_action"])
-        return self._loss(teacher_divergence(head, policy, batch.columns), gap, value, target)
+        taught = batch.columns.get("teacher_features")
+        feature_gap = None if taught is None else features[:, : taught.shape[1]] - taught
+        return self._loss(teacher_divergence(head, policy, batch.columns), gap, value, target, feature_gap)

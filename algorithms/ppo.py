@@ -1,9 +1,8 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import functools
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import gin
@@ -162,13 +161,8 @@ class PPOAlgorithm(ActorCritic):
     def _add_to_memory_estimate(self, num_rows: int, mini_batch_size: int | None, length: int) -> None:
         """Raise the memory estimate to cover minibatches of `length`-step sequences out of `num_rows`."""
         num_rows = min(num_rows, (mini_batch_size or num_rows) * length)
-        activation_bytes = self._row_bytes * min(self.micro_batch_size, num_rows)
-        self.memory_estimate = replace(
-            self.memory_estimate,
-            activation_bytes=max(self.memory_estimate.activation_bytes, activation_bytes),
-            num_micro_batches=max(
-                self.memory_estimate.num_micro_batches, math.ceil(num_rows / self.micro_batch_size)
-            ),
+        self.memory_estimate = self.memory_estimate.with_minibatch(
+            num_rows, self.micro_batch_size, self._row_bytes
         )
 
     @renamed_argument(report="logger")

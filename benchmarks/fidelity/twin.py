@@ -15,16 +15,11 @@ from envs.driving import OUTCOMES
 from envs.metadrive.birdeye import TRAIL_STEPS
 from envs.metadrive.drivers import DRIVERS
 from envs.metadrive.twin import car as dynamics
-from envs.metadrive.twin.lidar import observe_state
 from envs.metadrive.twin.mirror import Mirror
-from envs.metadrive.twin.picture import observe_birdeye
-from envs.metadrive.twin.records import POSE
-from envs.metadrive.twin.rules import note_poses
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
 from envs.metadrive.twin.traffic import NOBODY, chain_cars, choose_lane
-
-_ROW = np.zeros(1, np.int64)
+from framework.core.spaces import entries_of
 
 load = functools.partial(metadrive.load, mend_ramps=True)
 
@@ -96,35 +91,25 @@ def observation_pairs(name: str, num_scenarios: int, num_steps: int) -> tuple[np
     with load(name) as env:
         for scenario in range(num_scenarios):
             env.reset(seed=scenario, options={"driver": "IDM"})
-            mirror = Mirror(env.simulator)
-            trails = np.zeros((1, TRAIL_STEPS, mirror.cars.shape[1]), POSE)
+            mirror = Mirror(env.simulator, TRAIL_STEPS)
             for step in range(num_steps):
-                cars = mirror.cars[0, : len(mirror.copy_cars())].view(np.recarray)
-                note_poses(cars, trails[0, step % TRAIL_STEPS].view(np.recarray))
                 theirs, _, terminated, _, _ = env.step(np.zeros(2))
                 mirror.advance()
                 if terminated:
                     break
                 if step % 10 == 9:
                     copy_scene(env.simulator, mirror)
-                    pairs.append(_observe_too(mirror, trails, theirs))
+                    pairs.append(_observe_too(env.observation, mirror, theirs))
     theirs, ours = map(np.array, zip(*pairs, strict=True))
     return theirs, ours
 
 
-def _observe_too(mirror: Mirror, trails: np.ndarray, theirs: Any) -> tuple[np.ndarray, np.ndarray]:
-    episodes = mirror.atlas, mirror.worlds, mirror.cars, _ROW
-    if isinstance(theirs, np.ndarray):
-        observe_state(*episodes, ours := np.empty_like(theirs[None]))
-        return theirs, ours[0]
-    observe_birdeye(
-        *episodes,
-        trails,
-        30.0,
-        ours := np.empty_like(theirs["bev"][None]),
-        np.empty_like(theirs["vel"][None]),
-    )
-    return theirs["bev"], ours[0]
+def _observe_too(observer: Any, mirror: Mirror, observation: Any) -> list[np.ndarray]:
+    theirs = entries_of(observer.space, observation)
+    ours = {key: np.empty_like(each[None]) for key, each in theirs.items()}
+    observer.observe_into(ours, mirror.episodes, mirror.trails)
+    key = next(iter(theirs))  # the state, or the picture
+    return [theirs[key], ours[key][0]]
 
 
 def idm_outcomes_in_metadrive(scenarios: range) -> Counter[str]:

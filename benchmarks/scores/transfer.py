@@ -60,16 +60,14 @@ def in_twin(root_dir: Path, num_episodes: int) -> list[dict[str, float]]:
     rows, totals = np.arange(num_episodes), np.zeros(num_episodes)
     with contextlib.closing(TwinSimulator(task, MetaDriveTwin())) as twin:  # type: ignore[arg-type]
         twin.start(num_episodes, 2, lambda *progress: None)
-        observation, is_over = twin.reset(rows, rows, np.ones(num_episodes)), np.zeros(1, bool)
-        while not is_over.all():  # an episode that is over stays as it is
-            frames = {
-                key: torch.from_numpy(each)
-                for key, each in entries_of(task.observation_space, observation).items()
-            }
-            observation, reward, *ends = twin.step(
-                algorithm.greedy_action(algorithm.live_input(frames)).numpy()
-            )
-            totals, is_over = totals + reward, np.logical_or(*ends)
+        observation, is_driving = twin.reset(rows, rows, np.ones(num_episodes)), np.ones(num_episodes, bool)
+        actions = np.zeros((num_episodes, *task.action_space.shape), task.action_space.dtype)
+        while is_driving.any():  # an episode that is over stays as it is
+            entries = entries_of(task.observation_space, observation)
+            frames = {key: torch.from_numpy(each[is_driving]) for key, each in entries.items()}
+            actions[is_driving] = algorithm.greedy_action(algorithm.live_input(frames)).numpy()
+            observation, reward, *ends = twin.step(actions)
+            totals, is_driving = totals + reward, ~np.logical_or(*ends)
         metrics = twin.episode_metrics(rows) | {"return": totals}
     return [{name: column[row] for name, column in metrics.items()} for row in rows]
 

@@ -44,6 +44,8 @@ class BirdEyeObservation:
     Args:
         resolution: the picture's height and width in pixels.
         range_m: how far it reaches from the car to each side.
+        smooth: shade each pixel by the share of it that a shape covers, so that a small picture shows a gap
+            to a fraction of a pixel. One kernel then draws it for MetaDrive and for the twin.
     """
 
     def __init__(
@@ -51,31 +53,40 @@ class BirdEyeObservation:
         velocity_steps: Annotated[int, Range(1, 100)] = 1,
         resolution: Annotated[int, Range(16, 512)] = 84,
         range_m: Annotated[float, Range(5, 200)] = 30.0,
+        smooth: bool = False,
     ) -> None:
         from envs.metadrive.birdeye import NUM_CHANNELS, TRAIL_STEPS, BirdEyeView
 
         picture = Box(0, 255, (NUM_CHANNELS, resolution, resolution), np.uint8)
         self.space: Space = Dict({"bev": picture, "vel": Box(0.0, 1.0, (velocity_steps,))})
         self._range_m, self.trail_steps = range_m, max(TRAIL_STEPS, velocity_steps)
-        self._view = BirdEyeView(resolution, range_m)
+        self._is_smooth, self._view = smooth, BirdEyeView(resolution, range_m)
         self._speeds = deque([0.0] * velocity_steps, maxlen=velocity_steps)
 
     def reset(self, simulator: Any) -> None:
+        if self._is_smooth:
+            self._mirror = _mirror(simulator, self.trail_steps)
+            return
         self._view.reset(simulator)
         self._ego = simulator.agent
         self._speeds.extend([self._speed()] * len(self._speeds))
 
     def advance(self) -> None:
+        if self._is_smooth:
+            self._mirror.advance()
+            return
         self._view.advance()
         self._speeds.append(self._speed())
 
     def observe(self) -> dict[str, np.ndarray]:
+        if self._is_smooth:
+            return _observe_mirror(self, self._mirror)
         return {"bev": self._view.draw(), "vel": np.array(self._speeds, np.float32)}
 
     def observe_into(self, out: Arrays, episodes: Episodes, trails: np.ndarray) -> None:
         from envs.metadrive.twin.picture import observe_birdeye
 
-        observe_birdeye(*episodes, trails, float(self._range_m), out["bev"], out["vel"])
+        observe_birdeye(*episodes, trails, float(self._range_m), self._is_smooth, out["bev"], out["vel"])
 
     def _speed(self) -> float:
         return min(self._ego.speed / SPEED_UNIT, 1.0)
@@ -129,21 +140,16 @@ class ObjectsObservation:
         self.space: Space = Dict({key: Box(-np.inf, np.inf, shape) for key, shape in self._shapes.items()})
 
     def reset(self, simulator: Any) -> None:
-        from envs.metadrive.twin.mirror import Mirror
-
-        self._mirror = Mirror(simulator)
+        self._mirror = _mirror(simulator, self.trail_steps)
 
     def advance(self) -> None:
         self._mirror.advance()
 
     def observe(self) -> dict[str, np.ndarray]:
-        mirror = self._mirror
-        out = {key: np.empty((1, *shape), np.float32) for key, shape in self._shapes.items()}
-        mirror.copy_cars()
-        self.observe_into(out, (mirror.atlas, mirror.worlds, mirror.cars, np.zeros(1, np.int64)))
-        return {key: each[0] for key, each in out.items()}
+        self._mirror.copy_cars()
+        return _observe_mirror(self, self._mirror)
 
-    def observe_into(self, out: Arrays, episodes: Episodes, trails: np.ndarray | None = None) -> None:
+    def observe_into(self, out: Arrays, episodes: Episodes, trails: np.ndarray) -> None:
         self._objects.observe_objects(*episodes, *(out[key] for key in self._shapes))
 
     def sketch(self) -> dict[str, list[np.ndarray]]:
@@ -176,3 +182,16 @@ class JoinedObservation:
 
 def parts_of(observation: Observation) -> list[Observation]:
     return observation.parts if isinstance(observation, JoinedObservation) else [observation]
+
+
+def _mirror(simulator: Any, trail_steps: int) -> Any:
+    from envs.metadrive.twin.mirror import Mirror
+
+    return Mirror(simulator, trail_steps)
+
+
+def _observe_mirror(observer: BirdEyeObservation | ObjectsObservation, mirror: Any) -> dict[str, np.ndarray]:
+    spaces = leaf_spaces(observer.space)
+    out = {key: np.empty((1, *(space.shape or ())), space.dtype) for key, space in spaces.items()}
+    observer.observe_into(out, mirror.episodes, mirror.trails)
+    return {key: each[0] for key, each in out.items()}

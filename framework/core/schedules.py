@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import gin
 
-from framework.core.annotations import NonNegative, PositiveInt
+from framework.core.annotations import NonNegative, NonNegativeInt, PositiveInt
 from framework.core.errors import UserError
 
 Schedule = Callable[[int], float]
@@ -32,13 +32,17 @@ class LinearSchedule:
 @gin.configurable(module=_GIN_MODULE)
 @dataclass(frozen=True)
 class CosineSchedule:
+    """Half a cosine from `start` to `end`, times a factor that rises from 0 to 1 over `warmup_env_steps`."""
+
     duration_env_steps: PositiveInt
     start: NonNegative = 1.0
     end: NonNegative = 0.0
+    warmup_env_steps: NonNegativeInt = 0
 
     def __call__(self, env_steps: int) -> float:
         remaining = (1 + math.cos(math.pi * min(1.0, env_steps / self.duration_env_steps))) / 2
-        return self.end + (self.start - self.end) * remaining
+        warmth = env_steps / self.warmup_env_steps if env_steps < self.warmup_env_steps else 1.0
+        return (self.end + (self.start - self.end) * remaining) * warmth
 
 
 def value_at(setting: float | Schedule, env_steps: int) -> float:

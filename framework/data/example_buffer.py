@@ -30,8 +30,11 @@ class ExampleBuffer:
         self._frames.discard_before(int(self._columns["frame_index"].min()))
 
     def sample(self, num_rows: int) -> Batch:
-        """Draw steps uniformly, with replacement."""
-        rows = torch.randint(len(self), (num_rows,))
+        """Draw steps with replacement: uniformly, or in proportion to their column 'priority'."""
+        if "priority" in self._columns:
+            rows = torch.multinomial(self._columns["priority"], num_rows, replacement=True)
+        else:
+            rows = torch.randint(len(self), (num_rows,))
         columns = {name: each[rows] for name, each in self._columns.items()}
         return Batch(self._frames, columns.pop("frame_index"), columns)
 

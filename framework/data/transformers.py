@@ -137,6 +137,30 @@ class ObservationNormalizer(DataTransformer):
 
 
 @gin.configurable(denylist=["spaces"])
+class ObservationDifferences(DataTransformer):
+    """Turns a series of readings, oldest first, into `scale` times each change, and then the newest reading.
+
+    A network is slow to find the small differences of similar numbers, such as the acceleration in speeds.
+
+    Args:
+        fields: the entries whose last axis is such a series (default: all but uint8 pixels).
+    """
+
+    def __init__(self, spaces: Boxes, scale: Positive = 1.0, fields: Sequence[str] | None = None) -> None:
+        super().__init__(spaces)
+        self._scale = scale
+        self.fields = _choose_fields("ObservationDifferences", spaces, fields, _is_numbers)
+        self.output_spaces |= {key: Box(-np.inf, np.inf, spaces[key].shape) for key in self.fields}
+
+    def transform_observation(self, observation: Tensors) -> Tensors:
+        series = {key: observation[key].float() for key in self.fields}
+        return observation | {
+            key: torch.cat([(each[..., 1:] - each[..., :-1]) * self._scale, each[..., -1:]], dim=-1)
+            for key, each in series.items()
+        }
+
+
+@gin.configurable(denylist=["spaces"])
 class ObservationScaling(DataTransformer):
     """Multiplies by fixed factors. Unlike a normaliser, it treats all rows of a table of vehicles alike.
 

@@ -37,12 +37,12 @@ class _Graph(nn.Module):
         super().__init__()
         self.algorithm, self._keys = policy.algorithm, list(leaf_spaces(policy.observation_space))
         self._action_dtype = torch.from_numpy(np.empty(0, policy.action_space.dtype)).dtype
-        self._blanks = {key: torch.from_numpy(each) for key, each in policy.critic_blanks.items()}
+        self._critic_blanks = policy.critic_blanks
 
     def forward(self, entries: list[Tensor]) -> tuple[Tensor, ...]:
         algorithm, transformer = self.algorithm, self.algorithm.transformer
         rows = [entry.flatten(0, 1) if transformer.stack_size > 1 else entry for entry in entries]
-        blanks = {key: each.expand(rows[0].shape[0], *each.shape) for key, each in self._blanks.items()}
+        blanks = self._critic_blanks(rows[0].shape[0])
         observation = transformer.transform_observation(dict(zip(self._keys, rows, strict=True)) | blanks)
         action = algorithm.greedy_action(observation).to(self._action_dtype)
         return (action,) if blanks else (action, transformer.restore_value(algorithm.value(observation)))
@@ -84,7 +84,7 @@ def _convert(policy: Policy, inputs: Arrays) -> bytes:
                 _Graph(policy).eval().requires_grad_(False),
                 (example,),
                 input_names=list(inputs),
-                output_names=OUTPUTS[:1] if policy.critic_blanks else OUTPUTS,
+                output_names=OUTPUTS[:1] if policy.has_critic_entries else OUTPUTS,
                 dynamic_shapes=([{0: batch}] * len(example),),
                 dynamo=True,
                 verbose=False,

@@ -4,8 +4,9 @@ An encoder is built from its input space alone. It gets a tensor for a Box, and 
 Images are channels-first. Pixels arrive as uint8 and everything else as float32.
 """
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import gin
@@ -80,18 +81,14 @@ class ImpalaEncoder(nn.Module):
             self.stacks.append(_PooledConvolution(channels, stack_channels))
             self.stacks.extend(_ResidualBlock(stack_channels) for _ in range(num_blocks_per_stack))
             channels, height, width = stack_channels, math.ceil(height / 2), math.ceil(width / 2)
-        self.linear = _xavier(nn.Linear(channels * height * width, flatten_output_size))
+        self.linear = xavier(nn.Linear(channels * height * width, flatten_output_size))
         self._layout = torch.channels_last if channels_last else torch.contiguous_format
         self.stacks.to(memory_format=self._layout)  # type: ignore[call-overload]
         self._learns_in_bfloat16 = bfloat16
 
     def forward(self, image: Tensor) -> Tensor:
-        image = as_float(image.contiguous(memory_format=self._layout))
-        if self._learns_in_bfloat16 and torch.is_grad_enabled():
-            with torch.autocast(image.device.type, torch.bfloat16):
-                features = self.stacks(image).float()
-        else:
-            features = self.stacks(image)
+        with bfloat16_in_gradient_steps(self._learns_in_bfloat16, image.device):
+            features = self.stacks(as_float(image.contiguous(memory_format=self._layout))).float()
         return self.linear(features.flatten(1).relu()).relu_()
 
 
@@ -113,9 +110,9 @@ class NatureCnnEncoder(nn.Module):
             )
         self.convolutions = nn.Sequential()
         for filters, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-            self.convolutions.extend([_xavier(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(True)])
+            self.convolutions.extend([xavier(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(True)])
             channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        self.linear = _xavier(nn.Linear(channels * height * width, output_size))
+        self.linear = xavier(nn.Linear(channels * height * width, output_size))
         self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
@@ -135,11 +132,7 @@ class ImagePlanesEncoder(nn.Module):
     def __init__(self, space: Space, image_encoder_ctor: EncoderCtor = ImpalaEncoder) -> None:
         super().__init__()
         boxes = _boxes(space)
-        images = [key for key, box in boxes.items() if len(box.shape) == 3]
-        if len(images) != 1:
-            raise _not_one_image(space, "ImagePlanesEncoder")
-        self._image_key = images[0]
-        self._plane_keys = [key for key in boxes if key != self._image_key]
+        self._image_key, self._plane_keys = image_and_others(space, "ImagePlanesEncoder")
         channels, *size = boxes[self._image_key].shape
         channels += sum(math.prod(boxes[key].shape) for key in self._plane_keys)
         self.image_encoder = image_encoder_ctor(Box(-math.inf, math.inf, (channels, *size)))
@@ -194,10 +187,20 @@ def as_float(entry: Tensor) -> Tensor:
     return entry.float().div_(255) if entry.dtype == torch.uint8 else entry
 
 
+@contextlib.contextmanager
+def bfloat16_in_gradient_steps(is_wanted: bool, device: torch.device) -> Iterator[torch.dtype]:
+    """Compute in bfloat16 if that is wanted and gradients are on, and yield the type in force."""
+    if is_wanted and torch.is_grad_enabled():
+        with torch.autocast(device.type, torch.bfloat16):
+            yield torch.bfloat16
+    else:
+        yield torch.float32
+
+
 class _PooledConvolution(nn.Conv2d):
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__(in_channels, out_channels, kernel_size=3, padding=1)
-        _xavier(self)
+        xavier(self)
 
     def forward(self, input: Tensor) -> Tensor:
         # A bias commutes with the maximum, and after it touches a quarter as many pixels.
@@ -209,7 +212,7 @@ class _PooledConvolution(nn.Conv2d):
 class _ResidualBlock(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first, self.second = (_xavier(nn.Conv2d(channels, channels, 3, padding=1)) for _ in range(2))
+        self.first, self.second = (xavier(nn.Conv2d(channels, channels, 3, padding=1)) for _ in range(2))
 
     def forward(self, features: Tensor) -> Tensor:
         # In place where autograd allows: on a CPU these passes over memory rival the convolutions.
@@ -222,6 +225,14 @@ def _image_shape(space: Space, encoder: str) -> tuple[int, ...]:
     return space.shape
 
 
+def image_and_others(space: Space, encoder: str) -> tuple[str, list[str]]:
+    """Return the key of the observation's one image, and those of its other entries."""
+    images = [key for key, box in _boxes(space).items() if len(box.shape) == 3]
+    if len(images) != 1:
+        raise _not_one_image(space, encoder)
+    return images[0], [key for key in _boxes(space) if key not in images]
+
+
 def _not_one_image(space: Space, encoder: str) -> UserError:
     return UserError(
         f"{encoder} takes one image, but the observation is {describe_shapes(space)}. "
@@ -230,7 +241,7 @@ def _not_one_image(space: Space, encoder: str) -> UserError:
     )
 
 
-def _xavier(layer: Any) -> nn.Module:
+def xavier(layer: Any) -> Any:
     nn.init.xavier_uniform_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer

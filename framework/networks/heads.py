@@ -24,6 +24,7 @@ from framework.core.spaces import is_bounded
 from framework.networks.choices import Choices
 
 _NEAR_BOUND = 0.995  # stands for an action at its bound, which a tanh never reaches
+_DEVIATIONS_BEYOND_BOUND = 1.5  # where 93% of the draws already give the bound
 
 
 class ProjectionNetwork(nn.Module, abc.ABC):
@@ -71,6 +72,10 @@ class ProjectionNetwork(nn.Module, abc.ABC):
     def kl(self, old: Tensor, new: Tensor) -> Tensor:
         """Return KL(old ‖ new), [batch], from the parameters of both distributions."""
         return kl_divergence(self.distribution(old), self.distribution(new))
+
+    def as_target(self, parameters: Tensor) -> Tensor:
+        """Return parameters that act as these do, in the form that another policy should learn."""
+        return parameters
 
     def histograms(self, parameters: Tensor) -> dict[str, Tensor]:
         """Return the values, by name, that TensorBoard shows as histograms of a batch of distributions."""
@@ -147,6 +152,7 @@ class _NormalHead(ProjectionNetwork):
     high: Tensor
     centre: Tensor
     half_range: Tensor
+    is_bounded: Tensor
 
     def __init__(
         self, size: int, space: Space, state_dependent_std: bool, squash_mean: bool, scale_distribution: bool
@@ -162,7 +168,14 @@ class _NormalHead(ProjectionNetwork):
             raise UserError(f"{option} needs bounded actions, not {space}. Set it to False.", option)
         centre = torch.where(bounded, (high + low) / 2, torch.zeros_like(low).clamp(low, high))
         half_range = torch.where(bounded, (high - low) / 2, 1.0)
-        for key, tensor in {"low": low, "high": high, "centre": centre, "half_range": half_range}.items():
+        buffers = {
+            "low": low,
+            "high": high,
+            "centre": centre,
+            "half_range": half_range,
+            "is_bounded": bounded,
+        }
+        for key, tensor in buffers.items():
             self.register_buffer(key, tensor, persistent=False)
 
         self._scaled, self._squashed_mean = scale_distribution, squash_mean and not scale_distribution
@@ -199,6 +212,13 @@ class _NormalHead(ProjectionNetwork):
     def sample_for(self, action: Tensor) -> Tensor:
         unit = ((action.float() - self.centre) / self.half_range).nan_to_num().reshape(len(action), -1)
         return unit.clamp(-_NEAR_BOUND, _NEAR_BOUND).atanh() if self._scaled else unit
+
+    def as_target(self, parameters: Tensor) -> Tensor:
+        """Draw in a mean that lies far beyond a bound. How far changes no action, but would swamp a KL."""
+        mean, std = parameters.unbind(1)
+        bound = math.atanh(_NEAR_BOUND) if self._scaled else 1.0
+        reach = torch.where(self.is_bounded.flatten(), bound + _DEVIATIONS_BEYOND_BOUND * std, math.inf)
+        return torch.stack([mean.clamp(-reach, reach), std], dim=1)
 
     def draw_noise(self, batch_size: int) -> Tensor:
         return torch.randn(batch_size, self.low.numel() if self._scaled else 0)

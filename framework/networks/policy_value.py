@@ -71,7 +71,7 @@ class DisjointPolicyValueNetwork(nn.Module):
         value_ctor = value_encoding_network_ctor or encoding_network_ctor
         self.value_encoder = None if is_sharing_encoder else build_encoder(value_ctor, value_inputs)
 
-        size = feature_size(self.encoder, input_spaces)
+        self.num_features = size = feature_size(self.encoder, input_spaces)
         is_continuous = isinstance(action_space, Box)
         head_ctor = continuous_projection_net_ctor if is_continuous else discrete_projection_net_ctor
         self.head = head_ctor(size, action_space)
@@ -85,6 +85,10 @@ class DisjointPolicyValueNetwork(nn.Module):
         return [*self.encoder.parameters(), *self.head.parameters()]
 
     def forward(self, observation: Tensors) -> Prediction:
+        return self.predict_with_features(observation)[0]
+
+    def predict_with_features(self, observation: Tensors) -> tuple[Prediction, Tensor]:
+        """Also return the output of the policy's encoder, [batch, features]."""
         features = encode(self.encoder, {key: observation[key] for key in self._keys})
         if self.value_encoder is not None:
             value_features = encode(self.value_encoder, {key: observation[key] for key in self._value_keys})
@@ -94,4 +98,4 @@ class DisjointPolicyValueNetwork(nn.Module):
         policy = (
             self.head(features, observation[MASK_KEY]) if MASK_KEY in observation else self.head(features)
         )
-        return Prediction(policy, self.value_head(value_features).squeeze(1), aux_value)
+        return Prediction(policy, self.value_head(value_features).squeeze(1), aux_value), features

@@ -41,6 +41,8 @@ def check_sources(experiment: Experiment) -> list[str]:
         path = _teacher_file(experiment)
         _require_fit(read_policy_file(path, f"Give {_TEACHER} another."), experiment)
         lines += _task_changes("The teacher's", *_settings_beside(path), experiment)
+    else:
+        _require_features(None, experiment)
     if initial := stages.get("initial_policy"):
         with refusing_misfit(str(config.initial_policy), initial.policy_conf, experiment.policy_conf):
             warm_start(experiment.algorithm, _untrained(initial))
@@ -103,6 +105,24 @@ def _require_fit(teacher: Policy, experiment: Experiment) -> None:
             f"the teacher {experiment.config.teacher} does not fit: {misfit}. {remedy}, and keep its "
             "actions. TrainerConfig.policy_entries says which entries the student reads.",
             _TEACHER,
+        )
+    _require_features(teacher, experiment)
+
+
+def _require_features(teacher: Policy | None, experiment: Experiment) -> None:
+    """Raise `UserError` if the student is to learn features that its teacher lacks, or more than it has."""
+    ours, setting = policy_value_network(experiment.algorithm), "ImitationLoss.feature_weight"
+    if not (ours and experiment.algorithm.needs_teacher_features):
+        return
+    if not (theirs := teacher and policy_value_network(teacher.algorithm)):
+        raise UserError(
+            f"only a teacher trained by PPO, PPG or imitation has features. Remove {setting}.", setting
+        )
+    if theirs.num_features > ours.num_features:
+        raise UserError(
+            f"the teacher's encoder has {theirs.num_features} features, and the student's only "
+            f"{ours.num_features}. Widen its last layer, or remove {setting}.",
+            setting,
         )
 
 

@@ -1,6 +1,7 @@
 """What the trainer asks of an algorithm."""
 
 import abc
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -51,6 +52,14 @@ class MemoryEstimate:
     buffer_name: str = "buffer"  # what the plan calls that store
     buffer_setting: str = "the buffer's size"  # the setting to lower if it does not fit
 
+    def with_minibatch(self, num_rows: int, micro_batch_size: int, row_bytes: int) -> "MemoryEstimate":
+        """Return the estimate, raised to cover a gradient step on so many rows of activations."""
+        return replace(
+            self,
+            activation_bytes=max(self.activation_bytes, row_bytes * min(micro_batch_size, num_rows)),
+            num_micro_batches=max(self.num_micro_batches, math.ceil(num_rows / micro_batch_size)),
+        )
+
 
 Appetite = MemoryEstimate  # its released name
 
@@ -78,6 +87,8 @@ class Algorithm(nn.Module, abc.ABC):
     has_separate_value_inputs = False
     # Whether it learns from `TrainerConfig.teacher`, and whether a `TrainerConfig.dataset` can stand in.
     needs_teacher = learns_from_datasets = False
+    # Whether the teacher's advice should include the output of its encoder.
+    needs_teacher_features = False
 
     appetite = forwarded_attribute("memory_estimate")  # its released name
 

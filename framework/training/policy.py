@@ -27,13 +27,22 @@ class Policy:
         self.acting_spaces = spaces.only(algorithm.config.policy_entries)
         self.observation_space = self.acting_spaces.observation
         self.action_space, self._own_keys = spaces.action, leaf_spaces(self.observation_space).keys()
-        # Zeros for the entries that only the critic reads, which acting does without.
-        self.critic_blanks = {
+        self._critic_blanks = {
             key: np.zeros(space.shape or (), space.dtype)
             for key, space in leaf_spaces(spaces.observation).items()
             if key not in self._own_keys
         }
         self._stack: list[Arrays] = []
+
+    @property
+    def has_critic_entries(self) -> bool:
+        """Whether its value reads entries that acting does without."""
+        return bool(self._critic_blanks)
+
+    def critic_blanks(self, num_rows: int) -> Tensors:
+        """Return zeros, [num_rows, ...], to stand in for the entries that only the critic reads."""
+        blanks = self._critic_blanks.items()
+        return {key: torch.from_numpy(each).expand(num_rows, *each.shape) for key, each in blanks}
 
     def reset(self) -> None:
         self._stack = []
@@ -50,7 +59,7 @@ class Policy:
         It adds nothing to the frame stack, so call it before or after `act` on the same observation.
         """
         frame = self._flatten(observation)
-        if missing := self.critic_blanks.keys() - frame.keys():
+        if missing := self._critic_blanks.keys() - frame.keys():
             raise ValueError(
                 f"this policy's value also reads {sorted(missing)}, which the observation lacks."
             )
@@ -68,7 +77,7 @@ class Policy:
         return self.algorithm.transformer.restore_value(self.algorithm.value(network_input)).item()
 
     def _flatten(self, observation: Any) -> Arrays:
-        has_all = self.critic_blanks and all(
+        has_all = self._critic_blanks and all(
             key in observation for key in self.algorithm.config.entries or ()
         )
         return flatten(self.spaces.observation if has_all else self.observation_space, observation)
@@ -76,9 +85,9 @@ class Policy:
     def _stack_with(self, frame: Arrays) -> list[Arrays]:
         if MASK_KEY in frame and is_empty(frame[MASK_KEY], self.action_space):
             raise ValueError(f"the observation's {MASK_KEY} allows no action: {frame[MASK_KEY]}")
-        frame = self.critic_blanks | frame
+        frame = self._critic_blanks | frame
         # Copies, as environments reuse their arrays.
-        frame = {key: frame[key].copy() for key in (*self._own_keys, *self.critic_blanks)}
+        frame = {key: frame[key].copy() for key in (*self._own_keys, *self._critic_blanks)}
         return [*self._stack[1:], frame] if self._stack else [frame] * self.algorithm.transformer.stack_size
 
     def _input(self, stack: list[Arrays]) -> Tensors:

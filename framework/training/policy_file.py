@@ -1,7 +1,9 @@
 """The policy file. It stands alone: weights, statistics, spaces and the conf that rebuilds the networks."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -71,7 +73,11 @@ def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
 
 def read_policy_file(path: Path, remedy: str, device: torch.device | None = None) -> Policy:
     """Load a policy file, by default onto the CPU. `remedy` is what the user can do if it is damaged."""
-    saved, device = load_tensors(path, remedy), device or torch.device("cpu")
+    return _rebuild(load_tensors(path, remedy), path, remedy, device or torch.device("cpu"))[0]
+
+
+def _rebuild(saved: Mapping[str, Any], path: Path, remedy: str, device: torch.device) -> tuple[Policy, Conf]:
+    """Return the policy of a file's content, and the conf that built it."""
     if "gin" not in saved:
         raise UserError(f"{path} is no policy file. {remedy}")
     spaces = Spaces(
@@ -79,14 +85,14 @@ def read_policy_file(path: Path, remedy: str, device: torch.device | None = None
     )
     with (
         isolated_gin(),
-        check_conf(parse(saved["gin"], str(path))).applied(),
+        (conf := check_conf(parse(saved["gin"], str(path)))).applied(),
         torch.random.fork_rng(devices=[]),
     ):
         config = TrainerConfig()
         transformer = create_data_transformer(config.data_transformer_ctor, spaces, device, device=None)
         algorithm = build_algorithm(Setup(config, spaces, transformer, device))
     load_weights(algorithm, saved["state_dict"], path)
-    return Policy(algorithm, spaces, saved.get("env_steps", 0))
+    return Policy(algorithm, spaces, saved.get("env_steps", 0)), conf
 
 
 def start_from_policy(algorithm: Algorithm, source: str, conf: Conf | None = None) -> str:
@@ -104,10 +110,9 @@ def start_from_policy(algorithm: Algorithm, source: str, conf: Conf | None = Non
             load_weights(algorithm, saved["state_dict"], path)
             algorithm.start_from(saved["state_dict"])
             return "all tensors of a checkpoint without its run, so nothing shows that it acts the same"
+        saved = load_tensors(source_file, remedy) | {"state_dict": saved["state_dict"]}
     # On one device, as two would round differently.
-    policy = read_policy_file(source_file, remedy, algorithm.device)
-    load_weights(policy.algorithm, saved["state_dict"], path)
-    its_conf = check_conf(parse(load_tensors(source_file, remedy)["gin"], str(source_file)))
+    policy, its_conf = _rebuild(saved, path, remedy, algorithm.device)
     with refusing_misfit(str(path), its_conf, conf or its_conf):
         return warm_start(algorithm, policy)
 

@@ -19,7 +19,8 @@ class Teacher(Protocol):
         """Return its advice, each [batch, ...] on the training device, from raw frames, [batch × stack, ...].
 
         It has 'teacher_action', the greedy action, and may have 'teacher_value', in unscaled rewards, and
-        'teacher_policy', the parameters of its distribution as the student's head reads them.
+        'teacher_policy', the parameters of its distribution as the student's head reads them, and
+        'teacher_features', its encoder's output.
         """
 
 
@@ -28,25 +29,26 @@ class PolicyTeacher:
 
     def __init__(self, policy: Policy, student: Algorithm, spaces: Spaces) -> None:
         """`spaces` are the environment's. If they lack what the policy's critic reads, it gives no value."""
-        self._algorithm, self.stack_size = policy.algorithm, policy.algorithm.transformer.stack_size
-        lacks_entries = describe_misfit(policy.spaces, spaces, "it", "this run")
-        self._has_value = policy.algorithm.has_values and not lacks_entries
-        blanks = policy.critic_blanks if lacks_entries else {}
-        self._blanks = {key: torch.from_numpy(each).to(student.device) for key, each in blanks.items()}
+        self._policy, self.stack_size = policy, policy.algorithm.transformer.stack_size
+        self._lacks_entries = bool(describe_misfit(policy.spaces, spaces, "it", "this run"))
+        self._has_value = policy.algorithm.has_values and not self._lacks_entries
+        self._gives_features = student.needs_teacher_features
         self._network, students = policy_value_network(policy.algorithm), policy_value_network(student)
         self._has_distribution = (
             self._network and students and self._network.head.family == students.head.family
         )
 
     def advise(self, frames: Tensors, stack_size: int) -> Tensors:
-        algorithm, frames = self._algorithm, newest_frames(frames, stack_size, self.stack_size)
-        num_rows = len(next(iter(frames.values())))
-        blanks = {key: each.expand(num_rows, *each.shape) for key, each in self._blanks.items()}
-        observation = algorithm.live_input(frames | blanks)
+        algorithm, frames = self._policy.algorithm, newest_frames(frames, stack_size, self.stack_size)
+        if self._lacks_entries:
+            frames = frames | self._policy.critic_blanks(len(next(iter(frames.values()))))
+        observation = algorithm.live_input(frames)
         if self._network:
-            parameters, value, _ = self._network(observation)
-            advice = {"teacher_action": self._network.head.greedy_action(parameters)}
-            advice |= {"teacher_policy": parameters} if self._has_distribution else {}
+            head = self._network.head
+            (parameters, value, _), features = self._network.predict_with_features(observation)
+            advice = {"teacher_action": head.greedy_action(parameters)}
+            advice |= {"teacher_policy": head.as_target(parameters)} if self._has_distribution else {}
+            advice |= {"teacher_features": features} if self._gives_features else {}
         else:
             advice = {"teacher_action": algorithm.greedy_action(observation)}
             value = algorithm.value(observation)

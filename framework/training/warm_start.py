@@ -91,10 +91,8 @@ def _outputs(policy: Policy, probed: Policy) -> dict[str, Tensor]:
     algorithm, stack_size = policy.algorithm, policy.algorithm.transformer.stack_size
     num_rows = _NUM_PROBES * stack_size
     entries = draw_observations(probed.spaces.observation, probed.action_space, (num_rows,))
-    blanks = {key: each[None].repeat(num_rows, 0) for key, each in policy.critic_blanks.items()}
-    observation = algorithm.live_input(
-        {key: torch.from_numpy(each) for key, each in (blanks | entries).items()}
-    )
+    frames = {key: torch.from_numpy(each) for key, each in entries.items()}
+    observation = algorithm.live_input(policy.critic_blanks(num_rows) | frames)
     outputs = {
         "an action": algorithm.greedy_action(observation),
         "value": algorithm.transformer.restore_value(algorithm.value(observation)),

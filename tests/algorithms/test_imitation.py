@@ -65,11 +65,18 @@ def test_an_action_leads_back_to_its_sample_also_at_a_bound(is_squashed):
     torch.testing.assert_close(head.action(head.sample_for(actions)), actions, atol=0.03, rtol=0)
 
 
+def test_a_mean_far_beyond_a_bound_is_taught_as_one_just_beyond_it():
+    head = NormalProjectionNetwork(1, Box(np.float32([0, 0, 0, -np.inf]), np.float32([9, 9, 9, np.inf])))
+    target = head.as_target(tensor([[[100.0, -100, 0.5, 100], [0.2, 0.1, 0.2, 0.2]]]))
+    torch.testing.assert_close(target, tensor([[[1.3, -1.15, 0.5, 100], [0.2, 0.1, 0.2, 0.2]]]))
+
+
 def test_the_losses_add_their_terms():
     assert disagreement(tensor([[1, 2], [0, 0]]), tensor([[1, 0], [0, 0]])).tolist() == [0.5, 0]
     assert disagreement(tensor([[1.0, 2.0]]), tensor([[0.0, 4.0]])).tolist() == [1.5]
     loss, arguments = ImitationLoss(2.0, 0.5), (tensor([1.0, 3.0]), tensor([0.5, 0.0]), tensor([1.0, 1.0]))
     assert loss(*arguments, None)["total"] == 2.5 and loss(*arguments, tensor([3.0, 1.0]))["total"] == 3.5
+    assert ImitationLoss(feature_weight=2.0)(*arguments, None, tensor([[1.0, 0], [0, -3]]))["total"] == 7
     zeros, fading = [torch.zeros(2)] * 5, PPOLoss(teacher_weight=LinearSchedule(100, 2.0))
     assert [fading(*zeros, steps, tensor([1.0, 3.0]))["total"] for steps in (0, 75, 100)] == [4, 1, 0]
 
@@ -95,6 +102,25 @@ def test_the_schedule_says_who_drives():
             observation, {"teacher_action": advice}, env_steps
         )
         assert (decision.action == 3).float().mean().item() == approx(share, abs=0.02)
+
+
+@torch.no_grad()
+def test_a_greedy_student_draws_no_noise():
+    greedy = "ImitationAlgorithm.teacher_share = 0", "ImitationAlgorithm.greedy_student = True"
+    algorithm = load("dagger_cartpole", *probe("Hinted", action="box"), ORACLE, *greedy).algorithm
+    observation = {"blur": torch.randn(50, 1), "hint": torch.zeros(50, 2)}
+    decision = algorithm.explore_with_advice(observation, {"teacher_action": torch.ones(50, 1)}, 0)
+    assert decision.action.equal(algorithm.greedy_action(observation))
+
+
+def test_a_student_learns_its_teachers_features_if_it_can_hold_them(tmp_path, teacher):
+    settings = *probe("Hinted"), BLURRED, *SHORT, f"TrainerConfig.teacher = '{teacher}'"
+    settings += "ImitationLoss.feature_weight = 10", "TrainerConfig.debug_summaries = True"
+    with pytest.raises(UserError, match="has 64 features, and the student's only 8"):
+        train(tmp_path, "dagger_cartpole", *settings, "MlpEncoder.hidden_sizes = [8]")
+    train(tmp_path, "dagger_cartpole", *settings, "MlpEncoder.hidden_sizes = [64, 80]")
+    first, *_, last = metrics(tmp_path)
+    assert last["loss/features"] < first["loss/features"] / 2
 
 
 def test_a_student_learns_a_policys_distribution_and_value_and_never_its_entries(tmp_path, teacher):
@@ -232,6 +258,7 @@ def test_a_dqn_teacher_gives_legal_actions_and_values(tmp_path):
         ("dagger_cartpole", ["TrainerConfig.teacher = 'orakel'"], "there is no orakel.*'oracle' or a conf"),
         ("dagger_cartpole", [], r"teacher ppo_cartpole.gin does not fit: it has the actions Discrete\(2\)"),
         ("dagger_cartpole", [ORACLE, "ImitationLoss.action_weight = 1"], "for continuous actions"),
+        ("dagger_cartpole", [ORACLE, "ImitationLoss.feature_weight = 1"], "PPG or imitation has features"),
         ("dagger_cartpole", [ORACLE, "ImitationAlgorithm.teacher_share = 2"], "from 0 to 1"),
     ],
 )

@@ -144,6 +144,16 @@ def test_the_state_and_the_picture_agree_with_metadrives():
         assert (lit[0] & lit[1]).sum() > 0.85 * (lit[0] | lit[1]).sum()
 
 
+def test_the_smooth_picture_shows_what_the_plain_one_does():
+    plain = fidelity.observation_pairs("BirdEye", 2, 60)[0]
+    gin.bind_parameter("BirdEyeObservation.smooth", True)
+    smooth, in_twin = fidelity.observation_pairs("BirdEye", 2, 60)
+    assert (smooth == in_twin).all()
+    for channel, least_share in enumerate((0.9, 0.2, 0.8, 0.8, 0.8)):  # a dot spreads over four pixels
+        shared = np.minimum(smooth[:, channel], plain[:, channel]).sum()
+        assert shared > least_share * smooth[:, channel].sum() > 0
+
+
 @pytest.mark.parametrize(
     ("scenario", "action"), [(0, (0.0, 0.5)), (1, (0.1, 1.0)), (2, (-0.03, 0.4)), (4, (0.0, 0.0))]
 )

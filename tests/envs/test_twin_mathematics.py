@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from envs.metadrive.twin import car as dynamics
-from envs.metadrive.twin import geometry
+from envs.metadrive.twin import geometry, raster
 from envs.metadrive.twin.chance import uniform
 from envs.metadrive.twin.collisions import find_near_cars, resolve_collisions
 from envs.metadrive.twin.records import CAR, LANE, NUM_CHAINS, WORLD, RoadMap
@@ -114,3 +114,25 @@ def test_a_driver_finds_the_nearest_car_ahead_though_joints_share_a_chain():
 def test_the_random_numbers_are_splitmix64s():
     with np.errstate(over="ignore"):
         assert uniform(records(WORLD)[0], 0.0, 2.0**32) == 0xE220A839
+
+
+def shaded(*shapes):
+    changes, canvas = np.zeros((4, 7), np.float32), np.zeros((4, 4), np.uint8)
+    for corners in shapes:
+        raster.add_outline(changes, corners)
+    raster.shade(changes, canvas, 160)
+    assert not changes.any()
+    return canvas.tolist()
+
+
+def box(left, top, right, bottom):
+    return complex(left, top), complex(right, top), complex(right, bottom), complex(left, bottom)
+
+
+def test_a_pixel_is_shaded_by_the_share_that_is_covered():
+    expected = [[10, 40, 30, 0], [40, 160, 120, 0], [10, 40, 30, 0], [0, 0, 0, 0]]
+    assert shaded(box(0.25, 0.25, 2.25, 1.75)) == expected
+    assert shaded(box(0.25, 0.25, 1.1, 1.75), box(1.1, 0.25, 2.25, 1.75)) == expected  # with no seam
+    assert shaded(box(-9, -9, 9, 0), box(-9, -9, 9, -0.25), box(5, 0, 9, 9)) == [[120] * 4] + [[0] * 4] * 3
+    half = shaded((-0.5 - 0.5j, 3.5 - 0.5j, 3.5 + 3.5j, 3.5 + 3.5j))
+    assert half == (80 * np.eye(4) + 160 * np.triu(np.ones((4, 4)), 1)).tolist()

@@ -6,22 +6,39 @@ from typing import Any
 import numpy as np
 
 from envs.metadrive.twin.map_reader import join_maps, read_map
-from envs.metadrive.twin.records import CAR, WORLD
+from envs.metadrive.twin.records import CAR, POSE, WORLD
 
 
 class Mirror:
-    """One episode of MetaDrive as a batch of one: `atlas`, `worlds` and `cars`. Build it after the reset."""
+    """One episode of MetaDrive as a batch of one: `atlas`, `worlds` and `cars`. Build it after the reset.
 
-    def __init__(self, simulator: Any) -> None:
+    Args:
+        trail_steps: for how many steps `trails` keeps the cars' poses.
+    """
+
+    def __init__(self, simulator: Any, trail_steps: int = 0) -> None:
         self._ego, self._traffic = simulator.agent, simulator.engine.traffic_manager.spawned_objects
         graph = simulator.current_map.road_network.graph
         self.atlas = join_maps([read_map(graph, self._ego.navigation.checkpoints)])
         self.worlds, self.cars = np.zeros(1, WORLD), np.zeros((1, 1 + len(self._traffic)), CAR)
         self.worlds["speeds"], self.worlds["headings"] = self._ego.speed, self._ego.heading_theta
+        self.trails = np.zeros((1, trail_steps, self.cars.shape[1]), POSE)
+        self.copy_cars()
+
+    @property
+    def episodes(self) -> tuple[Any, Any, Any, np.ndarray]:
+        """The first arguments of a kernel that observes."""
+        return self.atlas, self.worlds, self.cars, np.zeros(1, np.int64)
 
     def advance(self) -> None:
-        """Extend the ego's history. Call it after each step of the simulator."""
+        """Extend the history. Call it after each step of the simulator."""
         world, ego = self.worlds[0], self._ego
+        if len(trail := self.trails[0]):
+            poses = trail[world["num_steps"] % len(trail)]
+            for name in POSE.names or ():
+                poses[name] = self.cars[0][name]
+            poses["half_length"][world["num_cars"] :] = 0.0  # which marks a pose as absent
+            self.copy_cars()
         speeds, headings = world["speeds"], world["headings"]
         speeds[:] = *speeds[1:], ego.speed
         headings[:] = *headings[1:], headings[-1] + math.remainder(ego.heading_theta - headings[-1], math.tau)

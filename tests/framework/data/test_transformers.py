@@ -15,6 +15,7 @@ from framework.data.moments import RunningMoments
 from framework.data.transformers import (
     FrameStacker,
     ImageScaleTransformer,
+    ObservationDifferences,
     ObservationNormalizer,
     ObservationScaling,
     RewardClipping,
@@ -35,6 +36,7 @@ ALL = [
     partial(RewardScaling, scale=0.1),
     partial(RewardShifting, bias=-1),
     partial(ObservationScaling, scale=2),
+    ObservationDifferences,
 ]
 
 
@@ -65,6 +67,12 @@ def test_scaling_multiplies_each_column_and_its_bounds():
     assert scaling.output_spaces["cars"].low.tolist() == [[-1, -5, -10]] * 2
     with pytest.raises(UserError, match="has 2 factors"):
         ObservationScaling(table, scale=(1, 2))
+
+
+def test_differences_give_each_change_and_the_newest_reading():
+    differences = ObservationDifferences({"speeds": Box(0, 9, (3,))}, scale=10)
+    changed = differences.transform_observation({"speeds": tensor([[1.0, 3.0, 2.5]])})
+    assert changed["speeds"].tolist() == [[20, -5, 2.5]]
 
 
 def test_pixels_are_scaled_exactly_once():

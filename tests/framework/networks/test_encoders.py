@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from framework.core.errors import UserError
 from framework.networks.encoders import ImagePlanesEncoder, ImpalaEncoder, NatureCnnEncoder
+from framework.networks.patches import PatchEncoder
 from framework.networks.policy_value import DisjointPolicyValueNetwork
 
 BIRDEYE = Dict(bev=Box(0, 255, (5, 84, 84), np.uint8), vel=Box(0, 1, (2,)))
@@ -47,6 +48,23 @@ def test_the_nature_cnn_equals_the_network_written_out():
         NatureCnnEncoder(Box(0, 1, (1, 35, 84)))
 
 
+@pytest.mark.parametrize("convert", [torch.Tensor.byte, lambda pixels: pixels / 255])
+def test_the_patch_encoder_equals_the_network_written_out(convert):
+    encoder, pixels = (
+        PatchEncoder(BIRDEYE, channels=[8, 6], hidden_sizes=[7]),
+        torch.randint(256, (2, 5, 84, 84)),
+    )
+    nn.init.normal_(encoder.embedding.bias)
+    speeds, first, second = torch.rand(2, 2), encoder.embedding, encoder.convolutions[0]
+    x = functional.conv2d(pixels / 255, first.weight.view(8, 5, 4, 4), first.bias, stride=4).relu()
+    x = functional.conv2d(x, second.weight.contiguous(), second.bias, stride=2, padding=1).relu()
+    assert x.shape == (2, 6, 11, 11)
+    expected = encoder.layers[0](torch.cat([x.movedim(1, -1).flatten(1), speeds], 1)).relu()
+    torch.testing.assert_close(encoder({"bev": convert(pixels), "vel": speeds}), expected)
+    with pytest.raises(UserError, match="that 4 divides, not 84×30"):
+        PatchEncoder(Box(0, 1, (1, 84, 30)))
+
+
 def test_each_velocity_step_becomes_a_constant_plane():
     encoder = ImagePlanesEncoder(BIRDEYE, image_encoder_ctor=nn.Identity)
     joined = encoder({"bev": torch.full((1, 5, 84, 84), 51).byte(), "vel": torch.tensor([[0.25, 0.5]])})
@@ -63,9 +81,10 @@ def test_an_encoder_that_does_not_fit_the_observation_is_refused():
         DisjointPolicyValueNetwork({"observation": Box(0, 1, (4, 4))}, Discrete(2), nn.Identity)
 
 
-def test_bfloat16_rounds_gradient_steps_alone():
+@pytest.mark.parametrize("kind", [ImpalaEncoder, PatchEncoder])
+def test_bfloat16_rounds_gradient_steps_alone(kind):
     space, image = Box(0, 255, (3, 16, 16), np.uint8), torch.randint(256, (8, 3, 16, 16)).byte()
-    exact, rounded = ImpalaEncoder(space), ImpalaEncoder(space, bfloat16=True)
+    exact, rounded = kind(space), kind(space, bfloat16=True)
     rounded.load_state_dict(exact.state_dict())
     with torch.no_grad():
         assert torch.equal(rounded(image), exact(image))

@@ -42,6 +42,8 @@ def test_schedules_hold_their_last_value():
     steps = [0, 25, 50, 100, 500]
     assert list(map(LinearSchedule(100, end=0.2), steps)) == approx([1, 0.8, 0.6, 0.2, 0.2])
     assert list(map(CosineSchedule(100), steps)) == approx([1, 0.853553, 0.5, 0, 0], abs=1e-6)
+    warm = CosineSchedule(100, warmup_env_steps=50)
+    assert list(map(warm, steps)) == approx([0, 0.853553 / 2, 0.5, 0, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize(("max_grad_norm", "expected"), [(None, [-1.5, -2]), (1.0, [-0.3, -0.4])])
