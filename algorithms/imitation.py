@@ -9,6 +9,7 @@ import gin
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor
+from torch.nn.functional import huber_loss
 
 from algorithms.actor_critic import ActorCritic
 from algorithms.losses import ErrorLoss, element_wise_squared_loss
@@ -40,8 +41,8 @@ class ImitationLoss:
         action_weight: for continuous actions. The divergence alone lets a student that is unsure widen its
             noise rather than move its mean.
         td_loss_weight: for a teacher that has values.
-        feature_weight: adds so much of the mean squared gap between the output of the teacher's encoder and
-            as many of the student's first features. They tell it far more about a scene than an action does.
+        feature_weight: adds so much of the Huber loss between the output of the teacher's encoder and as
+            many of the student's first features. They tell it far more about a scene than an action does.
     """
 
     action_weight: NonNegative = 0.0
@@ -70,7 +71,7 @@ class ImitationLoss:
             terms["value"] = self.td_error_loss_fn(value, target).mean()
             total = total + self.td_loss_weight * terms["value"]
         if feature_gap is not None:
-            terms["features"] = feature_gap.square().mean()
+            terms["features"] = huber_loss(feature_gap, torch.zeros_like(feature_gap))
             total = total + self.feature_weight * terms["features"]
         return {"total": total, **terms}
 

@@ -23,8 +23,8 @@ _MAX_RASTER_PIXELS_PER_M = 6.0
 
 
 class BirdEyeView:
-    def __init__(self, resolution: int, range_m: float) -> None:
-        self._resolution = resolution
+    def __init__(self, resolution: int, range_m: float, look_ahead_m: float = 0.0) -> None:
+        self._resolution, self._look_ahead_m = resolution, look_ahead_m
         self._centre = (1 + 1j) * (resolution - 1) / 2
         self._reach_m = math.sqrt(2) * range_m + _LONGEST_VEHICLE_M / 2
         self._pixels_per_m = resolution / (2 * range_m)
@@ -44,16 +44,17 @@ class BirdEyeView:
     def advance(self) -> None:
         """Record this step's ego position and traffic, which later pictures also show."""
         position, cars = _position(self._ego), np.zeros((self._resolution, self._resolution), np.uint8)
-        # The world's `point` lies at column + i·row = centre + turn·conj(point − position): ahead is up.
+        # The world's `point` lies at column + i·row = centre + turn·conj(point − middle): ahead is up.
+        self._middle = position + self._look_ahead_m * _direction(self._ego)
         self._turn = -1j * self._pixels_per_m * _direction(self._ego)
-        self._draw_cars(cars, position, self._turn)
+        self._draw_cars(cars, self._middle, self._turn)
         self._positions.appendleft(position)
         self._traffic.appendleft(cars)
 
     def draw(self) -> np.ndarray:
         picture = np.zeros((NUM_CHANNELS, self._resolution, self._resolution), np.uint8)
-        self._draw_road(picture[0], self._positions[0], self._turn)
-        self._draw_past_positions(picture[1], self._positions[0], self._turn)
+        self._draw_road(picture[0], self._middle, self._turn)
+        self._draw_past_positions(picture[1], self._middle, self._turn)
         for frame in range(NUM_TRAFFIC_FRAMES):  # the first frame stands in for those before it
             picture[2 + frame] = self._traffic[min(frame * STEPS_APART, len(self._traffic) - 1)]
         return picture

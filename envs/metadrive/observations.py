@@ -43,7 +43,8 @@ class BirdEyeObservation:
 
     Args:
         resolution: the picture's height and width in pixels.
-        range_m: how far it reaches from the car to each side.
+        range_m: how far it reaches from its middle to each side.
+        look_ahead_m: how far its middle lies ahead of the car.
         smooth: shade each pixel by the share of it that a shape covers, so that a small picture shows a gap
             to a fraction of a pixel. One kernel then draws it for MetaDrive and for the twin.
     """
@@ -53,14 +54,18 @@ class BirdEyeObservation:
         velocity_steps: Annotated[int, Range(1, 100)] = 1,
         resolution: Annotated[int, Range(16, 512)] = 84,
         range_m: Annotated[float, Range(5, 200)] = 30.0,
+        look_ahead_m: Annotated[float, Range(0, 200)] = 0.0,
         smooth: bool = False,
     ) -> None:
         from envs.metadrive.birdeye import NUM_CHANNELS, TRAIL_STEPS, BirdEyeView
 
         picture = Box(0, 255, (NUM_CHANNELS, resolution, resolution), np.uint8)
         self.space: Space = Dict({"bev": picture, "vel": Box(0.0, 1.0, (velocity_steps,))})
-        self._range_m, self.trail_steps = range_m, max(TRAIL_STEPS, velocity_steps)
-        self._is_smooth, self._view = smooth, BirdEyeView(resolution, range_m)
+        self._extent_m, self.trail_steps = (
+            (float(range_m), float(look_ahead_m)),
+            max(TRAIL_STEPS, velocity_steps),
+        )
+        self._is_smooth, self._view = smooth, BirdEyeView(resolution, range_m, look_ahead_m)
         self._speeds = deque([0.0] * velocity_steps, maxlen=velocity_steps)
 
     def reset(self, simulator: Any) -> None:
@@ -86,7 +91,7 @@ class BirdEyeObservation:
     def observe_into(self, out: Arrays, episodes: Episodes, trails: np.ndarray) -> None:
         from envs.metadrive.twin.picture import observe_birdeye
 
-        observe_birdeye(*episodes, trails, float(self._range_m), self._is_smooth, out["bev"], out["vel"])
+        observe_birdeye(*episodes, trails, *self._extent_m, self._is_smooth, out["bev"], out["vel"])
 
     def _speed(self) -> float:
         return min(self._ego.speed / SPEED_UNIT, 1.0)

@@ -11,6 +11,7 @@ from framework.core.annotations import Positive, PositiveInt
 from framework.training.optimizers import Decay
 
 _MAX_ROTATED_SIDE = 512  # a basis takes the square of its side in memory, and the cube in time
+_NEGLIGIBLE = 1e-18
 
 
 @gin.configurable(denylist=["params"])
@@ -58,6 +59,7 @@ class Soap(torch.optim.Optimizer):
         direction = _rotated(_rotated(mean, bases) / size, [None if it is None else it.T for it in bases])
         if num_steps % self._basis_interval == 0:
             _renew_bases(state)
+            _forget_traces(state)
         return direction
 
 
@@ -91,3 +93,10 @@ def _renew_bases(state: dict[str, Any]) -> None:
     ]
     overlaps = [None if a is None else (a.T @ b).square() for a, b in zip(old, new, strict=True)]
     state["square"] = _rotated(state["square"], overlaps)
+
+
+def _forget_traces(state: dict[str, Any]) -> None:
+    """Zero what a dead unit leaves. It would decay into subnormal numbers, which some CPUs crawl through."""
+    for each in (state["mean"], state["square"], *state["bases"], *state["covariances"]):
+        if each is not None:
+            each.masked_fill_(each.abs() < _NEGLIGIBLE, 0.0)

@@ -76,7 +76,7 @@ def test_the_losses_add_their_terms():
     assert disagreement(tensor([[1.0, 2.0]]), tensor([[0.0, 4.0]])).tolist() == [1.5]
     loss, arguments = ImitationLoss(2.0, 0.5), (tensor([1.0, 3.0]), tensor([0.5, 0.0]), tensor([1.0, 1.0]))
     assert loss(*arguments, None)["total"] == 2.5 and loss(*arguments, tensor([3.0, 1.0]))["total"] == 3.5
-    assert ImitationLoss(feature_weight=2.0)(*arguments, None, tensor([[1.0, 0], [0, -3]]))["total"] == 7
+    assert ImitationLoss(feature_weight=2.0)(*arguments, None, tensor([[1.0, 0], [0, -3]]))["total"] == 3.5
     zeros, fading = [torch.zeros(2)] * 5, PPOLoss(teacher_weight=LinearSchedule(100, 2.0))
     assert [fading(*zeros, steps, tensor([1.0, 3.0]))["total"] for steps in (0, 75, 100)] == [4, 1, 0]
 

@@ -145,7 +145,10 @@ def test_the_state_and_the_picture_agree_with_metadrives():
 
 
 def test_the_smooth_picture_shows_what_the_plain_one_does():
+    centred = fidelity.observation_pairs("BirdEye", 2, 60)[0]
+    gin.bind_parameter("BirdEyeObservation.look_ahead_m", 10)  # 14 pixels
     plain = fidelity.observation_pairs("BirdEye", 2, 60)[0]
+    assert (np.abs(plain[..., 14:, :] - centred[..., :-14, :].astype(int)) > 8).mean() < 0.001
     gin.bind_parameter("BirdEyeObservation.smooth", True)
     smooth, in_twin = fidelity.observation_pairs("BirdEye", 2, 60)
     assert (smooth == in_twin).all()

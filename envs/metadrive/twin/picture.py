@@ -24,6 +24,7 @@ class _Easel(NamedTuple):
     """How to draw, and the room to do it in."""
 
     range_m: float
+    look_ahead_m: float
     is_smooth: bool
     fine: np.ndarray  # a plain road is drawn at twice the size
     changes: np.ndarray  # smooth shapes that are yet to be shaded
@@ -37,6 +38,7 @@ def observe_birdeye(
     rows: np.ndarray,
     trails: Records,
     range_m: float,
+    look_ahead_m: float,
     is_smooth: bool,
     pictures: np.ndarray,
     speeds: np.ndarray,
@@ -44,7 +46,7 @@ def observe_birdeye(
     """Write the observation of each of `rows` into `pictures` and `speeds`, which are [len(rows), ...]."""
     side, now = pictures.shape[2], np.empty(cars.shape[1], POSE)
     fine, changes = np.empty((2 * side, 2 * side), np.uint8), np.zeros((side, side + 3), np.float32)
-    easel = _Easel(range_m, is_smooth, fine, changes)
+    easel = _Easel(range_m, look_ahead_m, is_smooth, fine, changes)
     for place, row in enumerate(rows):
         world, trail = worlds[row], trails[row]
         note_poses(cars[row, : world.num_cars], now)
@@ -63,7 +65,7 @@ def _draw(
         halve(road, picture[0])
     for age in range(0, min(world.num_steps, TRAIL_STEPS) + 1, STEPS_APART):
         then = trail[(world.num_steps - age) % len(trail), 0] if age else now[0]
-        _draw_dot(_to_pixel(then.position, now[0], easel.range_m, len(picture[1])), easel, picture[1])
+        _draw_dot(_to_pixel(then.position, now[0], easel, len(picture[1])), easel, picture[1])
     _finish(easel, picture[1], PAST_GREY)
     for frame in range(NUM_TRAFFIC_FRAMES):
         age = min(frame * STEPS_APART, world.num_steps)
@@ -78,8 +80,13 @@ def _note_speeds(world: Record, now: Records, trail: Records, speeds: np.ndarray
 
 
 @kernel
-def _to_pixel(point: complex, ego: Record, range_m: float, side: int) -> complex:
-    local = to_frame(point, ego.position, ego.direction) * (side / (2 * range_m))
+def _middle(ego: Record, easel: _Easel) -> complex:
+    return ego.position + easel.look_ahead_m * ego.direction
+
+
+@kernel
+def _to_pixel(point: complex, ego: Record, easel: _Easel, side: int) -> complex:
+    local = (to_frame(point, ego.position, ego.direction) - easel.look_ahead_m) * (side / (2 * easel.range_m))
     return complex((side - 1) / 2 - local.imag, (side - 1) / 2 - local.real)
 
 
@@ -90,13 +97,13 @@ def _draw_roads(road_map: RoadMap, ego: Record, easel: _Easel, canvas: np.ndarra
     for leg in road_map.legs:
         road = road_map.roads[leg.road]
         for lane in road_map.lanes[road.first_lane : road.first_lane + road.num_lanes]:
-            if is_within(ego.position, lane.middle, lane.reach + reach_m):
+            if is_within(_middle(ego, easel), lane.middle, lane.reach + reach_m):
                 _fill_lane(lane, ego, easel, canvas)
         if leg.is_last:
             break
     _finish(easel, canvas, ROUTE_GREY)
     for lane in road_map.lanes:
-        if is_within(ego.position, lane.middle, lane.reach + reach_m):
+        if is_within(_middle(ego, easel), lane.middle, lane.reach + reach_m):
             _draw_lane_line(lane, lane.left_line, -lane.width / 2, ego, easel, canvas)
             _draw_lane_line(lane, lane.right_line, lane.width / 2, ego, easel, canvas)
     _finish(easel, canvas, LINE_GREY)
@@ -107,8 +114,8 @@ def _fill_lane(lane: Record, ego: Record, easel: _Easel, canvas: np.ndarray) -> 
     num_pieces, left, right = 1 + int(lane.length / CURVE_SEGMENT_M) * abs(lane.turn), 0j, 0j
     for piece in range(num_pieces + 1):
         along_m, last_left, last_right = lane.length * piece / num_pieces, left, right
-        left = _to_pixel(lane_point(lane, along_m, -lane.width / 2), ego, easel.range_m, len(canvas))
-        right = _to_pixel(lane_point(lane, along_m, lane.width / 2), ego, easel.range_m, len(canvas))
+        left = _to_pixel(lane_point(lane, along_m, -lane.width / 2), ego, easel, len(canvas))
+        right = _to_pixel(lane_point(lane, along_m, lane.width / 2), ego, easel, len(canvas))
         if piece:
             _fill((last_left, left, right, last_right), easel, canvas, ROUTE_GREY)
 
@@ -125,13 +132,13 @@ def _draw_lane_line(
     first_m, last_m = 0.0, lane.length - (STRIPE_M / 2 if kind == BROKEN_LINE else 0.0)
     range_m = easel.range_m
     if lane.turn == 0:  # most of a long lane is out of sight
-        ego_m, _ = lane_coordinates(lane, ego.position)
-        first_m, last_m = max(first_m, ego_m - 1.5 * range_m), min(last_m, ego_m + 1.5 * range_m)
+        middle_m, _ = lane_coordinates(lane, _middle(ego, easel))
+        first_m, last_m = max(first_m, middle_m - 1.5 * range_m), min(last_m, middle_m + 1.5 * range_m)
     for stroke in range(int(first_m / period_m), math.ceil(last_m / period_m)):
         start_m = stroke * period_m
-        start = _to_pixel(lane_point(lane, start_m, aside_m), ego, range_m, len(canvas))
+        start = _to_pixel(lane_point(lane, start_m, aside_m), ego, easel, len(canvas))
         end = _to_pixel(
-            lane_point(lane, min(start_m + stroke_m, lane.length), aside_m), ego, range_m, len(canvas)
+            lane_point(lane, min(start_m + stroke_m, lane.length), aside_m), ego, easel, len(canvas)
         )
         _draw_stroke(start, end, easel, canvas)
 
@@ -141,16 +148,18 @@ def _draw_cars(poses: Records, easel: _Easel, canvas: np.ndarray) -> None:
     ego, range_m = poses[0], easel.range_m
     bleed_m = 0.0 if easel.is_smooth else _CAR_BLEED_PIXELS * 2 * range_m / len(canvas)
     for car in poses[1:]:
-        if car.half_length > 0 and is_within(ego.position, car.position, 1.5 * range_m + car.half_length):
+        if car.half_length > 0 and is_within(
+            _middle(ego, easel), car.position, 1.5 * range_m + car.half_length
+        ):
             ahead, left = (
                 car.direction * (car.half_length + bleed_m),
                 1j * car.direction * (car.half_width + bleed_m),
             )
             corners = (
-                _to_pixel(car.position - ahead + left, ego, range_m, len(canvas)),
-                _to_pixel(car.position + ahead + left, ego, range_m, len(canvas)),
-                _to_pixel(car.position + ahead - left, ego, range_m, len(canvas)),
-                _to_pixel(car.position - ahead - left, ego, range_m, len(canvas)),
+                _to_pixel(car.position - ahead + left, ego, easel, len(canvas)),
+                _to_pixel(car.position + ahead + left, ego, easel, len(canvas)),
+                _to_pixel(car.position + ahead - left, ego, easel, len(canvas)),
+                _to_pixel(car.position - ahead - left, ego, easel, len(canvas)),
             )
             _fill(corners, easel, canvas, CAR_GREY)
     _finish(easel, canvas, CAR_GREY)

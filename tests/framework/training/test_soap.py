@@ -58,3 +58,12 @@ def test_it_resumes_exactly():
             saved = through_a_file(optimizer.state_dict())
         results.append(layer.weight)
     assert torch.equal(*results)
+
+
+def test_a_dead_input_leaves_no_subnormal_numbers():
+    layer, inputs = nn.Linear(600, 3, bias=False), torch.randn(4, 600)
+    optimizer = Soap(layer.parameters(), betas=(0.5, 0.5), basis_interval=4)
+    for num_steps in (2, 130):
+        descend(optimizer, lambda: layer(inputs).square().mean(), num_steps)
+        inputs[:, 0] = 0
+    assert not any(optimizer.state[layer.weight][name][:, 0].any() for name in ("mean", "square"))
