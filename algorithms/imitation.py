@@ -31,6 +31,10 @@ from framework.training.logger import Logger
 from framework.training.optimizers import Adam, OptimizerCtor
 from framework.training.remedies import Remedies
 
+# As multiples of the mean disagreement. An easy step is still drawn, and a freak one does not take over.
+_PRIORITY_RANGE = (0.3, 5.0)
+_SIZE_INTERVAL_ENV_STEPS = 20_000  # between readings of the buffer's size, which take a pass over it
+
 
 @gin.configurable
 @dataclass(frozen=True)
@@ -87,6 +91,7 @@ class ImitationAlgorithm(ActorCritic):
         teacher_share: the chance that a step takes the teacher's action and not the student's. At 1 this is
             behaviour cloning. A falling schedule makes it DAgger: the student learns to undo its own errors.
         greedy_student: the student takes its best action, as it will when scored, and draws none.
+        prioritized: draw a step in proportion to how far the student was from the teacher when it met it.
         buffer_env_steps: how many of the latest steps it learns from.
         learning_rate_schedule, max_grad_norm: as in PPO.
     """
@@ -100,7 +105,7 @@ class ImitationAlgorithm(ActorCritic):
         encoding_network_ctor: EncoderCtor = DefaultEncoder,
         teacher_share: Fraction | Schedule = 1.0,
         greedy_student: bool = False,
-        priority_exponent: NonNegative = 0.0,
+        prioritized: bool = False,
         buffer_env_steps: PositiveInt = 100_000,
         optimizer: OptimizerCtor = Adam,
         learning_rate_schedule: Schedule | None = None,
@@ -108,19 +113,20 @@ class ImitationAlgorithm(ActorCritic):
     ) -> None:
         super().__init__(setup, encoding_network_ctor)
         require_fraction(teacher_share, "ImitationAlgorithm.teacher_share")
-        if self.config.dataset and teacher_share != 1:
-            raise UserError(
-                "a student cannot drive in a recording. Remove ImitationAlgorithm.teacher_share, or give "
-                "TrainerConfig.teacher in place of the dataset.",
-                "ImitationAlgorithm.teacher_share",
-            )
+        for name, is_set in (("teacher_share", teacher_share != 1), ("prioritized", prioritized)):
+            if self.config.dataset and is_set:
+                raise UserError(
+                    f"a student cannot drive in a recording. Remove ImitationAlgorithm.{name}, or give "
+                    "TrainerConfig.teacher in place of the dataset.",
+                    f"ImitationAlgorithm.{name}",
+                )
         self._teacher_share, self._is_greedy, self._loss = teacher_share, greedy_student, ImitationLoss()
         if self._loss.action_weight and not isinstance(setup.spaces.action, Box):
             raise UserError(
                 "ImitationLoss.action_weight is for continuous actions. Remove it.",
                 "ImitationLoss.action_weight",
             )
-        self._priority_exponent = priority_exponent
+        self._is_prioritized = prioritized
         self.needs_teacher_features = self._loss.feature_weight > 0
         self.register_buffer("was_taught_values", torch.tensor(False))
         self._batch_size = self.config.single_step_batch_size("ImitationAlgorithm")
@@ -150,10 +156,12 @@ class ImitationAlgorithm(ActorCritic):
 
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         columns = advice_in(rollout.extras)
-        if self._priority_exponent:
+        if self._is_prioritized:
             gap = rollout.extras["disagreement"]
-            columns["priority"] = (gap / (gap.mean() + 1e-8) + 0.2) ** self._priority_exponent
+            columns["priority"] = (gap / (gap.mean() + 1e-8)).clamp(*_PRIORITY_RANGE)
         self._buffer.add(rollout, **columns)
+        if env_steps % _SIZE_INTERVAL_ENV_STEPS < rollout.num_env_steps:
+            logger.scalar("memory/examples_gb", self._buffer.nbytes / 1e9)
         self.was_taught_values.fill_("teacher_value" in rollout.extras and self._loss.td_loss_weight > 0)
         if not self.config.dataset:
             logger.scalar("imitation/teacher_share", value_at(self._teacher_share, env_steps))

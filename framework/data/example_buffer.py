@@ -20,6 +20,10 @@ class ExampleBuffer:
     def __len__(self) -> int:
         return len(self._columns.get("frame_index", ()))
 
+    @property
+    def nbytes(self) -> int:
+        return self._frames.nbytes + sum(column.nbytes for column in self._columns.values())
+
     def add(self, rollout: Rollout, **columns: Tensor) -> None:
         """Keep a rollout's frames, with the given [time, environment, ...] columns, and drop the oldest."""
         frame_index = torch.from_numpy(self._frames.extend(rollout.frames, rollout.frame_index.numpy()))

@@ -193,6 +193,7 @@ def test_dagger_resumes_exactly_with_a_full_buffer_workers_and_its_teacher_gone(
     copy = tmp_path / "teacher.pt"
     settings = *probe("Hinted"), BLURRED, *BRIEFLY, "ImitationAlgorithm.buffer_env_steps = 100"
     settings += f"TrainerConfig.teacher = '{copy}'", "LinearSchedule.duration_env_steps = 200"
+    settings += ("ImitationAlgorithm.prioritized = True",)
     copy.write_bytes((teacher / "policy.pt").read_bytes())
     for folder, count, workers in (("straight", 4, 0), ("resumed", 2, 0), ("resumed", 4, 2)):
         if workers:

@@ -3,7 +3,7 @@
 from framework.monitor.health.finding import Finding, Metrics
 
 _STAIR_GB, _NUM_STAIRS = 0.04, 6
-_BUFFER_TAGS = ("memory/replay_gb", "memory/aux_buffer_gb")
+_BUFFER_TAGS = ("memory/examples_gb", "memory/replay_gb", "memory/aux_buffer_gb")
 _BUFFER_COPIES = 4  # growing and saving a buffer make copies of it
 
 

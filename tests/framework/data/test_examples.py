@@ -1,6 +1,7 @@
 """The buffer of labelled steps, and decoding ahead."""
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,7 +10,7 @@ from framework.data.example_buffer import ExampleBuffer
 from framework.data.minibatch import Batch
 from framework.data.read_ahead import read_ahead
 from framework.data.store import ObservationStore
-from tests.support import CPU, through_a_file
+from tests.support import CPU, collect, load, through_a_file
 
 
 def pictures(numbers):
@@ -55,3 +56,12 @@ def test_an_accelerators_batches_are_decoded_one_ahead_and_once(accelerator, mon
     third, too_large = fed
     assert third.read_frames() and reads == [0, 2, 4] and too_large.frames is store
     assert [part.read_frames()["picture"][0, 0, 0] for part in third.split(1)] == [4, 5]
+
+
+def test_steps_are_drawn_in_proportion_to_their_priority():
+    rollout, buffer = collect(load("ppo_cartpole"), 1), ExampleBuffer(3)
+    priority = torch.zeros_like(rollout.reward)
+    priority[0, -2:] = torch.tensor([1.0, 3.0])
+    buffer.add(rollout, priority=priority)
+    drawn = buffer.sample(4000)["priority"]
+    assert drawn.min() == 1 and (drawn == 3).float().mean().item() == pytest.approx(0.75, abs=0.03)
