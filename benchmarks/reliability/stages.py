@@ -20,17 +20,19 @@ SHORT = [
     "TrainerConfig.num_iterations = 12",
     "TrainerConfig.num_checkpoints = 4",
 ]
-TAUGHT = [*SHORT, f"TrainerConfig.teacher_bindings = {SHORT}"]
+TEACHER = [*SHORT, f"TrainerConfig.initial_policy_bindings = {SHORT}", "Warmup.value_env_steps = 1024"]
+TAUGHT = [*SHORT, f"TrainerConfig.teacher_bindings = {TEACHER}"]
 SETTINGS = [
     *TAUGHT,
     f"TrainerConfig.initial_policy_bindings = {TAUGHT}",
     "Warmup.value_env_steps = 1024",
     "PPGAuxOptions.interval = 4",
 ]
-STAGES = ("teacher", "initial", ".")
+STAGES = ("teacher/initial", "teacher", "initial", ".")
 # Each kill comes as soon as this file exists.
 KILLS = {
-    "in the teacher": "teacher/checkpoints/milestone-000003.pt",
+    "in the teacher": "teacher/initial/checkpoints/milestone-000003.pt",
+    "in the teacher's fine-tuning": "teacher/checkpoints/milestone-000003.pt",
     "as the teacher saves its end": "teacher/checkpoints/milestone-000012.pt",
     "between the teacher and the student": "initial",
     "in the student": "initial/checkpoints/milestone-000006.pt",
