@@ -1,6 +1,5 @@
 """The Gymnasium suite: registered environments, and a user's own as 'module:Name-v0'."""
 
-import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import gymnasium
 
 from framework.core.annotations import PositiveInt
 from framework.core.errors import UserError, suggest
+from framework.core.imports import import_named
 from framework.core.spaces import ImageLayout
 
 _WRONG_ARGUMENTS = ("keyword argument", "required positional argument", "multiple values for")
@@ -68,7 +68,7 @@ def load(
 
 def _import(module: str) -> None:
     try:
-        importlib.import_module(module)
+        import_named(module)
     except (ImportError, TypeError) as error:  # TypeError: a name that starts with a dot
         raise UserError(
             f"cannot import {module}: {error}. Write the module's name without .py, and keep it in the "

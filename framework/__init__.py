@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.core.errors import Interrupted, RunError, UserError
 from framework.core.renamed import serve_released_modules
-from framework.core.run_files import WhichPolicy
+from framework.core.run_files import WhichPolicy  # noqa: F401
 
 if TYPE_CHECKING:
     import gymnasium
@@ -53,58 +53,67 @@ def evaluate_policy(
     seed: int = 0,
     bindings: Sequence[str] = (),
     *,
-    policy: WhichPolicy = "last",
+    policy: StrPath = "last",
     sample: bool = False,
     baselines: bool = False,
+    allow_imports: bool = True,
 ) -> dict[str, Any]:
     """Score a run's policy on test episodes, and return what `python -m framework.evaluate --json` prints.
 
     Args:
         seed: the number of the first test episode. The others follow it.
         bindings: lines that change the environment, such as 'suite_metadrive.load.traffic_density = 0.4'.
-        policy: the 'last' one saved, or the 'best' on validation episodes.
+        policy: the 'last' one saved, the 'best' on validation episodes, or the path of a checkpoint.
         sample: draw actions as training does, not greedily.
         baselines: also score random, constant and the simulator's own drivers.
+        allow_imports: with False, refuse a run that names Python modules other than ours.
     """
-    with _callers_state_kept():
+    with _callers_state_kept(allow_imports):
         from framework.evaluation.request import Evaluation
         from framework.run.saved_run import score_run
 
-        evaluation = Evaluation(_path(root_dir), num_episodes, seed, _lines(bindings), policy, sample)
+        evaluation = Evaluation(_path(root_dir), num_episodes, seed, _lines(bindings), str(policy), sample)
         return json.loads(json.dumps(score_run(evaluation, baselines)))  # intervals become lists
 
 
 def make_environment(
-    root_dir: StrPath, bindings: Sequence[str] = (), *, render_mode: str | None = None
+    root_dir: StrPath,
+    bindings: Sequence[str] = (),
+    *,
+    render_mode: str | None = None,
+    allow_imports: bool = True,
 ) -> "gymnasium.Env":
     """Build the Gymnasium environment that a run is scored on. `reset(seed=k)` starts its test episode k.
 
     Args:
         bindings: lines that change the environment.
         render_mode: Gymnasium's, such as 'rgb_array'.
+        allow_imports: as in `evaluate_policy`.
     """
-    with _callers_state_kept():
+    with _callers_state_kept(allow_imports):
         from framework.run.saved_run import make_scored_env
 
         return make_scored_env(_path(root_dir), _lines(bindings), render_mode)
 
 
-def load_policy(root_dir: StrPath, policy: WhichPolicy = "last") -> "Policy":
-    """Load a run's 'last' or 'best' policy onto the CPU, without building a simulator."""
-    with _callers_state_kept():
+def load_policy(root_dir: StrPath, policy: StrPath = "last", *, allow_imports: bool = True) -> "Policy":
+    """Load a run's policy onto the CPU, without a simulator. The arguments are as in `evaluate_policy`."""
+    with _callers_state_kept(allow_imports):
         from framework.training.policy_file import read_policy
 
-        return read_policy(_path(root_dir), policy)
+        return read_policy(_path(root_dir), str(policy))
 
 
 @contextlib.contextmanager
-def _callers_state_kept() -> Iterator[None]:
+def _callers_state_kept(allow_imports: bool = True) -> Iterator[None]:
     """Import within this block too, as a locked gin refuses to register configurables."""
     from framework.config.registry import isolated_gin
+    from framework.core.console import guarded_screen
+    from framework.core.imports import allowing_imports
     from framework.core.random_streams import random_streams_kept
 
     try:
-        with isolated_gin(), random_streams_kept():
+        with isolated_gin(), random_streams_kept(), guarded_screen(), allowing_imports(allow_imports):
             yield
     except Interrupted as interruption:
         if interruption.signal_number == signal.SIGINT:  # what scripts and notebooks expect of Ctrl-C

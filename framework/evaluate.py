@@ -26,6 +26,7 @@ def main() -> None:
             policy=args.policy,
             sample=args.sample,
             baselines=args.baselines,
+            allow_imports=not args.no_imports,
         )
 
         from framework.evaluation.request import Evaluation

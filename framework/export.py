@@ -3,6 +3,8 @@
 import argparse
 
 from framework.core.cli import add_policy_flags, path, run_command
+from framework.core.imports import allowing_imports
+from framework.run.signals import StopSignals
 
 
 def main() -> None:
@@ -11,11 +13,12 @@ def main() -> None:
     parser.add_argument("--output", type=path, help="the .onnx file (default: beside the policy's own file)")
     args = parser.parse_args()
 
-    from framework.core.run_files import POLICY_FILES
     from framework.evaluation.exporting import export_run
+    from framework.training.policy_file import chosen_policy_file
 
-    output = args.output or (args.root_dir / POLICY_FILES[args.policy]).with_suffix(".onnx")
-    print(*export_run(args.root_dir, args.policy, output), sep="\n")
+    output = args.output or chosen_policy_file(args.root_dir, args.policy).with_suffix(".onnx")
+    with StopSignals(), allowing_imports(not args.no_imports):
+        print(*export_run(args.root_dir, args.policy, output), sep="\n")
 
 
 if __name__ == "__main__":

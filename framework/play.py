@@ -3,6 +3,8 @@
 import argparse
 
 from framework.core.cli import add_episode_flags, add_policy_flags, only_output, path, run_command
+from framework.core.imports import allowing_imports
+from framework.run.signals import StopSignals
 
 
 def main() -> None:
@@ -18,7 +20,7 @@ def main() -> None:
     evaluation = Evaluation(
         args.root_dir, args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
     )
-    with only_output() as output:
+    with only_output() as output, StopSignals(), allowing_imports(not args.no_imports):
         print(*play_run(evaluation, args.record_file), sep="\n", file=output)
 
 

@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 from framework.core.cli import add_episode_flags, add_policy_choice, path, run_command
+from framework.core.imports import allowing_imports
+from framework.run.signals import StopSignals
 
 
 def main() -> None:
@@ -19,12 +21,11 @@ def main() -> None:
 
     from framework.evaluation.request import Evaluation
     from framework.run.recording import record
-    from framework.run.signals import StopSignals
 
     evaluation = Evaluation(
         args.root_dir or Path(), args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
     )
-    with StopSignals():  # so that SIGTERM, like Ctrl-C, leaves nothing half written
+    with StopSignals(), allowing_imports(not args.no_imports):
         print(*record(evaluation, args.conf, args.driver, args.output), sep="\n")
 
 

@@ -3,6 +3,7 @@
 import argparse
 
 from framework.core.cli import path, run_command
+from framework.run.signals import StopSignals
 
 
 def main() -> None:
@@ -14,7 +15,8 @@ def main() -> None:
 
     from framework.reports.writing import write_report
 
-    print(write_report(args.root_dir))
+    with StopSignals():
+        print(write_report(args.root_dir))
 
 
 if __name__ == "__main__":

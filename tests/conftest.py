@@ -18,6 +18,17 @@ def fresh_state():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def runs_on_the_cpu():
+    """Runs are compared bit for bit, so only a test that names the GPU gets it, and no subprocess does."""
+    if torch.cuda.is_available():
+        torch.cuda.init()  # which reads the variable, once
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setattr("framework.run.experiment.training_device", lambda: torch.device("cpu"))
+        yield
+
+
 @pytest.fixture(params=["meta", "cuda"])
 def accelerator(request):
     """A device other than the CPU. The meta device computes nothing, but refuses to mix with CPU tensors."""

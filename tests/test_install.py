@@ -1,6 +1,7 @@
 """The package, installed away from the checkout. Its dependencies are those that the tests run with."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -39,3 +40,12 @@ def test_the_main_command_runs(source, tmp_path):
     )
     (root_dir,) = (tmp_path / "runs").iterdir()
     assert metrics(root_dir)[-1]["env_steps"] == 16
+
+
+def test_each_lower_bound_is_a_version_that_is_tested():
+    pins = dict(re.findall(r"(.+)==(.+)", (ROOT / "constraints.txt").read_text()))
+    bounds = re.findall(r'"([\w-]+)(?:\[\w+\])?>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())
+    assert (
+        len(bounds) > 20
+        and [name for name, low in bounds if not f"{pins[name]}.".startswith(f"{low}.")] == []
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from envs.envpool.library import pool_maker, task_spec
+from envs.envpool.library import MakePool, pool_maker, task_spec
 from envs.envpool.pool import PoolSimulator
 from envs.highway.env import HighwayTask
 from envs.highway.suite import default_options
@@ -15,17 +15,30 @@ _SAME_NAME = (
     "high_speed_reward", "normalize_reward", "offroad_terminal",
 )  # fmt: skip
 _ONLY_FOR_RENDERING = ("screen_width", "screen_height", "centering_position", "scaling", "show_trajectories")
+_NUM_SCENES_COMPARED = 16
 
 
 def make_twin(env: HighwayTask) -> PoolSimulator:
     """Return EnvPool's simulator of the same task as `env`."""
     options = _translate_options(env, task_spec(env.name).config._asdict())
-    return PoolSimulator(pool_maker(env.name, options), env.name, env)
+    twin = PoolSimulator(make_pool := pool_maker(env.name, options), env.name, env)
+    if _has_one_scene(make_pool) and env.options.get("vehicles_count") != 0:
+        twin.warnings = [
+            f"EnvPool's {env.name} ignores the seed, so every training episode starts from one scene, and "
+            "the policy will learn that by heart. Train on highway-env itself with "
+            "create_environment.env_load_fn = @suite_highway.load."
+        ]
+    return twin
 
 
 def prepare_twin(env: HighwayTask) -> Callable[[int, int], Any]:
     """Return the released form of `make_twin`: a function from (size, num_threads) to a started batch."""
     return make_twin(env).as_batch
+
+
+def _has_one_scene(make_pool: MakePool) -> bool:
+    first, *others = make_pool(num_envs=_NUM_SCENES_COMPARED, num_threads=1, seed=0).reset()[0]
+    return all((each == first).all() for each in others)
 
 
 def _translate_options(env: HighwayTask, pool_defaults: dict[str, Any]) -> dict[str, Any]:

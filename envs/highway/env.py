@@ -17,6 +17,7 @@ from framework.core.spaces import PLAIN_KEY
 
 # Where highway-env ends these tasks.
 _MERGE_GOAL_X_M, _STRAIGHT_CROSSING_M, _INTERSECTION_EXIT_M = 370.0, 22.0, 25.0
+_OVAL_RANGES = {"length": (100, 200), "no_lanes": (2, 7)}  # highway-env's own
 
 
 class HighwayTask(gymnasium.Wrapper):
@@ -72,7 +73,10 @@ class HighwayTask(gymnasium.Wrapper):
         driver, self._advisor = ((options or {}).get(role) for role in ("driver", "advisor"))
         if unknown := {driver, self._advisor} - {None, "IDM"}:
             raise ValueError(f"highway-env has no driver {unknown.pop()!r}, only 'IDM'.")
+        self._draw_oval(seed)
         observation, info = self.env.reset(seed=seed, options=options)
+        route = getattr(self.simulator.vehicle, "route", None)
+        self._exit = route[-1][1] if route else self.options.get("destination")
         self._ignored_action = seat_idm(self.simulator) if driver else None
         self._ride = Ride(self._velocity, 1 / self.options["simulation_frequency"])
         self._goal_m = _distance_to_goal(self.name, self.simulator.vehicle)
@@ -99,7 +103,8 @@ class HighwayTask(gymnasium.Wrapper):
         vehicle = self.simulator.vehicle
         self._speeds.append(float(vehicle.speed))
         if terminated or truncated:
-            metrics = outcome(self.name, bool(terminated), bool(vehicle.crashed), not vehicle.on_road)
+            is_off_road = not vehicle.on_road or self._took_wrong_exit()
+            metrics = outcome(self.name, bool(terminated), bool(vehicle.crashed), is_off_road)
             info["episode_metrics"] = {
                 **metrics,
                 "speed": float(np.mean(self._speeds)),
@@ -118,6 +123,20 @@ class HighwayTask(gymnasium.Wrapper):
     @property
     def _velocity(self) -> complex:
         return complex(*self.simulator.vehicle.velocity)
+
+    def _draw_oval(self, seed: int | None) -> None:
+        """Draw the oval's sizes that are 0 from the episode's seed, which highway-env would not use."""
+        if drawn := [key for key in _OVAL_RANGES if self.options.get(key) == 0]:
+            generator = self.np_random if seed is None else np.random.default_rng([seed, 1])
+            self.simulator.configure({key: int(generator.integers(*_OVAL_RANGES[key])) for key in drawn})
+
+    def _took_wrong_exit(self) -> bool:
+        """highway-env ends the intersection on any lane that leads out, even the one beside the entry."""
+        vehicle = self.simulator.vehicle
+        if not (self.name.startswith("intersection") and self.simulator.has_arrived(vehicle)):
+            return False
+        # With no destination, a car that has no route may take any exit but the way it came.
+        return vehicle.lane_index[1] not in ([self._exit] if self._exit else ["o1", "o2", "o3"])
 
     def _advice(self) -> dict[str, Any]:
         return {"advised_action": idm_action(self.simulator)} if self._advisor else {}

@@ -42,6 +42,13 @@ _DEAD = {
     ("two-way", "left_lane_constraint"): "Remove it.",
     ("u-turn", "offroad_terminal"): "Remove it.",
 }
+# More of those. The first release took them, so they get a warning and its runs still open.
+_UNREAD = {
+    "racetrack": ("other_vehicles_type", "speed_limit"),
+    "racetrack-large": ("other_vehicles_type",),
+    "racetrack-oval": ("other_vehicles_type", "speed_limit"),
+}
+_MAX_COUNT = 10_000
 _KINDS = {bool: "True or False", int: "a number", float: "a number", str: "a quoted string", dict: "a dict"}
 _KINDS |= {list: "a list", tuple: "a list"}
 
@@ -65,17 +72,32 @@ def resolve_options(
             raise UserError(error.message, setting_of(key, named)) from None
 
     policy, simulation = options["policy_frequency"], options["simulation_frequency"]
-    if simulation % policy:
-        nearest = max(1, int(simulation / policy + 0.5)) * policy
+    if policy > simulation:
         changed = (
             "policy_frequency" if simulation == defaults["simulation_frequency"] else "simulation_frequency"
         )
         raise UserError(
-            f"physics at {simulation} Hz does not divide into {policy} decisions a second, so the cars would "
-            f"lag the clock. Set suite_highway.load.simulation_frequency to {nearest}.",
+            f"physics at {simulation} Hz takes no step between {policy} decisions a second. Set "
+            f"suite_highway.load.simulation_frequency to {policy}.",
             setting_of(changed, named),
         )
     return options
+
+
+def option_warnings(env_name: str, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    found = [
+        f"{env_name} declares {key}, but never reads it. Remove it."
+        for key in ("real_time_rendering", *_UNREAD.get(env_name.rpartition("-")[0], ()))
+        if options[key] != defaults[key]
+    ]
+    policy, simulation = options["policy_frequency"], options["simulation_frequency"]
+    if lost := simulation % policy:
+        found.append(
+            f"physics at {simulation} Hz does not divide into {policy} decisions a second, so the cars lag "
+            f"the clock by {lost / simulation:.0%}. To end that, set "
+            f"suite_highway.load.simulation_frequency to {int(simulation / policy + 0.5) * policy}."
+        )
+    return found
 
 
 def setting_of(key: str, named: Mapping[str, Any]) -> str:
@@ -87,10 +109,14 @@ def _check_option(owner: str, key: str, value: Any, defaults: Mapping[str, Any])
         raise UserError(f"{owner} has no option '{key}'. {suggest(str(key), defaults)}")
     kind = _KINDS.get(type(defaults[key]))
     is_empty_road = (key, value) == ("vehicles_count", 0) and "observation" in defaults
+    if (key, value) == ("destination", None):  # a random exit
+        return
     if kind and _KINDS.get(type(value)) != kind:
         wanted = kind
     elif key in _WHOLE and not isinstance(value, int):
         wanted = "a whole number"
+    elif key in _WHOLE and value > _MAX_COUNT:
+        wanted = f"{_MAX_COUNT:,} at most"
     elif kind == "a number" and key in _POSITIVE and value <= 0 and not is_empty_road:
         wanted = "above 0"
     elif key == "order" and value not in _ORDERS:

@@ -1,5 +1,6 @@
 """`suite_highway.load`: highway-env's tasks, with checked options."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,10 +13,11 @@ from highway_env.envs.common.action import DiscreteMetaAction
 from highway_env.utils import class_from_path
 
 from envs.highway.env import HighwayTask
-from envs.highway.options import resolve_options, setting_of
+from envs.highway.options import option_warnings, resolve_options, setting_of
 from envs.highway.rewards import RewardTerm
 from framework.core.annotations import PositiveInt
 from framework.core.errors import UserError, suggest
+from framework.core.imports import import_named
 from framework.core.screen import default_to_offscreen
 
 _FAMILIES = "highway|highway-fast|merge|roundabout|intersection|racetrack(-large|-oval)?|two-way|u-turn"
@@ -56,6 +58,8 @@ def load(
     }
     named = {key: value for key, value in named.items() if value is not None}
     options = resolve_options(env_name, default_options(env_name), named, config or {})
+    with contextlib.suppress(ImportError, ValueError):  # building reports those
+        import_named(options["other_vehicles_type"].rpartition(".")[0])
     try:
         simulator = _make_simulator(env_name, options, render_mode and "rgb_array")
     except Exception as error:
@@ -75,7 +79,9 @@ def load(
             "suite_highway.load.mask_actions to False.",
             "suite_highway.load.mask_actions",
         )
-    return HighwayTask(simulator, env_name, options, mask_actions, reward_terms, render_mode)
+    task = HighwayTask(simulator, env_name, options, mask_actions, reward_terms, render_mode)
+    task.metadata["warnings"] = option_warnings(env_name, options, default_options(env_name))
+    return task
 
 
 def default_options(env_name: str) -> dict[str, Any]:

@@ -266,7 +266,8 @@ def _label(term_name: str) -> str:
 
 
 def _completion(stock_info: Mapping[str, Any]) -> float:
-    return min(max(float(stock_info["route_completion"]), 0.0), 1.0)
+    """Return the share of the route behind the car. MetaDrive's own stays below 1, as a car arrives early."""
+    return 1.0 if stock_info["arrive_dest"] else min(max(float(stock_info["route_completion"]), 0.0), 1.0)
 
 
 def _has_crashed(stock_info: Mapping[str, Any]) -> bool:

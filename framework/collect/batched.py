@@ -27,6 +27,8 @@ class BatchedSimulator(abc.ABC):
     array. The trainer copies them, so the arrays may be reused.
     """
 
+    warnings: Sequence[str] = ()  # shown at the start of a run
+
     @abc.abstractmethod
     def start(self, size: int, num_threads: int, on_progress: OnProgress) -> None:
         """Allocate `size` environments. A slow start can show its progress."""

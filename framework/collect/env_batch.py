@@ -10,11 +10,12 @@ from typing import Any, Protocol
 import gymnasium
 import numpy as np
 
+from framework.collect import contract
 from framework.collect.episode import Episode
 from framework.collect.failures import EnvFailure, join_failures
 from framework.collect.seeding import split_of
 from framework.collect.step_checks import empty_mask_error, require_finite
-from framework.core.errors import RunError, UserError
+from framework.core.errors import RunError
 from framework.core.masks import MASK_KEY, is_empty
 from framework.core.spaces import Arrays, as_action, flatten, leaf_spaces
 
@@ -86,6 +87,7 @@ class LocalBatch:
         self._envs = [make_env() for _ in rows]
         self._observation_space = self._envs[0].observation_space
         self._action_space = self._envs[0].action_space
+        self._category_bounds = contract.category_bounds(self._observation_space)
         self._episodes: dict[int, Episode] = {}  # by row; an idle environment has none
         self._info: dict[str, Any] = {}  # of the latest step
         self._broken: set[int] = set()  # after an exception, an environment's state is not to be trusted
@@ -164,15 +166,14 @@ class LocalBatch:
         env = self._envs[place]
         options = {"split": split_of(seed)} if env.metadata.get("has_splits") else None
         try:
-            observation, _ = env.reset(seed=seed, options=options)
+            observation = contract.first_observation(env, env.reset(seed=seed, options=options))
             self._write(self.buffers.started, row, observation)
-        except UserError:
-            raise
-        except (Exception, SystemExit):
+        except (Exception, SystemExit) as error:
+            contract.raise_if_a_mistake(env, error)
             raise self._failure(row, f"failed to reset with seed {seed}") from None
         episode = Episode(row, seed)
         require_finite(self.buffers.started, None, slice(row, row + 1), lambda _: episode)
-        self._check_mask(self.buffers.started, env, episode)
+        self._check_observation(self.buffers.started, env, episode)
         return episode
 
     def _advance(self, env: gymnasium.Env, episode: Episode, action: np.ndarray) -> bool:
@@ -186,21 +187,22 @@ class LocalBatch:
             buffers.terminated[row], buffers.truncated[row] = terminated, truncated
             episode.total_reward += float(reward)
             if terminated or truncated:
-                episode.metrics = _episode_metrics(info)
-        except (Exception, SystemExit):
+                episode.metrics = contract.episode_metrics(env, info)
+        except (Exception, SystemExit) as error:
+            contract.raise_if_a_mistake(env, error)
             raise self._failure(row, f"failed at step {episode.length} of {episode.name}") from None
         if not terminated:  # after a truncation, the best legal action still gives the value
-            self._check_mask(buffers.stepped, env, episode)
+            self._check_observation(buffers.stepped, env, episode)
         return bool(terminated or truncated)
 
     def _failure(self, row: int, what: str) -> EnvFailure:
         self._broken.add(row)
         return EnvFailure(_with_traceback(f"environment {row} {what}"), raised=[row])
 
-    def _check_mask(self, arrays: Arrays, env: gymnasium.Env, episode: Episode) -> None:
+    def _check_observation(self, arrays: Arrays, env: gymnasium.Env, episode: Episode) -> None:
+        contract.require_known_categories(self._category_bounds, arrays, episode.env_index, episode)
         if MASK_KEY in arrays and is_empty(arrays[MASK_KEY][episode.env_index], self._action_space):
-            name = env.spec.id if env.spec else type(env.unwrapped).__name__
-            raise empty_mask_error(name, episode)
+            raise empty_mask_error(contract.name_of(env), episode)
 
     def _write(self, arrays: Arrays, row: int, observation: Any) -> None:
         for key, array in flatten(self._observation_space, observation).items():
@@ -212,13 +214,6 @@ def _as_pixels(picture: Any) -> np.ndarray:
     if pixels.dtype.kind == "f":
         raise TypeError(f"render() must give integers from 0 to 255, not {pixels.dtype}.")
     return pixels.astype(np.uint8)
-
-
-def _episode_metrics(info: dict[str, Any]) -> dict[str, bool | float]:
-    metrics = {name: np.asarray(value).item() for name, value in info.get("episode_metrics", {}).items()}
-    if not all(isinstance(value, int | float) for value in metrics.values()):
-        raise TypeError(f"info['episode_metrics'] must hold only bools and numbers, not {metrics}.")
-    return metrics
 
 
 def _with_traceback(what: str) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ import gin
 import gymnasium
 
 from framework.collect.batched import BatchedSimulator, OnProgress, SimulatorBatch
+from framework.collect.contract import wrapper_warnings
 from framework.collect.env_batch import EnvBatch, LocalBatch, StepBuffers
 from framework.collect.factory import make_curriculum_env, make_env, make_evaluation_env
 from framework.collect.seeding import Split
@@ -22,6 +22,7 @@ from framework.core.annotations import Fraction, NonNegativeInt, Operational, Ra
 from framework.core.errors import UserError, suggest
 from framework.core.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fraction, value_at
 from framework.core.spaces import Spaces
+from framework.core.threads import num_cores
 
 MAX_ENVIRONMENTS = 65_536
 MAX_WORKERS = 1_024
@@ -102,7 +103,7 @@ class Environments:
     @property
     def warnings(self) -> list[str]:
         start, end = (self.difficulty_at(env_steps) or 0 for env_steps in (0, FAR_FUTURE_ENV_STEPS))
-        declared = list(self.metadata.get("warnings", ()))
+        declared = [*self.metadata.get("warnings", ()), *(self.simulator.warnings if self.simulator else ())]
         if start <= end:
             return declared
         return [
@@ -228,6 +229,7 @@ def create_environment(
     try:
         with contextlib.closing(env_load_fn(env_name)) as env:
             metadata = dict(env.metadata)
+            metadata["warnings"] = [*metadata.get("warnings", ()), *wrapper_warnings(env)]
             spaces = Spaces(env.observation_space, env.action_space, metadata.get("image_layout"))
         spaces.check(env_name)
     except UserError as error:
@@ -260,4 +262,4 @@ def _is_batched(metadata: Mapping[str, Any]) -> bool:
 
 
 def _num_cores() -> int:
-    return max(1, len(os.sched_getaffinity(0)) // ranks.count_on_machine())
+    return max(1, num_cores() // ranks.count_on_machine())

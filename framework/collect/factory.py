@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 import torch
 
+from framework.collect.contract import accepting_options
 from framework.collect.curriculum import CurriculumEnv
 from framework.core.screen import default_to_offscreen
 
@@ -52,7 +53,7 @@ def make_env(render_mode: str | None = None) -> gymnasium.Env:
     bindings = gin.get_bindings("framework.collect.environment.create_environment")
     load, name = bindings["env_load_fn"], bindings["env_name"]
     can_render = render_mode and "render_mode" in inspect.signature(load).parameters
-    return load(name, render_mode=render_mode) if can_render else load(name)
+    return accepting_options(load(name, render_mode=render_mode) if can_render else load(name))
 
 
 def make_curriculum_env() -> gymnasium.Env:

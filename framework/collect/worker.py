@@ -17,6 +17,7 @@ import numpy as np
 from framework.collect.env_batch import LocalBatch
 from framework.collect.failures import EnvFailure
 from framework.collect.shared import SharedBuffers
+from framework.core.console import guard_screen
 from framework.core.errors import RunError, UserError
 
 
@@ -29,6 +30,7 @@ def serve(
 ) -> None:
     """Run a `LocalBatch`, and answer each (method, arguments) message with its result or its error."""
     _die_with_trainer()
+    guard_screen()  # an environment may print
     try:
         gin.parse_config(gin_text)
         batch = LocalBatch(make_env, rows, shared.view())
@@ -54,8 +56,8 @@ def serve(
 
 def _die_with_trainer() -> None:
     # Ctrl-C and schedulers signal the whole process group, but the trainer decides when workers stop.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     # The kernel kills this process when the trainer's end of the sentinel pipe closes. Unlike a watching
     # thread, that also works while a simulator hangs inside C code.
     trainer = multiprocessing.parent_process()

@@ -1,7 +1,6 @@
 """A conf whose names and values have been checked."""
 
 import contextlib
-import importlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +13,9 @@ from framework.config import registry
 from framework.config.syntax import Binding, Import, Macro, Reference, Statement, leaves, map_leaves
 from framework.config.values import Mismatch, conform, describe
 from framework.core.errors import UserError, suggest
+from framework.core.imports import import_named
+
+MAX_MACRO_DEPTH = 50
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Conf:
         """Return a binding's value with each macro replaced by the macro's value."""
 
         def expand_leaf(leaf: Any) -> Any:
+            if len(inside) > MAX_MACRO_DEPTH:
+                raise binding.error(f"macros refer to macros over {MAX_MACRO_DEPTH} deep. Give this a value.")
             if not isinstance(leaf, Macro) or registry.is_constant(leaf.name):
                 return leaf
             if leaf.name in inside:
@@ -69,6 +73,11 @@ class Conf:
         except UserError as error:
             blamed = [b for b in self.history if error.setting in _settings_of(b)]
             raise blamed[-1].error(error.message) if blamed else UserError(error.message) from None
+        except TypeError as error:  # only a call shows which keys a configurable's **kwargs can take
+            for binding in self.bindings.values():
+                if f"keyword argument '{binding.parameter}'" in str(error) and not _is_named(binding):
+                    raise _unknown_parameter(binding) from None
+            raise
 
 
 def check_conf(statements: Iterable[Statement], roots: Sequence[str] = ()) -> Conf:
@@ -97,8 +106,13 @@ def _settings_of(binding: Binding) -> set[str]:
 
 
 def _import(statement: Import) -> None:
+    if statement.module.startswith("__gin__"):
+        raise UserError(
+            f"{statement.where}: gin's dynamic registration is unsupported. Remove this line, mark your own "
+            "classes and functions @gin.configurable, and import their modules."
+        )
     try:
-        importlib.import_module(statement.module)
+        import_named(statement.module)
     except ImportError as error:
         raise UserError(
             f"{statement.where}: cannot import {statement.module}: {error}. Check the name; your own "
@@ -130,22 +144,34 @@ def _resolve_names(binding: Binding, packages: set[str]) -> Binding:
     binding = replace(binding, value=map_leaves(resolve_leaf, binding.value))
     if binding.is_macro:
         return binding
-    name = resolve(binding.name)
-    valid = registry.parameters(name)
-    if binding.parameter not in valid:
-        owners = [other for other in registry.names() if binding.parameter in registry.parameters(other)]
-        elsewhere = f" It is a parameter of {' and of '.join(sorted(owners))}." if 0 < len(owners) < 4 else ""
-        raise binding.error(
-            f"{name} has no parameter '{binding.parameter}'. {suggest(binding.parameter, valid)}{elsewhere}"
-        )
-    return replace(binding, name=name)
+    binding = replace(binding, name=resolve(binding.name))
+    if not (_is_named(binding) or registry.takes_any_keyword(binding.name, binding.parameter)):
+        raise _unknown_parameter(binding)
+    return binding
+
+
+def _is_named(binding: Binding) -> bool:
+    return binding.parameter in registry.parameters(binding.name)
+
+
+def _unknown_parameter(binding: Binding) -> UserError:
+    name, key = binding.name, binding.parameter
+    owners = [other for other in registry.names() if key in registry.parameters(other)]
+    elsewhere = f" It is a parameter of {' and of '.join(sorted(owners))}." if 0 < len(owners) < 4 else ""
+    return binding.error(
+        f"{name} has no parameter '{key}'. {suggest(key, registry.parameters(name))}{elsewhere}"
+    )
 
 
 def _check_value(binding: Binding, conf: Conf) -> Binding:
     value = conf.expand(binding)
+    if any(isinstance(leaf, Macro) and registry.is_required(leaf.name) for leaf in leaves(binding.value)):
+        raise binding.error(
+            f"{binding.key} still needs a value. Add a line or a --gin_param '{binding.key} = ...'."
+        )
     if binding.is_macro:
         return binding
-    parameter = registry.parameters(binding.name)[binding.parameter]
+    parameter = registry.parameter(binding.name, binding.parameter)
     if repr(value) == repr(parameter.default):
         return binding
     try:

@@ -55,8 +55,13 @@ def is_constant(name: str) -> bool:
     return bool(gin_state._CONSTANTS.matching_selectors(name))
 
 
+def is_required(macro_name: str) -> bool:
+    """Return whether this is `%gin.REQUIRED`, which stands for a value that is still to be given."""
+    return gin_state._CONSTANTS.matching_selectors(macro_name) == ["gin.REQUIRED"]
+
+
 def parameters(name: str) -> dict[str, Parameter]:
-    """Return the parameters that a conf may bind. `**kwargs` admits only those that a base class names."""
+    """Return the parameters that a conf may bind by name. `**kwargs` adds those of base classes."""
     entry = gin_state._REGISTRY.get_match(name)
     functions = [entry.wrapped]
     if inspect.isclass(entry.wrapped):
@@ -73,6 +78,20 @@ def parameters(name: str) -> dict[str, Parameter]:
             break
     allowed = set(entry.allowlist or found) - {"self", *(entry.denylist or ())}
     return {key: parameter for key, parameter in found.items() if key in allowed}
+
+
+def parameter(name: str, key: str) -> Parameter:
+    """Return one of `parameters`, or for any other key one that accepts all values."""
+    return parameters(name).get(key, Parameter(Any, NO_DEFAULT))
+
+
+def takes_any_keyword(name: str, key: str) -> bool:
+    """Return whether a configurable has `**kwargs`, into which gin may pass this key."""
+    entry = gin_state._REGISTRY.get_match(name)
+    function = entry.wrapped.__init__ if inspect.isclass(entry.wrapped) else entry.wrapped
+    is_allowed = key in (entry.allowlist or [key]) and key not in (entry.denylist or ())
+    declared = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
+    return is_allowed and any(each.kind is each.VAR_KEYWORD for each in declared)
 
 
 def needs_caller(name: str) -> bool:

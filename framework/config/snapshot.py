@@ -6,9 +6,10 @@ from typing import Any
 from framework.config import registry
 from framework.config.conf import Conf, within
 from framework.config.registry import Calls
-from framework.config.syntax import Binding, Reference, leaves, map_leaves
+from framework.config.syntax import Binding, Macro, Reference, leaves, map_leaves
 from framework.config.usage import find_usage, macros_in
 from framework.core.annotations import OPERATIONAL
+from framework.core.imports import OWN_PACKAGES
 
 
 def snapshot(conf: Conf, calls: Calls) -> Conf:
@@ -27,14 +28,32 @@ def snapshot(conf: Conf, calls: Calls) -> Conf:
 
 
 def self_contained(conf: Conf) -> Conf:
-    """Return the conf without the imports that none of its configurables needs."""
-    names = {binding.name for binding in conf.history if not binding.is_macro}
-    names |= {leaf.name for b in conf.history for leaf in leaves(b.value) if isinstance(leaf, Reference)}
-    needed = {registry.package_of(name) for name in names} - {"framework"}
+    """Return the conf without the imports that none of its configurables and constants needs."""
+    needed = set(_packages(conf).values()) - {"framework"}
     imports = {module: module.partition(".")[0] for module in conf.imports}
     if not needed <= set(imports.values()):  # registered by another package, and any import may be the one
         return conf
     return Conf([module for module, package in imports.items() if package in needed], conf.history)
+
+
+def script_warnings(conf: Conf) -> list[str]:
+    """Warn of names that only the running program defines, as no other can then load the run."""
+    has_own_imports = any(module.partition(".")[0] not in OWN_PACKAGES for module in conf.imports)
+    return [
+        f"no import line of the conf defines {name}, so evaluate, play, export and others cannot load "
+        "this run. Define it in a module, and add an 'import' line for that to the conf."
+        for name, package in sorted(_packages(conf).items())
+        if package == "__main__" or not (has_own_imports or package in OWN_PACKAGES)
+    ]
+
+
+def _packages(conf: Conf) -> dict[str, str]:
+    """Return the package of each configurable in the conf. A constant's is unknown, and given as ''."""
+    values = list(leaves([binding.value for binding in conf.bindings.values()]))
+    names = {binding.name for binding in conf.history if not binding.is_macro}
+    names |= {each.name for each in values if isinstance(each, Reference)}
+    constants = {repr(each) for each in values if isinstance(each, Macro) and registry.is_constant(each.name)}
+    return {name: registry.package_of(name) for name in names} | dict.fromkeys(constants, "")
 
 
 def learning_settings(conf: Conf) -> dict[str, str]:
@@ -43,7 +62,7 @@ def learning_settings(conf: Conf) -> dict[str, str]:
     for key, binding in sorted(conf.bindings.items()):
         if binding.is_macro:
             continue
-        parameter = registry.parameters(binding.name)[binding.parameter]
+        parameter = registry.parameter(binding.name, binding.parameter)
         value = _canonical(conf.expand(binding))
         is_default = not binding.scope and value == _canonical(parameter.default)
         if not is_default and not any(marker is OPERATIONAL for marker in parameter.markers):

@@ -1,5 +1,6 @@
 """Parses gin files into plain statements that keep their file and line. Nothing is imported or bound."""
 
+import re
 import tokenize
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -152,6 +153,10 @@ def _find(name: Path, folder: Path, where: str, includers: tuple[Path, ...] = ()
 def _read_file(path: Path, includers: tuple[Path, ...]) -> Iterator[Statement]:
     if path.stat().st_size > MAX_CONF_BYTES:
         raise UserError(f"{path} is larger than {MAX_CONF_BYTES:,} bytes, the limit for a conf.")
+    if path.suffix == ".py":
+        raise UserError(
+            f"{path} is Python, and confs here are gin files. docs/from-alf.md shows how to port ALF's."
+        )
     try:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
@@ -161,11 +166,16 @@ def _read_file(path: Path, includers: tuple[Path, ...]) -> Iterator[Statement]:
     return parse(text, str(path), (*includers, path))
 
 
+class _RepeatedKey(Exception):
+    """Its arguments are the line and the key."""
+
+
 class _Parser(config_parser.ConfigParser):  # type: ignore[misc]
     """gin's own grammar, with references and macros left unresolved."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text, parser_delegate=self)
+        self._open_dicts: list[dict[Any, Any]] = []
 
     def configurable_reference(self, scoped_name: str, evaluate: bool) -> Reference:
         scope, _, name = scoped_name.rpartition("/")
@@ -173,6 +183,18 @@ class _Parser(config_parser.ConfigParser):  # type: ignore[misc]
 
     def macro(self, name: str) -> Macro:
         return Macro(name)
+
+    def _maybe_parse_container(self) -> tuple[bool, Any]:
+        self._open_dicts.append({})
+        parsed = super()._maybe_parse_container()
+        self._open_dicts.pop()
+        return parsed
+
+    def _parse_dict_item(self) -> tuple[Any, Any]:
+        line, (key, value) = self.current_token.start[0], super()._parse_dict_item()
+        if self._open_dicts[-1].setdefault(key, value) != value:  # gin would drop the first
+            raise _RepeatedKey(line, key)
+        return key, value
 
     def _maybe_parse_basic_type(self) -> tuple[bool, Any]:
         negated = self.current_token.string == "-"
@@ -186,7 +208,18 @@ def _parse_gin(text: str, where: Callable[[int | None], str]) -> list[Any]:
     statements: list[Any] = []
     try:
         statements.extend(_Parser(text))
+    except _RepeatedKey as error:
+        line, key = error.args
+        raise UserError(f"{where(line)}: a dict has the key {key!r} twice. Keep one, or join them.") from None
     except SyntaxError as error:
+        if bare := re.fullmatch(
+            r"\s*([\w./]+)\s*=\s*(?![Tt]rue|[Ff]alse|[Nn]one)([A-Za-z][\w:/-]*)\s*", error.text or ""
+        ):
+            raise UserError(
+                f"{where(error.lineno)}: cannot read {bare[0].strip()!r}, as text needs quotes. Write "
+                f"{bare[1]} = '{bare[2]}', and in a shell put double quotes round it all. A @reference or a "
+                "%MACRO needs its sign."
+            ) from None
         raise UserError(
             f"{where(error.lineno)}: cannot read {(error.text or '').strip()!r}. Write Name.parameter = "
             "value, where a value is a number, a 'quoted string', True, False, None, a list, a @reference or "

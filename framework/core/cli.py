@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.util
+import io
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn, TextIO
 
+from framework.core.console import guard_screen
 from framework.core.errors import Interrupted, RunError, UserError
 
 
@@ -44,9 +46,12 @@ def add_policy_flags(parser: argparse.ArgumentParser) -> None:
 def add_policy_choice(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--policy",
-        choices=["last", "best"],
         default="last",
-        help="the last one saved (the default), or the best on validation episodes",
+        metavar="last|best|FILE",
+        help="the last one saved (the default), the best on validation episodes, or a checkpoint",
+    )
+    parser.add_argument(
+        "--no_imports", action="store_true", help="refuse a run that names Python modules other than ours"
     )
 
 
@@ -71,13 +76,19 @@ def path(text: str) -> Path:
 @contextlib.contextmanager
 def only_output() -> Iterator[TextIO]:
     """Yield standard output for the result alone, and send all other prints, also C's, to standard error."""
-    with os.fdopen(os.dup(sys.stdout.fileno()), "w", errors="replace") as output:
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        yield output
+    descriptor = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    yield (result := io.StringIO())
+    try:
+        with contextlib.suppress(BrokenPipeError), os.fdopen(descriptor, "w", errors="replace") as output:
+            output.write(result.getvalue())
+    except OSError as error:
+        raise RunError(f"cannot write the result: {error.strerror}.") from None
 
 
 def run_command(command: Callable[[], None]) -> NoReturn:
     """Run `command` and exit: 0 done, 2 a user's mistake, 1 a failure, 128 + signal when interrupted."""
+    guard_screen()
     try:
         _refuse_shadowed_packages()
         command()

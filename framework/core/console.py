@@ -1,12 +1,50 @@
-"""Warnings and progress bars, on standard error."""
+"""The screen: warnings, progress bars, and a guard, so that losing it never stops a run."""
 
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
+
+
+class _Guarded:
+    """A stream whose failed writes are dropped: its terminal or pipe has closed, or its disk is full."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with contextlib.suppress(OSError, ValueError):
+            try:
+                self._stream.write(text)
+            except UnicodeEncodeError as error:
+                self._stream.write(text.encode(error.encoding, "replace").decode(error.encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def guard_screen() -> None:
+    """Let no write to standard output or standard error fail from now on."""
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) and not isinstance(stream, _Guarded):
+            setattr(sys, name, _Guarded(stream))
+
+
+@contextlib.contextmanager
+def guarded_screen() -> Iterator[None]:
+    """Do as `guard_screen` for the block, and then give the caller its streams back."""
+    with contextlib.redirect_stdout(sys.stdout), contextlib.redirect_stderr(sys.stderr):
+        guard_screen()
+        yield
 
 
 def warn(message: str) -> None:

@@ -50,7 +50,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 class Interrupted(BaseException):
-    """Ctrl-C or SIGTERM stopped the run."""
+    """Ctrl-C, SIGTERM or SIGHUP stopped the run."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)

@@ -6,6 +6,8 @@ Every rank must make the same communicating calls in the same order. A single pr
 import contextlib
 import importlib
 import os
+import time
+import uuid
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -14,6 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from framework.core import devices
 from framework.core.errors import Interrupted, RunError, UserError
 
 T = TypeVar("T")
@@ -51,14 +54,18 @@ def joined() -> Iterator[None]:
     if not dist.is_torchelastic_launched() or os.environ["WORLD_SIZE"] == "1":
         yield
         return
-    if num_gpus := torch.cuda.device_count():
+    if num_gpus := devices.num_gpus():
         if int(os.environ["LOCAL_WORLD_SIZE"]) > num_gpus:
             raise UserError(f"this machine has {num_gpus} GPUs. Lower torchrun's --nproc_per_node to that.")
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     # Optimisers import this. Imported later, its default arguments would keep the group and so Gloo's
     # threads alive, and one that is still busy when Python exits aborts the process.
     importlib.import_module("torch.distributed.nn")
-    dist.init_process_group("cpu:gloo,cuda:nccl" if num_gpus else "gloo")
+    store, rank, size = next(dist.rendezvous("env://"))
+    store = dist.PrefixStore(_name_of_attempt(store, rank, size), store)
+    dist.init_process_group(
+        "cpu:gloo,cuda:nccl" if num_gpus else "gloo", store=store, rank=rank, world_size=size
+    )
     _group = dist.group.WORLD
     try:
         yield
@@ -66,12 +73,31 @@ def joined() -> Iterator[None]:
         if not is_shared(error):
             raise
         gather(None)  # the first to leave makes torchrun stop the rest
+        dist.destroy_process_group()
         raise error if is_leader() else SystemExit(1) from None
     else:
         gather(None)
         dist.destroy_process_group()
     finally:
         _group = None
+
+
+def _name_of_attempt(store: Any, rank: int, size: int) -> str:
+    """Agree on a new name for this attempt's keys, as torchrun's store still holds the last one's addresses.
+
+    Machines may count restarts differently, so each rank calls with a token, and the leader answers to it.
+    """
+    token = uuid.uuid4().hex
+    if rank:
+        store.set(f"caller/{rank}", token)
+        name = store.get(f"answer/{token}").decode()
+        store.set(f"{name}/heard/{rank}", "")
+        return name
+    for other in range(1, size):
+        while not store.check([f"{token}/heard/{other}"]):
+            store.set(f"answer/{store.get(f'caller/{other}').decode()}", token)
+            time.sleep(0.02)
+    return token
 
 
 def set_timeout(seconds: float) -> None:

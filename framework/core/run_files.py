@@ -1,8 +1,6 @@
 """The names of the files in a run folder, which docs/run-folder.md describes."""
 
-from typing import Literal
-
-WhichPolicy = Literal["last", "best"]
+WhichPolicy = str  # 'last', 'best', or the path of a checkpoint or a policy file
 
 CHECKPOINT_FOLDER = "checkpoints"
 CONFIG_FILE = "config.gin"
@@ -15,3 +13,5 @@ RUN_FILE = "run.json"
 SCORECARD_FILE = "scorecard.json"
 STAGE_FOLDERS = {"teacher": "teacher", "initial_policy": "initial"}  # by the setting that names the conf
 TEACHER_FILE = "teacher.pt"
+TRIAL_FILE = "trial.json"
+TRIALS_FOLDER = ".trials"  # in a sweep's folder: the confs and errors of its trials

@@ -18,6 +18,7 @@ PLAIN_KEY = "observation"  # the one entry of an observation that is no Dict or 
 _LEAVES = (Box, Discrete, MultiDiscrete, MultiBinary)
 _MIN_IMAGE_SIDE = 16  # smaller grids do better in an MLP
 _LARGEST_BOUND = 1e9
+MAX_CATEGORIES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ class Spaces:
                     f"of {supported}, or a Dict or Tuple of them: wrap the environment to convert it."
                 )
             self.is_channels_last(key)
+        for name, space in {"action": self.action, **entries}.items():
+            if (count := _num_categories(space)) > MAX_CATEGORIES:
+                raise UserError(
+                    f"{env_name} has {count:,.0f} categories in its '{name}' space, and the limit is "
+                    f"{MAX_CATEGORIES:,}, as each takes a unit of the network. Use a Box, or a "
+                    "MultiDiscrete of small parts."
+                )
 
     def only(self, entries: Collection[str] | None) -> "Spaces":
         """Return the spaces with just these entries of a Dict observation, and its mask. None keeps all."""
@@ -68,15 +76,27 @@ class Spaces:
             )
         return channels_last
 
+    def stack_layout(self, key: str) -> ImageLayout | None:
+        """The layout of each frame, if an entry is a stack of images, as from Gymnasium's wrapper."""
+        space = leaf_spaces(self.observation)[key]
+        if not isinstance(space, Box) or len(space.shape) != 4:
+            return None
+        _, first, middle, last = space.shape
+        fits: dict[ImageLayout, bool] = {
+            "CHW": min(middle, last) >= max(_MIN_IMAGE_SIDE, first + 1),
+            "HWC": min(first, middle) >= max(_MIN_IMAGE_SIDE, last + 1),
+        }
+        return next((layout for layout, is_so in fits.items() if is_so), None)
+
 
 def is_pixels(space: Space) -> bool:
     return isinstance(space, Box) and space.dtype == np.uint8 and space.high.max() == 255
 
 
 def is_picture(space: Space) -> bool:
-    """Whether a raw entry is an image, in any layout."""
+    """Whether a raw entry is an image or a stack of them, in any layout."""
     shape = space.shape or ()
-    return isinstance(space, Box) and len(shape) in (2, 3) and sorted(shape)[-2] >= _MIN_IMAGE_SIDE
+    return isinstance(space, Box) and len(shape) in (2, 3, 4) and sorted(shape)[-2] >= _MIN_IMAGE_SIDE
 
 
 def is_bounded(space: Box) -> np.ndarray:
@@ -184,6 +204,12 @@ def from_plain(plain: Mapping[str, Any]) -> Space:
             return MultiDiscrete(plain["nvec"], plain["dtype"], start=plain["start"])
     low, high = (np.full(plain["shape"], plain[bound], plain["dtype"]) for bound in ("low", "high"))
     return Box(low, high, dtype=plain["dtype"])
+
+
+def _num_categories(space: Space) -> float:
+    if isinstance(space, Discrete | MultiDiscrete):
+        return float(np.sum(space.n if isinstance(space, Discrete) else space.nvec, dtype=float))
+    return 0.0
 
 
 def _compact(bound: np.ndarray) -> Any:

@@ -1,5 +1,6 @@
 """Saves and loads tensors in files that carry a format version and checksums."""
 
+import copy
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,11 +11,12 @@ import torch
 
 from framework.core.errors import RunError, UserError
 from framework.core.files import FORMAT_VERSION, check_version, replacing
+from framework.core.stored import Keys, require_keys
 
 
 def save_tensors(path: Path, content: Mapping[str, Any]) -> None:
     with replacing(path) as file:
-        torch.save({"format_version": FORMAT_VERSION, **content}, file)
+        torch.save({"format_version": FORMAT_VERSION, **_on_cpu(content)}, file)
         file.flush()
         if unloadable := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
             raise RunError(
@@ -23,8 +25,8 @@ def save_tensors(path: Path, content: Mapping[str, Any]) -> None:
             )
 
 
-def load_tensors(path: Path, remedy: str) -> dict[str, Any]:
-    """Load what `save_tensors` wrote. `remedy` is what the user can do if the file is damaged."""
+def load_tensors(path: Path, remedy: str, keys: Keys | None = None) -> dict[str, Any]:
+    """Load what `save_tensors` wrote, which must have `keys`. `remedy` is the advice if it is damaged."""
     try:
         with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them
             is_intact = archive.testzip() is None
@@ -33,7 +35,7 @@ def load_tensors(path: Path, remedy: str) -> dict[str, Any]:
         raise UserError(f"cannot read {path}: {error.strerror}.") from None
     except (OSError, RuntimeError, EOFError, ValueError, LookupError, UnpicklingError, zipfile.BadZipFile):
         content = None
-    return check_version(content, path, remedy)
+    return require_keys(check_version(content, path, remedy), keys or {}, path, remedy)
 
 
 def load_weights(module: torch.nn.Module, state_dict: Mapping[str, Any], path: Path) -> None:
@@ -44,3 +46,14 @@ def load_weights(module: torch.nn.Module, state_dict: Mapping[str, Any], path: P
             f"{path} does not fit the network that the conf builds now. Restore the code of your encoder or "
             f"environment as it was, or train in another --root_dir. {error}"
         ) from None
+
+
+def _on_cpu(value: Any) -> Any:
+    """Return nested containers with their tensors on the CPU, so that any machine can load them."""
+    if isinstance(value, dict):
+        moved = copy.copy(value)  # a state dict has attributes too
+        moved.update((key, _on_cpu(each)) for key, each in value.items())
+        return moved
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_cpu, value))
+    return value.cpu() if isinstance(value, torch.Tensor) else value

@@ -1,9 +1,15 @@
-"""Sets torch's number of threads for a block. Rounding depends on that number."""
+"""The cores at hand, and torch's number of threads. Rounding depends on that number."""
 
 import contextlib
 from collections.abc import Iterator
 
+import joblib
 import torch
+
+
+def num_cores() -> int:
+    """Return how many cores this process may use, going by its affinity and its container's CPU quota."""
+    return joblib.cpu_count()
 
 
 @contextlib.contextmanager

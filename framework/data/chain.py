@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from framework.core.annotations import Operational
+from framework.core.devices import num_gpus
 from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY
 from framework.core.spaces import Spaces
@@ -76,19 +77,21 @@ class TransformerChain(nn.Module):
                 frames = stage.transform_observation(frames)
 
 
-@gin.configurable(allowlist=["device"])
+@gin.configurable(allowlist=["device", "join_image_stacks"])
 def create_data_transformer(
     ctors: TransformerCtor | Sequence[TransformerCtor] | None,
     spaces: Spaces,
     default_device: torch.device,
     device: Operational[str | None] = None,
+    join_image_stacks: Operational[bool] = True,
 ) -> TransformerChain:
     """Build the chain of a `SpaceEncoding` and then the transformers that `ctors` construct.
 
     Args:
         device: where they keep their state and work on stored data (default: the training device).
+        join_image_stacks: make one image of an entry that stacks several. Runs of the first release did not.
     """
-    stages: list[DataTransformer] = [SpaceEncoding(spaces)]
+    stages: list[DataTransformer] = [SpaceEncoding(spaces, join_image_stacks)]
     for ctor in [ctors] if callable(ctors) else ctors or ():
         stages.append(ctor(stages[-1].output_spaces))
     if sum(isinstance(stage, FrameStacker) for stage in stages) > 1:
@@ -113,7 +116,7 @@ def move(tensors: Tensors, device: torch.device) -> Tensors:
 
 
 def _available(name: str) -> torch.device:
-    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    present = ["cpu", *(f"cuda:{index}" for index in range(num_gpus()))]
     if name not in present and f"{name}:0" not in present:
         raise UserError(
             f"this machine has no device '{name}'. Set create_data_transformer.device to one of {present}.",

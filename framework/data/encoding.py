@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor
 
 from framework.core.masks import MASK_KEY
-from framework.core.spaces import Spaces, is_image, is_pixels, leaf_spaces
+from framework.core.spaces import ImageLayout, Spaces, is_image, is_pixels, leaf_spaces
 from framework.data.store import Tensors
 from framework.data.transformers import DataTransformer
 
@@ -17,9 +17,11 @@ from framework.data.transformers import DataTransformer
 class SpaceEncoding(DataTransformer):
     """Makes categories one-hot, images channels-first, and everything but uint8 pixels float32."""
 
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, spaces: Spaces, join_image_stacks: bool = True) -> None:
         encodings = {
-            key: _encoding(space, spaces.is_channels_last(key))
+            key: _encoding(
+                space, spaces.is_channels_last(key), spaces.stack_layout(key) if join_image_stacks else None
+            )
             for key, space in leaf_spaces(spaces.observation).items()
             if key != MASK_KEY
         }
@@ -30,7 +32,9 @@ class SpaceEncoding(DataTransformer):
         return {key: encode(observation[key]) for key, encode in self._encoders.items()}
 
 
-def _encoding(space: Space, channels_last: bool) -> tuple[Box, Callable[[Tensor], Tensor]]:
+def _encoding(
+    space: Space, channels_last: bool, stack_layout: ImageLayout | None
+) -> tuple[Box, Callable[[Tensor], Tensor]]:
     if isinstance(space, Discrete | MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
         return _one_hot(counts.astype(int), np.ravel(space.start).astype(int))
@@ -42,7 +46,9 @@ def _encoding(space: Space, channels_last: bool) -> tuple[Box, Callable[[Tensor]
     is_grayscale = is_pixels(space) and is_image(Box(0, 1, (1, *space.shape)))
 
     def encode(raw: Tensor) -> Tensor:
-        if channels_last:
+        if stack_layout:
+            raw = (raw.movedim(4, 2) if stack_layout == "HWC" else raw).flatten(1, 2)
+        elif channels_last:
             raw = raw.permute(0, 3, 1, 2)
         elif is_grayscale or not space.shape:
             raw = raw.unsqueeze(1)

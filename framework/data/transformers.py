@@ -1,6 +1,7 @@
 """Data transformers. Each works on the device where its input lies, wherever its own state is kept."""
 
 from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import gin
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from framework.core.annotations import Fraction, Positive, PositiveInt
+from framework.core.annotations import Fraction, Positive, Range
 from framework.core.errors import UserError, suggest
 from framework.core.spaces import is_pixels
 from framework.data.moments import RunningMoments
@@ -69,7 +70,10 @@ class FrameStacker(DataTransformer):
     """
 
     def __init__(
-        self, spaces: Boxes, stack_size: PositiveInt = 4, fields: Sequence[str] | None = None
+        self,
+        spaces: Boxes,
+        stack_size: Annotated[int, Range(1, 10_000)] = 4,
+        fields: Sequence[str] | None = None,
     ) -> None:
         super().__init__(spaces)
         self.stack_size = stack_size

@@ -53,7 +53,7 @@ def _worst(scores: Scores) -> str:
 def _play_command(scores: Scores, evaluation: Evaluation) -> str:
     words = ["python", "-m", "framework.play", "--root_dir", str(evaluation.root_dir)]
     words += ["--seed", str(scores["worst"][0]["seed"])]
-    words += ["--policy", "best"] if evaluation.policy == "best" else []
+    words += [] if evaluation.policy == "last" else ["--policy", evaluation.policy]
     words += ["--sample"] if evaluation.is_sampled else []
     words += [word for each in evaluation.gin_params for word in ("--gin_param", each)]
     return shlex.join([*words, "--record_file", "worst.mp4"])

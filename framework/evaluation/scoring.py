@@ -1,6 +1,7 @@
 """Scores a run's policy, and baselines, on test episodes. docs/evaluation.md lists the scores."""
 
 import functools
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from framework.training.policy import Policy
 Scores = dict[str, Any]
 
 _NUM_WORST = 5
+# What a measure can be, by its unit or its name.
+_RANGES = {"%": (0.0, 1.0), "m/s": (0.0, math.inf), "m/s³": (0.0, math.inf), "mean_length": (1.0, math.inf)}
 
 
 def score_policy(
@@ -38,6 +41,7 @@ def score_policy(
         "actions": "sampled" if evaluation.is_sampled else "greedy",
         "episodes": evaluation.num_episodes,
         "seed": evaluation.seed,
+        "task": environments.metadata.get("task"),
         "units": units,
         **score("the policy", functools.partial(evaluation.actor, policy)),
     }
@@ -65,13 +69,15 @@ def _summarize(episodes: Sequence[Episode], first_seed: int, units: Mapping[str,
         "mean_return": returns,
         "mean_length": [e.length for e in episodes],
     }
-    columns |= {name: column for name, column in metric_columns(episodes).items() if name not in columns}
+    for name, column in metric_columns(episodes).items():  # an environment may report a 'length' of its own
+        columns[name.replace("mean_", "mean_reported_") if name in columns else name] = column
     intervals = {}
     for name, column in columns.items():
         interval = rate_interval(column) if isinstance(column[0], bool) else mean_interval(column)
-        is_share = interval and units.get(name) == "%"
+        low, high = _RANGES.get(units.get(name, name), (-math.inf, math.inf))
+        is_bounded = interval and low <= min(column) and max(column) <= high  # a car may reverse
         intervals[name] = (
-            (max(0.0, interval[0]), min(1.0, interval[1])) if interval and is_share else interval
+            (max(low, interval[0]), min(high, interval[1])) if interval and is_bounded else interval
         )
     worst = sorted(enumerate(episodes, first_seed), key=lambda each: each[1].total_reward)[:_NUM_WORST]
     return {

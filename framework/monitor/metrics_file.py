@@ -4,18 +4,23 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from framework.core.errors import UserError, write_error
+from framework.core.files import write_atomically
+from framework.core.renamed import renamed_argument
 from framework.core.run_files import HEALTH_FILE, METRICS_FILE  # noqa: F401
+from framework.core.stored import METRICS_LINE, Keys, require_keys
 
 _TAIL_BYTES = 1 << 16
+_ITERATION = re.compile(rb'"iteration": *(\d+)')
 
 
 def read_metrics(root_dir: Path) -> Iterator[dict[str, float]]:
-    return read_lines(root_dir / METRICS_FILE)
+    return read_lines(root_dir / METRICS_FILE, METRICS_LINE)
 
 
 def read_last_metrics(root_dir: Path) -> dict[str, float]:
@@ -29,12 +34,25 @@ def read_last_metrics(root_dir: Path) -> dict[str, float]:
     return {}
 
 
-def cut_metrics(root_dir: Path, num_lines: int) -> None:
-    """Drop the lines of iterations after the checkpoint, which the run is about to redo."""
-    path = root_dir / METRICS_FILE
+@renamed_argument(num_lines="iteration")
+def cut_metrics(root_dir: Path, iteration: int) -> list[int]:
+    """Drop the lines after `iteration`, which the run is about to redo. Return the iterations with none."""
+    path, kept, size = root_dir / METRICS_FILE, set[int](), 0
     if path.exists():
-        lines = path.read_bytes().splitlines(keepends=True)[:num_lines]
-        os.truncate(path, sum(len(line) for line in lines if line.endswith(b"\n")))
+        with path.open("rb") as file:
+            for line in file if iteration else ():
+                # A damaged line among the kept ones stays, for `read_metrics` to name.
+                number = int(found[1]) if (found := _ITERATION.search(line)) else None
+                if not line.endswith(b"\n") or (iteration in kept if number is None else number > iteration):
+                    break
+                kept.add(number or 0)
+                size += len(line)
+        os.truncate(path, size)
+    return [number for number in range(1, iteration + 1) if number not in kept]
+
+
+def write_metrics(root_dir: Path, lines: Iterable[Mapping[str, Any]]) -> None:
+    write_atomically(root_dir / METRICS_FILE, "".join(f"{json.dumps(each)}\n" for each in lines).encode())
 
 
 def append_metrics(root_dir: Path, metrics: Mapping[str, float]) -> None:
@@ -43,7 +61,7 @@ def append_metrics(root_dir: Path, metrics: Mapping[str, float]) -> None:
     append_line(root_dir / METRICS_FILE, finite)
 
 
-def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+def read_lines(path: Path, keys: Keys | None = None) -> Iterator[dict[str, Any]]:
     """Yield a JSON Lines file's complete lines. The last may be half written, or cut off by a kill."""
     if not path.exists():
         return
@@ -51,7 +69,8 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
         for number, line in enumerate(file, 1):
             try:
                 if line.endswith(b"\n") and line.strip():
-                    yield json.loads(line)
+                    where = f"line {number} of {path}"
+                    yield require_keys(json.loads(line), keys or {}, where, "Remove that line.")
             except ValueError:
                 raise UserError(f"line {number} of {path} is not JSON. Remove that line.") from None
 

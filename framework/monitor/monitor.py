@@ -1,6 +1,5 @@
 """Sends each iteration's numbers to the metrics file, TensorBoard, callbacks and the progress display."""
 
-import json
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +10,6 @@ import torch
 from framework.collect.averages import average_episodes
 from framework.collect.episode import Episode
 from framework.core.drawing import join
-from framework.core.files import write_atomically
 from framework.core.formatting import format_number
 from framework.core.run_files import HEALTH_FILE, METRICS_FILE
 from framework.data.rollout import Rollout
@@ -20,7 +18,7 @@ from framework.monitor.event_files import cut_event_files, event_file_bytes
 from framework.monitor.health.finding import Finding
 from framework.monitor.health.health import Health
 from framework.monitor.memory import MemoryGauge
-from framework.monitor.metrics_file import append_metrics, cut_metrics, read_metrics
+from framework.monitor.metrics_file import append_metrics, cut_metrics, read_metrics, write_metrics
 from framework.monitor.monitored_run import MonitoredRun
 from framework.monitor.progress import Progress, Status
 from framework.monitor.tensorboard import Summaries
@@ -39,7 +37,7 @@ class Monitor:
     ) -> None:
         """`saved` is the `state_dict()` in the checkpoint that the run goes on from."""
         self._root_dir, self._experiment, self._config = root_dir, experiment, experiment.config
-        cut_metrics(root_dir, state.iteration)
+        missing = cut_metrics(root_dir, state.iteration)
         cut_event_files(root_dir, saved["event_file_bytes"] if saved else {})
         self._health = Health(root_dir, experiment, state.iteration)
         self._suite_group = experiment.environments.metadata.get("metrics_group", "Environment")
@@ -67,6 +65,11 @@ class Monitor:
         self.say, self.warn = self._progress.say, self._progress.warn
         self._callbacks = CallbackList(experiment.callbacks, self.warn)
         self._progress.start()
+        if missing:
+            self.warn(
+                f"{root_dir / METRICS_FILE} has no line for {len(missing):,} of the iterations so far, the "
+                f"first being {missing[0]:,}. The run goes on, and its curves have a gap there."
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -119,9 +122,14 @@ class Monitor:
 
     def add_evaluation(self, state: RunState, logger: Logger) -> None:
         """Add an evaluation's metrics to the last iteration, which was logged without them."""
-        *earlier, last = read_metrics(self._root_dir)
-        lines = (f"{json.dumps(each)}\n" for each in (*earlier, last | _evaluation_metrics(logger)))
-        write_atomically(self._root_dir / METRICS_FILE, "".join(lines).encode())
+        lines = {line["iteration"]: line for line in read_metrics(self._root_dir)}
+        bare = {
+            "iteration": state.iteration,
+            "wall_seconds": state.wall_seconds,
+            "env_steps": state.env_steps,
+        }
+        lines[state.iteration] = lines.get(state.iteration, bare) | _evaluation_metrics(logger)
+        write_metrics(self._root_dir, lines.values())
         self._show_evaluation(state, logger)
 
     def record(self, finding: Finding, iteration: int) -> bool:

@@ -7,7 +7,7 @@ Images are channels-first. Pixels arrive as uint8 and everything else as float32
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gin
 import torch
@@ -16,7 +16,7 @@ from gymnasium.spaces import Box, Dict
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, max_pool2d
 
-from framework.core.annotations import BySpaces, NonNegativeInt, Operational, PositiveInt
+from framework.core.annotations import BySpaces, Operational, PositiveInt, Range
 from framework.core.errors import UserError
 from framework.core.spaces import PLAIN_KEY, is_image
 from framework.data.store import Tensors
@@ -69,7 +69,7 @@ class ImpalaEncoder(nn.Module):
         self,
         space: Space,
         cnn_channel_list: Sequence[PositiveInt] = (16, 32, 32),
-        num_blocks_per_stack: NonNegativeInt = 2,
+        num_blocks_per_stack: Annotated[int, Range(0, 1_000)] = 2,
         flatten_output_size: PositiveInt = 256,
         channels_last: Operational[bool] = True,
         bfloat16: bool = False,

@@ -101,7 +101,10 @@ def _compare(environment: str, loader: str, runs: Sequence[Run]) -> Comparison:
 
 
 def _names(seeds: Sequence[Sequence[Run]], rows: Sequence[Mapping[str, str]]) -> list[str]:
-    """Name each group by the settings that differ if that is short, or else by its runs' folders."""
+    """Name each group as its sweep did, or by the settings that differ if that is short, or by folders."""
+    by_sweep = [runs[0].sweep_label or "" for runs in seeds]
+    if all(by_sweep) and len(set(by_sweep)) == len(by_sweep):
+        return by_sweep
     by_values = [
         ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in row.items() if value != UNUSED)
         for row in rows

@@ -15,6 +15,7 @@ from framework.core.run_files import (
     RUN_FILE,
     SCORECARD_FILE,
     STAGE_FOLDERS,
+    TRIAL_FILE,
 )
 from framework.monitor.metrics_file import read_lines
 from framework.reports.history import History, read_history
@@ -42,10 +43,16 @@ class Run:
     findings: Sequence[Finding]
     scorecard: Scorecard | None
     problems: Sequence[str]  # with files that the run can be shown without
+    sweep_label: str | None = None  # of its setting, if it is a sweep's trial
+    error: str | None = None  # with which that trial last failed
 
     @property
     def is_finished(self) -> bool:
         return self.history.iteration >= (self.last_iteration or 1)
+
+    @property
+    def status(self) -> str:
+        return "finished" if self.is_finished else "unfinished" if self.error is None else "failed"
 
 
 def find_runs(root_dir: Path) -> dict[str, Path]:
@@ -59,7 +66,7 @@ def find_runs(root_dir: Path) -> dict[str, Path]:
         children[:] = [] if folder.resolve() in seen else sorted(children)
         if RUN_FILE in files:  # its stages are no rivals of it
             children[:] = [each for each in children if each not in STAGE_FOLDERS.values()]
-        if folder.resolve() not in seen and (METRICS_FILE in files or RUN_FILE in files):
+        if folder.resolve() not in seen and {METRICS_FILE, RUN_FILE, TRIAL_FILE} & set(files):
             name = root_dir.resolve().name if folder == root_dir else str(folder.relative_to(root_dir))
             folders[name] = folder
         seen.add(folder.resolve())
@@ -81,20 +88,28 @@ def read_run(name: str, folder: Path) -> Run:
     with _reading(folder / METRICS_FILE):
         history = read_history(folder)
 
-    findings, scorecard, problems = [], None, []
+    findings, scorecard, label, error, problems = [], None, None, None, list[str]()
+    with _reading_extra(folder / HEALTH_FILE, problems) as path:
+        for line in read_lines(path):
+            texts = (str(line[key]) for key in ("code", "seen", "cause", "remedy"))
+            findings.append(Finding(name, int(line["iteration"]), *texts))
+    with _reading_extra(folder / SCORECARD_FILE, problems) as path:
+        scorecard = read_scorecard(path, record.get("learning_settings")) if path.exists() else None
+    with _reading_extra(folder / TRIAL_FILE, problems) as path:
+        if path.exists():
+            note = json.loads(path.read_bytes())
+            label, error = str(note["setting"]), note["error"] and str(note["error"])
+    return Run(name, seed, last_iteration, settings, history, findings, scorecard, problems, label, error)
+
+
+@contextlib.contextmanager
+def _reading_extra(path: Path, problems: list[str]) -> Iterator[Path]:
+    """Note an error in `problems`, for a file that a run can be shown without."""
     try:
-        with _reading(folder / HEALTH_FILE) as path:
-            for line in read_lines(path):
-                texts = (str(line[key]) for key in ("code", "seen", "cause", "remedy"))
-                findings.append(Finding(name, int(line["iteration"]), *texts))
+        with _reading(path):
+            yield path
     except UserError as error:
         problems.append(error.message)
-    try:
-        with _reading(folder / SCORECARD_FILE) as path:
-            scorecard = read_scorecard(path) if path.exists() else None
-    except UserError as error:
-        problems.append(error.message)
-    return Run(name, seed, last_iteration, settings, history, findings, scorecard, problems)
 
 
 @contextlib.contextmanager

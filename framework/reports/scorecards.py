@@ -1,9 +1,10 @@
 """Scorecards: those that `framework.evaluate --json` wrote, and how a score is labelled and shown."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from framework.core.formatting import format_number
 
@@ -17,9 +18,11 @@ class Scorecard:
     means: Mapping[str, float]
     intervals: Mapping[str, tuple[float, float]]  # a mean of one episode has no interval
     units: Mapping[str, str]
+    changes: Sequence[str] = ()  # how its task differs from the run's
 
 
-def read_scorecard(path: Path) -> Scorecard:
+def read_scorecard(path: Path, learning_settings: Mapping[str, str] | None = None) -> Scorecard:
+    """Read a scorecard. Given its run's settings, also say where it was scored under others."""
     scores = json.loads(path.read_bytes())
     intervals = scores["intervals"]
     return Scorecard(
@@ -30,7 +33,24 @@ def read_scorecard(path: Path) -> Scorecard:
         means={key: float(scores[key]) for key in intervals},
         intervals={key: (float(ends[0]), float(ends[1])) for key, ends in intervals.items() if ends},
         units={key: str(unit) for key, unit in scores["units"].items()},
+        changes=_changes(scores["task"], learning_settings)
+        if scores.get("task") and learning_settings
+        else (),
     )
+
+
+def _changes(task: Mapping[str, Any], learning_settings: Mapping[str, str]) -> list[str]:
+    scored = task["settings"]
+    trained = {
+        key: each
+        for key, each in learning_settings.items()
+        if key.rpartition(".")[0] in task["configurables"]
+    }
+    return [
+        f"{key}: {scored.get(key, 'the default')}, where the run has {trained.get(key, 'the default')}"
+        for key in sorted({*scored, *trained})
+        if scored.get(key) != trained.get(key)
+    ]
 
 
 def label(key: str) -> str:

@@ -35,7 +35,7 @@ def _row(comparison: Comparison, group: Group, run: Run) -> dict[str, Cell]:
     history = run.history
     return {
         "run": run.name,
-        "status": "finished" if run.is_finished else "unfinished",
+        "status": run.status,
         "environment": comparison.environment,
         "setting": group.name,
         "seed": run.seed,
@@ -47,7 +47,9 @@ def _row(comparison: Comparison, group: Group, run: Run) -> dict[str, Cell]:
         "wall_seconds": history.wall_seconds,
         "findings": " ".join(finding.code for finding in run.findings),
         "problems": " ".join(run.problems),
+        **({"error": run.error} if run.status == "failed" else {}),
         **history.latest,
+        **({"test_conditions": "; ".join(run.scorecard.changes)} if run.scorecard else {}),
         **{f"test_{key}": mean for key, mean in (run.scorecard.means if run.scorecard else {}).items()},
         **{f"time/{phase}_seconds": seconds for phase, seconds in history.phase_seconds.items()},
     }

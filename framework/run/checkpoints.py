@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from framework.core import ranks
+from framework.core import ranks, stored
 from framework.core.errors import UserError
 from framework.core.files import DamagedFileError
 from framework.core.run_files import CHECKPOINT_FOLDER
@@ -59,11 +59,11 @@ def load_latest_checkpoint(
     Return its run state and its remaining keys, or None if the run has no checkpoint.
     """
     damaged: list[Path] = []
-    for path in reversed(_checkpoints(root_dir)):
+    for path, iteration in reversed(_checkpoints(root_dir).items()):
         saved = {}
         with ranks.failing_together(), contextlib.suppress(DamagedFileError):
-            saved = load_tensors(_own_folder(root_dir) / path.name, "")
-        if not all(ranks.gather(bool(saved))):
+            saved = load_tensors(_own_folder(root_dir) / path.name, "", stored.CHECKPOINT)
+        if not all(ranks.gather(bool(saved) and saved["run_state"].get("iteration") == iteration)):
             damaged.append(path)
             continue
         load_weights(algorithm, saved.pop("state_dict"), path)

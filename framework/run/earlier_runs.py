@@ -3,27 +3,32 @@
 Only a shipped conf's line gives way. One that the user wrote asks for a new run.
 """
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from framework.config import registry
 from framework.config.conf import Conf, check_conf
 from framework.config.syntax import PACKAGED_CONFS, Binding, Import, Statement
 from framework.core.annotations import ADDED_LATER
 from framework.core.run_files import RUN_FILE
+from framework.core.spaces import leaf_spaces
+from framework.core.stored import run_record_if_whole
 from framework.run.experiment import Experiment
+from framework.training.policy_file import STACKS_SETTING
 
 
 def lines_for_earlier_run(experiment: Experiment, root_dir: Path | None) -> dict[str, str]:
     """Return the lines that undo later settings, by key, if the command continues a run from before them."""
-    lines, conf = _undoing_lines(experiment.conf.history), experiment.conf
-    if not lines or (root_dir is None and experiment.default_root_dir.exists()):
-        return {}
+    conf, spaces = experiment.conf, experiment.environments.spaces
+    is_found = root_dir is None and experiment.default_root_dir.exists()
+    lines = {} if is_found else _undoing_lines(conf.history)
     earlier = Conf(conf.imports, [each for each in conf.history if each.key not in lines])
-    record = _read_record(root_dir or replace(experiment, conf=earlier).default_root_dir)
+    if any(map(spaces.stack_layout, leaf_spaces(spaces.observation))):
+        lines[STACKS_SETTING] = f"{STACKS_SETTING} = False"
+    record = (
+        run_record_if_whole(root_dir or replace(experiment, conf=earlier).default_root_dir) if lines else {}
+    )
     return {key: line for key, line in lines.items() if record and key in record.get("predates", lines)}
 
 
@@ -32,7 +37,8 @@ def lines_for_earlier_sweep(statements: Sequence[Statement], root_dir: Path) -> 
     check_conf(each for each in statements if isinstance(each, Import))  # which registers their settings
     lines = _undoing_lines(statements)
     trials = [
-        _read_record(path.parent).get("learning_settings", {}) for path in root_dir.glob(f"*/{RUN_FILE}")
+        run_record_if_whole(path.parent).get("learning_settings", {})
+        for path in root_dir.glob(f"*/{RUN_FILE}")
     ]
     return {key: line for key, line in lines.items() if trials and not any(key in each for each in trials)}
 
@@ -60,11 +66,3 @@ def _undoing_lines(statements: Iterable[Statement]) -> dict[str, str]:
         for key, each in parameters.items()
         if each and ADDED_LATER in each.markers
     }
-
-
-def _read_record(root_dir: Path) -> dict[str, Any]:
-    """Return the folder's run.json, or nothing. If it is damaged, opening the folder will say so."""
-    try:
-        return dict(json.loads((root_dir / RUN_FILE).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}

@@ -15,15 +15,16 @@ from framework.collect.datasets import Dataset
 from framework.collect.environment import Environments, create_environment
 from framework.config.conf import Conf, check_conf
 from framework.config.registry import recording_calls
-from framework.config.snapshot import learning_settings, self_contained, snapshot
+from framework.config.snapshot import learning_settings, script_warnings, self_contained, snapshot
 from framework.config.syntax import Binding, Statement, read_statements
 from framework.config.usage import find_usage, unused_error
 from framework.core import ranks
+from framework.core.devices import driver_warnings, reporting_a_full_gpu, training_device
 from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY
 from framework.core.random_streams import random_streams_kept, seed_random_streams
 from framework.core.spaces import leaf_spaces
-from framework.core.threads import torch_threads
+from framework.core.threads import num_cores, torch_threads
 from framework.data.chain import create_data_transformer
 from framework.monitor.callbacks import AnyCallback, Logging
 from framework.monitor.health.checks import HealthChecks
@@ -118,7 +119,7 @@ class Experiment:
 
     @property
     def num_threads(self) -> int:
-        return self.config.num_threads or (1 if self._is_small else torch.get_num_threads())
+        return self.config.num_threads or (1 if self._is_small else min(torch.get_num_threads(), num_cores()))
 
     @property
     def num_collection_threads(self) -> int:
@@ -181,8 +182,8 @@ def load_experiment(
     if any(isinstance(each, Binding) and each.name == "Sweep" for each in statements):
         command = shlex.join(["python", "-m", "framework.sweep", "--conf", str(conf_file)])
         raise UserError(f"{conf_file} describes a sweep. Run it with: {command}")
-    device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    return build_strictly(conf_file.stem, statements, device)
+    with reporting_a_full_gpu():
+        return build_strictly(conf_file.stem, statements, device or training_device())
 
 
 def build_experiment(
@@ -236,6 +237,8 @@ def build_experiment(
         history=conf.history,
         inactive=usage.displaced + usage.switched_off,
         warnings=conf.warnings
+        + script_warnings(conf)
+        + driver_warnings()
         + environments.warnings
         + find_warnings(algorithm, spaces)
         + curriculum_warnings(config, environments),

@@ -1,6 +1,7 @@
 """What this machine, or the container within it, can still give a run."""
 
 import contextlib
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -67,8 +68,9 @@ def weights_that_fit() -> Iterator[None]:
     with nn.modules.module.register_module_parameter_registration_hook(count):
         try:
             yield
-        except RuntimeError as error:
-            if "allocate" not in str(error):
+        except (RuntimeError, TypeError) as error:
+            # A size past 64 bits overflows before anything is allocated.
+            if isinstance(error, torch.OutOfMemoryError) or not re.search("allocate|[Oo]verflow", str(error)):
                 raise
             raise refusal from None
 
@@ -84,6 +86,9 @@ def _free_in_control_groups() -> list[int]:
             if (folder / limit_file).exists() and (
                 limit := (folder / limit_file).read_text().strip()
             ) != "max":
-                used = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+                statistics = folder / "memory.stat"  # which some sandboxes lack
+                used = dict(
+                    map(str.split, statistics.read_text().splitlines() if statistics.exists() else ())
+                )
                 free.append(int(limit) - sum(int(used.get(kind, 0)) for kind in kinds))
     return free

@@ -13,8 +13,9 @@ import filelock
 from framework.config.registry import isolated_gin
 from framework.config.snapshot import describe_changes
 from framework.core import ranks
+from framework.core.console import warn
 from framework.core.errors import UserError
-from framework.core.files import FORMAT_VERSION, check_version, remove_partial_files, write_atomically
+from framework.core.files import FORMAT_VERSION, remove_partial_files, write_atomically
 from framework.core.run_files import (
     CHECKPOINT_FOLDER,
     CONFIG_FILE,
@@ -26,11 +27,15 @@ from framework.core.run_files import (
     RUN_FILE,
     STAGE_FOLDERS,
     TEACHER_FILE,
+    TRIALS_FOLDER,
 )
+from framework.core.stored import read_run_record
 from framework.run.checkpoints import latest_iteration
 from framework.run.experiment import Experiment
 from framework.run.memory_plan import checked_plan
 from framework.run.sources import check_sources
+from framework.training.policy import Policy
+from framework.training.policy_file import require_loadable
 
 _PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadrive-simulator", "highway-env"}
 
@@ -103,12 +108,24 @@ def prepare_start(root_dir: Path, experiment: Experiment) -> list[str]:
     """Check the folder, and give a new run its initial policy. Return lines on that, and write nothing."""
     _refuse_other_work(root_dir, experiment)
     if latest_iteration(root_dir):
+        _warn_of_other_rounding(read_run_record(root_dir), experiment)
         return []
     lines = check_sources(experiment)
+    require_loadable(Policy(experiment.algorithm, experiment.environments.spaces), experiment.policy_conf)
     for role, stage in experiment.stages.items():
         with isolated_gin():
             checked_plan(stage, root_dir / STAGE_FOLDERS[role])
     return lines
+
+
+def _warn_of_other_rounding(record: dict[str, Any], experiment: Experiment) -> None:
+    now = {"num_threads": experiment.num_threads, "micro_batch_size": experiment.algorithm.micro_batch_size}
+    for name, value in now.items():
+        if (before := record.get(name, value)) != value:
+            warn(
+                f"the run had TrainerConfig.{name} = {before}, and now has {value}. It goes on, but rounds "
+                "differently, so it will not match an unbroken run bit for bit. Set that to keep it exact."
+            )
 
 
 def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
@@ -116,6 +133,8 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     settings, remedy = experiment.learning_settings, "Give another --root_dir."
     path = root_dir / RUN_FILE
     if not path.exists():
+        if (root_dir / TRIALS_FOLDER).exists():
+            raise UserError(f"{root_dir} is the folder of a sweep. {remedy}")
         for name in (
             CONFIG_FILE,
             METRICS_FILE,
@@ -130,11 +149,7 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
                     f"{root_dir} is no run folder, and training would overwrite its {name}. {remedy}"
                 )
         return
-    try:
-        record = json.loads(path.read_bytes())
-    except ValueError:
-        record = None
-    record = check_version(record, path, remedy)
+    record = read_run_record(root_dir, "Restore it from a copy, or give another --root_dir.")
     saved = record["learning_settings"]
 
     has_checkpoint = latest_iteration(root_dir) > 0

@@ -2,18 +2,22 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 
 from framework.collect.environment import Environments, create_environment
 from framework.collect.factory import make_env
-from framework.config.conf import check_conf
+from framework.config.conf import Conf, check_conf
 from framework.config.registry import recording_calls
+from framework.config.snapshot import learning_settings, snapshot
 from framework.config.syntax import read_statements
 from framework.config.usage import find_usage
 from framework.core.errors import UserError
 from framework.core.files import output_file
+from framework.core.imports import named_by
 from framework.core.run_files import CONFIG_FILE
 from framework.core.screen import has_screen
 from framework.core.threads import torch_threads
@@ -76,17 +80,27 @@ def open_environments(
     if not (conf_file or (root_dir / CONFIG_FILE).is_file()):
         raise UserError(f"there is no {CONFIG_FILE} in {root_dir}. Give a run folder.")
     statements = read_statements(conf_file or root_dir / CONFIG_FILE, gin_params)
-    conf = check_conf(statements, roots=("create_environment",))
-    with conf.applied():
-        with recording_calls() as calls:
-            environments = create_environment()
+    with contextlib.ExitStack() as stack:
+        with named_by(None if conf_file else root_dir / CONFIG_FILE):
+            conf = check_conf(statements, roots=("create_environment",))
+            stack.enter_context(conf.applied())
+            with recording_calls() as calls:
+                environments = create_environment()
         usage = find_usage(conf, calls)
         for binding in usage.unused + usage.displaced:
             if binding.where.startswith("--gin_param"):
                 raise binding.error(
                     f"{binding.key} does not affect the environment, and a policy is fixed. Remove it."
                 )
-        yield environments
+        yield replace(
+            environments, metadata=environments.metadata | {"task": _describe(snapshot(conf, calls))}
+        )
+
+
+def _describe(task: Conf) -> dict[str, Any]:
+    """Return what a scorecard says of its task: the parts that were built, and their settings."""
+    parts = {key.rpartition(".")[0] for key, binding in task.bindings.items() if not binding.is_macro}
+    return {"configurables": sorted(parts), "settings": learning_settings(task)}
 
 
 def _require_same_spaces(policy: Policy, environments: Environments) -> None:

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back while stopping would leave an update half done."""
+"""Ctrl-C, SIGTERM and SIGHUP, held back while stopping would leave an update half done."""
 
 import contextlib
 import signal
@@ -12,13 +12,15 @@ GRACE_SECONDS = 20
 
 
 class StopSignals(contextlib.AbstractContextManager):
-    """A context in which Ctrl-C and SIGTERM raise `Interrupted`."""
+    """A context in which those signals raise `Interrupted`."""
 
     def __enter__(self) -> "StopSignals":
         self._holding = self._was_signalled = False
         self.is_urgent = False  # the grace is over, or a second Ctrl-C has come: there is no time to save
         self._held: int | None = None
         handled: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+            handled += (signal.SIGHUP,)
         if threading.current_thread() is not threading.main_thread():  # Python gives it no signals
             handled = ()
         self._previous = {number: signal.signal(number, self._handle) for number in handled}
@@ -51,8 +53,8 @@ class StopSignals(contextlib.AbstractContextManager):
             raise Interrupted(held)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self._was_signalled and number == signal.SIGTERM:
-            return  # a scheduler signals every process, and torchrun or a sweep passes its own signal on
+        if self._was_signalled and number in (signal.SIGTERM, signal.SIGHUP):
+            return  # a scheduler signals every process, and torchrun, a sweep or a shell passes it on
         self.is_urgent, self._was_signalled = self._was_signalled, True
         if self.is_urgent or not self._holding:
             raise Interrupted(self._held or number)

@@ -3,7 +3,6 @@
 Either may be a stage: a conf that is trained first, in a folder inside the run's.
 """
 
-import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +12,9 @@ import torch
 from framework.config.snapshot import describe_changes
 from framework.core.errors import UserError
 from framework.core.files import write_atomically
-from framework.core.run_files import CONFIG_FILE, POLICY_FILES, RUN_FILE, TEACHER_FILE
+from framework.core.run_files import CONFIG_FILE, POLICY_FILES, TEACHER_FILE
 from framework.core.spaces import describe_misfit
+from framework.core.stored import read_run_record
 from framework.run.experiment import Experiment
 from framework.training.algorithm import policy_value_network
 from framework.training.policy import Policy
@@ -129,9 +129,10 @@ def _require_features(teacher: Policy | None, experiment: Experiment) -> None:
 def _settings_beside(policy_file: Path) -> tuple[dict[str, str], str]:
     """Return the learning settings and the conf of the run that a policy lies in. One may stand alone."""
     try:
-        record = json.loads(policy_file.with_name(RUN_FILE).read_bytes())
-        return dict(record["learning_settings"]), policy_file.with_name(CONFIG_FILE).read_text("utf-8")
-    except (OSError, ValueError, LookupError, TypeError):
+        return read_run_record(policy_file.parent)["learning_settings"], policy_file.with_name(
+            CONFIG_FILE
+        ).read_text("utf-8")
+    except (OSError, ValueError, UserError):
         return {}, ""
 
 

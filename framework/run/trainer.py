@@ -9,7 +9,7 @@ from typing import Any
 
 from framework.collect.episode import Episode
 from framework.config.registry import isolated_gin
-from framework.core import ranks
+from framework.core import devices, ranks
 from framework.core.console import warn
 from framework.core.errors import NonFiniteError, NonFiniteStepError, UserError
 from framework.core.random_streams import random_state, random_streams_kept, set_random_state
@@ -40,6 +40,7 @@ _MIN_SAVE_INTERVAL_SECONDS = 30  # before an update that an interruption would n
 _MIN_EPISODES_AVERAGED = 10
 
 
+@devices.reporting_a_full_gpu()
 def train(
     experiment: Experiment,
     root_dir: Path,
@@ -67,6 +68,7 @@ def train(
         if experiment.environments.has_workers:  # so no simulator has threads here
             share_one_heap()
         stack.enter_context(torch_threads(experiment.num_threads))
+        stack.enter_context(devices.tf32(experiment.config.tf32))
         checkpoint = load_latest_checkpoint(root_dir, experiment.algorithm, warn)
         if not checkpoint:
             start_alike(experiment.algorithm)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import psutil
-import torch
 
+from framework.core import devices, threads
 from framework.core.errors import UserError
 from framework.run.resources import free_host_bytes
 from framework.sweeps.definition import Sweep
@@ -72,7 +72,7 @@ class LocalPool:
     def __init__(self, options: Sweep, num_trials: int, trial_bytes: float) -> None:
         # Idle ones first, so that two sweeps on one machine avoid each other.
         busy = {core for core, percent in enumerate(psutil.cpu_percent(0.1, percpu=True)) if percent > 50}
-        self._cores = sorted(os.sched_getaffinity(0), key=lambda core: core in busy)
+        self._cores = sorted(os.sched_getaffinity(0), key=lambda core: core in busy)[: threads.num_cores()]
         self._gpus = _visible_gpus()[: options.max_gpus]
         self.budget = make_budget(
             options, num_trials, trial_bytes, len(self._cores), len(self._gpus), free_host_bytes()
@@ -86,5 +86,5 @@ class LocalPool:
 
 
 def _visible_gpus() -> Sequence[str]:
-    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count, named = devices.num_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return named.split(",")[:count] if named else [str(index) for index in range(count)]

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from framework.core.errors import Interrupted
 from framework.core.files import write_atomically
-from framework.core.run_files import LOG_FILE, RUN_FILE
+from framework.core.run_files import LOG_FILE, TRIAL_FILE, TRIALS_FOLDER
+from framework.core.stored import run_record_if_whole
 from framework.sweeps import hparams
 from framework.sweeps.launch import Launch
 from framework.sweeps.pools import Pool, Process
 from framework.sweeps.progress_table import ProgressTable
 from framework.sweeps.trials import Trial
 
-_LAUNCH_FOLDER = ".trials"
 _POLL_SECONDS, _STOP_SECONDS = 0.05, 30
 _MAX_ERROR_LINES = 30
 
@@ -60,10 +60,11 @@ class Runner:
     def _start(self, job: Job, slot: int) -> None:
         (trial, iteration), num_cores = job, self._pool.budget.cores_per_trial
         folder = trial.folder.absolute()
-        conf_file = folder.parent / _LAUNCH_FOLDER / f"{folder.name}.gin"
+        conf_file = folder.parent / TRIALS_FOLDER / f"{folder.name}.gin"
         conf = trial.setting.conf_with(random_seed=trial.seed, num_threads=_num_threads(trial, num_cores))
         write_atomically(conf_file, conf.text().encode())
         hparams.write_row(trial)
+        _write_note(trial, error=None)
         launch = Launch(conf_file, folder, iteration, Path.cwd(), num_cores, trial.setting.memory_bytes)
         self._running[slot] = job, launch, self._pool.start(launch, slot)
 
@@ -86,7 +87,9 @@ class Runner:
             else:
                 self.failed.add(trial.folder)
                 cause = "its process was lost more often than Sweep.max_retries allows."
-                self._board.warn(f"{trial.label} failed: {cause if is_lost else _error_message(launch)}")
+                error = cause if is_lost else _error_message(launch)
+                self._board.warn(f"{trial.label} failed: {error}")
+                _write_note(trial, error)
         return again
 
     def _stop_all(self) -> None:
@@ -98,12 +101,15 @@ class Runner:
             time.sleep(_POLL_SECONDS)
 
 
+def _write_note(trial: Trial, error: str | None) -> None:
+    """Leave the report what only the sweep knows of a trial."""
+    note = {"setting": trial.setting.label, "error": error}
+    write_atomically(trial.folder / TRIAL_FILE, json.dumps(note).encode())
+
+
 def _num_threads(trial: Trial, num_cores: int) -> int:
     """Return the trial's thread count. Rounding depends on it, so a resumed trial keeps its first one."""
-    try:
-        return json.loads((trial.folder / RUN_FILE).read_bytes())["num_threads"]
-    except (OSError, ValueError, LookupError, TypeError):  # the trainer reports a damaged one
-        return min(trial.setting.num_threads, num_cores)
+    return run_record_if_whole(trial.folder).get("num_threads", min(trial.setting.num_threads, num_cores))
 
 
 def _errors(launch: Launch) -> str:

@@ -57,6 +57,7 @@ class TrainerConfig:
     teacher_bindings: Sequence[str] = ()
     initial_policy_bindings: Sequence[str] = ()
     dataset: str | None = None
+    tf32: Operational[bool] = False
 
     def __post_init__(self) -> None:
         if self.value_entries is not None and self.policy_entries is None:

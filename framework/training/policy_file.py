@@ -1,5 +1,6 @@
 """The policy file. It stands alone: weights, statistics, spaces and the conf that rebuilds the networks."""
 
+import tempfile
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -9,10 +10,13 @@ import torch
 
 from framework.config.conf import Conf, check_conf
 from framework.config.registry import isolated_gin
-from framework.config.syntax import parse
+from framework.config.syntax import Binding, Import, Macro, Statement, leaves, parse, read_statements
+from framework.core import stored
 from framework.core.errors import UserError
 from framework.core.files import DamagedFileError
-from framework.core.run_files import METRICS_FILE, POLICY_FILES
+from framework.core.imports import named_by
+from framework.core.random_streams import random_streams_kept
+from framework.core.run_files import CONFIG_FILE, METRICS_FILE, POLICY_FILES
 from framework.core.spaces import Spaces, from_plain, to_plain
 from framework.core.tensor_files import load_tensors, load_weights, save_tensors
 from framework.data.chain import create_data_transformer
@@ -21,6 +25,8 @@ from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.config import TrainerConfig
 from framework.training.policy import Policy
 from framework.training.warm_start import refusing_misfit, warm_start
+
+STACKS_SETTING = "create_data_transformer.join_image_stacks"
 
 _WHEN_WRITTEN = {
     "last": "A run writes one with each checkpoint: when it is stopped, and about every ten minutes.",
@@ -48,27 +54,52 @@ def write_policy(
     save_tensors(root_dir / POLICY_FILES["last" if validation_return is None else "best"], content)
 
 
+def require_loadable(policy: Policy, conf: Conf) -> None:
+    """Save and load an untrained policy, so that one which cannot be loaded does not cost its training."""
+    with tempfile.TemporaryDirectory() as folder, random_streams_kept():
+        write_policy(Path(folder), policy, conf.text())
+        try:
+            read_policy(folder, "last")
+        except UserError as error:
+            reason = error.message.replace(f"{folder}/", "")
+            raise UserError(f"this run's policy could not be loaded again: {reason}") from None
+
+
 def best_validation_return(root_dir: Path) -> float | None:
     path = root_dir / POLICY_FILES["best"]
-    return load_tensors(path, _IF_DAMAGED["best"])["validation_return"] if path.exists() else None
+    keys = {"validation_return": int | float}
+    return load_tensors(path, _IF_DAMAGED["best"], keys)["validation_return"] if path.exists() else None
 
 
 def has_policy_after(root_dir: Path, env_steps: int) -> bool:
     """Return whether the run has saved so many steps, going by the policy file, which a save writes last."""
     try:
-        return load_tensors(root_dir / POLICY_FILES["last"], "")["env_steps"] >= env_steps
+        return load_tensors(root_dir / POLICY_FILES["last"], "", {"env_steps": int})["env_steps"] >= env_steps
     except DamagedFileError:  # or missing
         return False
 
 
+def chosen_policy_file(root_dir: Path, which: str) -> Path:
+    """Return the file of a run's 'last' or 'best' policy, or the file that `which` names."""
+    if which in POLICY_FILES:
+        if not (path := root_dir / POLICY_FILES[which]).is_file():
+            raise UserError(f"there is no {which} policy in {root_dir}. {_why_missing(root_dir, which)}")
+        return path
+    for path in (Path(which).expanduser(), root_dir / which):
+        if path.is_file():
+            return path
+    raise UserError(f"there is no policy '{which}'. Ask for 'last' or 'best', or give a checkpoint's path.")
+
+
 def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
-    """Load the 'last' or the 'best' policy of a run onto the CPU. The caller's gin state is kept."""
-    if which not in POLICY_FILES:
-        raise UserError(f"there is no policy '{which}'. Ask for 'last' or 'best'.")
-    path = Path(root_dir) / POLICY_FILES[which]
-    if not path.is_file():
-        raise UserError(f"there is no {which} policy in {root_dir}. {_why_missing(Path(root_dir), which)}")
-    return read_policy_file(path, _IF_DAMAGED[which])
+    """Load a run's `chosen_policy_file` onto the CPU. The caller's gin state is kept."""
+    path = chosen_policy_file(Path(root_dir), which)
+    if which in POLICY_FILES:
+        return read_policy_file(path, _IF_DAMAGED[which])
+    saved = load_tensors(path, remedy := "Give a checkpoint of this run, or a policy file.")
+    if "gin" not in saved:
+        saved = _as_policy(saved, path, chosen_policy_file(Path(root_dir), "last"), remedy)
+    return _rebuild(saved, path, remedy, torch.device("cpu"))[0]
 
 
 def read_policy_file(path: Path, remedy: str, device: torch.device | None = None) -> Policy:
@@ -76,16 +107,35 @@ def read_policy_file(path: Path, remedy: str, device: torch.device | None = None
     return _rebuild(load_tensors(path, remedy), path, remedy, device or torch.device("cpu"))[0]
 
 
+def _as_policy(checkpoint: dict[str, Any], path: Path, policy_file: Path, remedy: str) -> dict[str, Any]:
+    """Return the content of a policy file with the weights of a checkpoint of the same run."""
+    stored.require_keys(checkpoint, stored.CHECKPOINT, path, remedy)
+    own = {"state_dict": checkpoint["state_dict"], "env_steps": checkpoint["run_state"].get("env_steps", 0)}
+    return load_tensors(policy_file, remedy, stored.POLICY) | own
+
+
+def _statements(gin_text: str, path: Path) -> list[Statement]:
+    """Return a policy's conf, with the two things that the first release left out of it."""
+    statements = [*parse(f"{STACKS_SETTING} = False", str(path)), *parse(gin_text, str(path))]
+    bindings = {each.key: each.value for each in statements if isinstance(each, Binding)}
+    macros = {each.name for each in leaves(list(bindings.values())) if isinstance(each, Macro)}
+    if macros - bindings.keys() and path.with_name(CONFIG_FILE).is_file():  # a module defines those constants
+        statements += [
+            each for each in read_statements(path.with_name(CONFIG_FILE)) if isinstance(each, Import)
+        ]
+    return statements
+
+
 def _rebuild(saved: Mapping[str, Any], path: Path, remedy: str, device: torch.device) -> tuple[Policy, Conf]:
     """Return the policy of a file's content, and the conf that built it."""
-    if "gin" not in saved:
-        raise UserError(f"{path} is no policy file. {remedy}")
+    stored.require_keys(saved, stored.POLICY, path, remedy)
     spaces = Spaces(
         from_plain(saved["observation_space"]), from_plain(saved["action_space"]), saved["image_layout"]
     )
     with (
         isolated_gin(),
-        (conf := check_conf(parse(saved["gin"], str(path)))).applied(),
+        named_by(path),
+        (conf := check_conf(_statements(saved["gin"], path))).applied(),
         torch.random.fork_rng(devices=[]),
     ):
         config = TrainerConfig()
@@ -107,10 +157,11 @@ def start_from_policy(algorithm: Algorithm, source: str, conf: Conf | None = Non
     if "gin" not in saved:  # a checkpoint, whose networks its run's policy file describes
         source_file = path.absolute().parent.parent / POLICY_FILES["last"]
         if not source_file.is_file():
+            stored.require_keys(saved, {"state_dict": dict}, path, remedy)
             load_weights(algorithm, saved["state_dict"], path)
             algorithm.start_from(saved["state_dict"])
             return "all tensors of a checkpoint without its run, so nothing shows that it acts the same"
-        saved = load_tensors(source_file, remedy) | {"state_dict": saved["state_dict"]}
+        saved = _as_policy(saved, path, source_file, remedy)
     # On one device, as two would round differently.
     policy, its_conf = _rebuild(saved, path, remedy, algorithm.device)
     with refusing_misfit(str(path), its_conf, conf or its_conf):

@@ -1,11 +1,13 @@
 import sys
 
+import gin
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from highway_env.envs.highway_env import HighwayEnvFast
 
 from envs import envpool, highway
+from envs.highway.suite import TASKS
 from framework.core.errors import RunError, UserError
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
@@ -74,15 +76,32 @@ def test_the_pool_and_highway_env_pay_alike_under_changed_options():
 
 
 @needs_envpool
-@pytest.mark.parametrize(
-    "task", ["highway", "merge", "roundabout", "intersection", "racetrack", "two-way", "u-turn"]
-)
-def test_each_twin_fills_the_spaces_of_highway_env(task):
-    env = envpool.load(f"{task}-v0")
-    batch = env.metadata["prepare_pool"]()(2, 1)
-    batch.reset([0, 1])
-    batch.step(np.array([env.action_space.sample()] * 2), [2, 3])
+@pytest.mark.parametrize("name", TASKS)
+def test_each_twin_has_many_scenes_or_says_so_and_pays_an_idle_car_as_highway_env_does(name):
+    gin.bind_parameter("suite_highway.load.config", {"vehicles_count": 4} if "highway" in name else {})
+    env = envpool.load(name)
+    if name not in pytest.importorskip("envpool").list_all_envs():
+        with pytest.raises(UserError, match="has no task"):
+            env.metadata["batched_simulator"]()
+        return
+    batch = env.metadata["prepare_pool"]()(60, 1)
+    batch.reset(range(60))
+    num_scenes = len(np.unique(batch.buffers.started["observation"], axis=0))
+    warnings = " ".join(batch.simulator.warnings)
+    assert num_scenes > 50 if name.startswith(("highway", "merge")) else "ignores the seed" in warnings
+    assert (num_scenes == 1) == bool(warnings)
+
+    # Over two decisions, before traffic has much of a say.
+    idle = np.zeros(env.action_space.shape) if env.action_space.shape else 1
+    ours, theirs = np.zeros(60), []
+    for _ in range(2):
+        batch.step(np.array([idle] * 60, env.action_space.dtype), range(60))
+        ours += batch.buffers.reward
+    for seed in range(3):
+        env.reset(seed=seed)
+        theirs.append(sum(env.step(idle)[1] for _ in range(2)))
     assert batch.buffers.stepped["observation"][0] in env.observation_space
+    assert ours.max() == pytest.approx(max(theirs), abs=0.15)
 
 
 @needs_envpool

@@ -12,6 +12,7 @@ from highway_env.vehicle.behavior import IDMVehicle
 from highway_env.vehicle.kinematics import Vehicle
 
 from envs import highway
+from envs.highway.options import option_warnings, resolve_options
 from envs.highway.rewards import KeepRightCost, LaneChangeCost, RightOvertakingCost, SafeDistanceCost
 from envs.highway.suite import default_options
 from framework.core.errors import UserError
@@ -198,7 +199,7 @@ def test_each_term_is_logged_by_itself(tmp_path):
         ("observation = {'features': ['presense']}", "Did you mean 'presence'"),
         ("observation = {'features_range': {'v_x': [0, 1]}}", "Did you mean 'vx'"),
         ("action = {'target_speed': [1]}", "Did you mean 'target_speeds'"),
-        ("policy_frequency = 2", "simulation_frequency to 16"),
+        ("config = {'vehicles_count': 1000000000}", "10,000 at most"),
         ("policy_frequency = 40", "simulation_frequency to 40"),
     ],
 )
@@ -236,3 +237,67 @@ def test_an_unknown_task_and_a_mask_for_steering_are_refused():
         highway.load("highway_fast")
     with pytest.raises(UserError, match="only meta-actions have masks"):
         highway.load("racetrack-v0", mask_actions=True)
+
+
+class NotingReads(dict):
+    def __getitem__(self, key):
+        self.read.add(key)
+        return super().__getitem__(key)
+
+
+@pytest.mark.parametrize("name", highway.suite.TASKS)
+def test_changing_an_option_that_a_task_never_reads_is_refused_or_warned_of(name):
+    few = {"vehicles_count": 2} if name.startswith("highway") else {}
+    with highway.load(name, config=few, render_mode="rgb_array") as env:
+        env.simulator.config = options = NotingReads(env.simulator.config)
+        options.read = set()
+        env.reset(seed=0), env.step(env.action_space.sample()), env.render()
+        assert env.metadata["warnings"] == []
+    defaults = default_options(name)
+    for key in defaults.keys() - options.read:
+        other = "other.Class" if isinstance(defaults[key], str) else type(defaults[key])(not defaults[key])
+        try:
+            options = resolve_options(name, defaults, {}, {key: other})
+            (said,) = option_warnings(name, options, defaults)
+        except UserError as error:
+            said = error.message
+        assert f"declares {key}, but never reads it" in said
+
+
+def test_decisions_that_do_not_divide_the_physics_train_with_a_warning():
+    (warning,) = load("dqn_highway", "suite_highway.load.policy_frequency = 2").warnings
+    assert "lag the clock by 7%" in warning and "simulation_frequency to 16" in warning
+
+
+def last_metrics(env, seed, action):
+    env.reset(seed=seed)
+    while "episode_metrics" not in (info := env.step(action)[4]):
+        pass
+    return info["episode_metrics"]
+
+
+def test_only_the_exit_to_the_destination_is_a_success():
+    steering, empty = (
+        {"type": "ContinuousAction", "lateral": True},
+        {"initial_vehicle_count": 0, "spawn_probability": 0},
+    )
+    swerved = last_metrics(highway.load("intersection-v0", action=steering), 1, np.array([-0.5, -0.5]))
+    assert swerved["off_road"] and not swerved["success"] and swerved["route_completion"] < 0.2
+    for destination, is_success in (("o1", False), ("o2", True), (None, True)):
+        env = highway.load("intersection-v0", action=steering, config=empty | {"destination": destination})
+        env.simulator._spawn_vehicle = lambda *arguments, **keywords: None
+        assert last_metrics(env, 0, np.zeros(2))["success"] == is_success
+
+
+def test_no_destination_means_a_random_exit():
+    env = highway.load("intersection-v0", config={"destination": None, "initial_vehicle_count": 0})
+    assert len({env.reset(seed=seed) and env.simulator.vehicle.route[-1][1] for seed in range(4)}) > 1
+
+
+def test_the_ovals_random_sizes_follow_the_seed():
+    env, sizes = highway.load("racetrack-oval-v0", config={"length": 0, "no_lanes": 0}), []
+    for seed in (0, 1, 0):
+        env.reset(seed=seed)
+        lanes = env.simulator.road.network.graph["a"]["b"]
+        sizes.append((len(lanes), lanes[0].length))
+    assert sizes[0] == sizes[2] != sizes[1]

@@ -62,7 +62,7 @@ def test_each_outcome_has_its_flags_and_reward(options, action, outcome, last_re
     assert [name for name, value in episode.items() if value is True] == [outcome]
     assert (terminated, truncated) == (outcome != "timeout", outcome == "timeout")
     assert last_reward - 2.7 <= reward <= last_reward + 0.01  # the comfort costs come on top
-    assert (episode["route_completion"] > 0.9) == (outcome == "success")
+    assert (episode["route_completion"] == 1) == (outcome == "success")
 
 
 def test_a_step_pays_for_metres_and_speed_and_vel_holds_the_speeds():

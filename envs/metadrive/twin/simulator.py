@@ -120,7 +120,8 @@ class TwinSimulator(BatchedSimulator):
         metrics = {name: worlds["outcome"] == outcome for outcome, name in enumerate(OUTCOMES, SUCCESS)}
         metrics |= dict(zip(self._sum_names, self._sums[:, rows], strict=True))
         metrics["speed"] = metrics["speed"] / worlds["num_steps"]
-        return metrics | {"route_completion": route_completions(self.atlas, self.worlds, self.cars, rows)}
+        completions = route_completions(self.atlas, self.worlds, self.cars, rows)
+        return metrics | {"route_completion": np.where(metrics["success"], 1.0, completions)}
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -9,6 +9,7 @@ from pathlib import Path
 from framework.collect.episode import Episode
 from framework.core.files import write_atomically
 from framework.core.run_files import HEALTH_FILE
+from framework.core.stored import HEALTH_LINE
 from framework.data.rollout import Rollout
 from framework.monitor.health.diagnostics import Diagnostics
 from framework.monitor.health.finding import Finding, Metrics
@@ -20,7 +21,7 @@ class Health:
     def __init__(self, root_dir: Path, experiment: MonitoredRun, iteration: int) -> None:
         """Restore the checks' state from metrics.jsonl, which must already be cut back to `iteration`."""
         self._path, self._settings = root_dir / HEALTH_FILE, experiment.health_checks
-        kept = [line for line in read_lines(self._path) if line["iteration"] <= iteration]
+        kept = [line for line in read_lines(self._path, HEALTH_LINE) if line["iteration"] <= iteration]
         write_atomically(self._path, "".join(f"{json.dumps(line)}\n" for line in kept).encode())
         self.codes = [line["code"] for line in kept]
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import framework
 from framework.core.errors import UserError
 from framework.run.experiment import load_experiment
 from tests.support import load
@@ -164,3 +165,45 @@ def test_a_line_that_a_later_include_overrides_gets_a_warning(tmp_path):
 def test_the_loss_of_a_phase_that_is_switched_off_is_inactive():
     inactive = load("ppg_cartpole", "PPGAuxOptions.enabled = False").inactive
     assert {binding.key for binding in inactive} == {"PPGAuxPhaseLoss.gamma", "PPGAuxPhaseLoss.td_lambda"}
+
+
+CHAIN = "".join(f"M{number} = %M{number + 1}\n" for number in range(400)) + "M400 = 0.1\nAdam.lr = %M0"
+KEYWORDS = "import tests.awkward\nPPOAlgorithm.encoding_network_ctor = @KeywordEncoder\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("suite_gym.load.env_kwargs = {'a': {'b': 1},\n 'b': 2, 'a': 3}", ":3: a dict has the key 'a' twice"),
+        ("RATE = %gin.REQUIRED\nAdam.lr = %RATE", ":2: RATE still needs a value"),
+        ("Adam.lr = %gin.REQUIRED", "Adam.lr still needs a value"),
+        ("from __gin__ import dynamic_registration", "dynamic registration is unsupported"),
+        ("create_environment.env_name=Acrobot-v1", "Write create_environment.env_name = 'Acrobot-v1'"),
+        (CHAIN, "over 50 deep"),
+        ("MlpEncoder.hidden_sizes = [1e30]", "does not fit the"),
+        ("MlpEncoder.hidden_sizes = [1e18]", "does not fit the"),
+        ("TrainerConfig.data_transformer_ctor = @FrameStacker\nFrameStacker.stack_size = 1e9", "1 to 10000"),
+        (
+            KEYWORDS + "KeywordEncoder.activaton = 'elu'",
+            ":4: KeywordEncoder has no parameter 'activaton'. Did",
+        ),
+    ],
+    ids=lambda each: each[:30],
+)
+def test_a_slip_in_a_conf_gets_its_cause(tmp_path, text, message):
+    (tmp_path / "mine.gin").write_text(f"include 'ppo_cartpole.gin'\n{text}\n")
+    with pytest.raises(UserError, match=message):
+        load(tmp_path / "mine")
+
+
+def test_a_python_conf_points_to_the_page_on_alf(tmp_path):
+    (tmp_path / "ppg_conf.py").write_text("import alf\nalf.config('TrainerConfig', unroll_length=64)\n")
+    with pytest.raises(UserError, match=r"docs/from-alf\.md"):
+        framework.train_policy(tmp_path / "ppg_conf.py")
+
+
+def test_a_binding_reaches_kwargs_and_a_required_macro_takes_its_value():
+    lines = KEYWORDS, "WIDTH = %gin.REQUIRED", "KeywordEncoder.width = %WIDTH", "WIDTH = 5"
+    experiment = load("ppo_cartpole", *lines)
+    assert experiment.algorithm.network.num_features == 5
+    assert experiment.learning_settings["KeywordEncoder.width"] == "5"

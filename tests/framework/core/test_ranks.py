@@ -115,3 +115,23 @@ def test_a_failing_environment_stops_all_ranks_after_a_checkpoint(tmp_path):
     )
     assert status == 1 and output.count("error: rank ") == output.count("ZeroDivisionError") == 1
     assert [path.name for path in tmp_path.glob("checkpoints/**/*.pt")] == ["recent-000002.pt"] * 2
+
+
+RESTARTED = """
+import os, time
+from framework.core import ranks
+
+attempt, rank = os.environ["TORCHELASTIC_RESTART_COUNT"], os.environ["RANK"]
+time.sleep(5 if (attempt, rank) == ("1", "1") else 0)
+with ranks.joined():
+    ranks.set_timeout(20)
+    assert ranks.gather(attempt) == [attempt] * 2
+    if attempt == "0":
+        os._exit(1)
+"""
+
+
+def test_a_restart_waits_for_a_late_rank(tmp_path):
+    (tmp_path / "job.py").write_text(RESTARTED)
+    status, output = finish(torchrun("--max_restarts=1", tmp_path / "job.py"))
+    assert status == 0, output

@@ -1,6 +1,9 @@
+import pytest
 from pytest import approx
 
+from framework.collect.episode import Episode
 from framework.evaluation.intervals import mean_interval, rate_interval
+from framework.evaluation.scoring import _summarize
 
 
 def test_a_mean_gets_students_interval():
@@ -14,3 +17,13 @@ def test_a_rate_gets_wilsons_interval():
     assert rate_interval([True] * 5 + [False] * 5) == approx((0.2366, 0.7634), abs=1e-4)
     assert rate_interval([False] * 20) == (0, approx(0.1611, abs=1e-4))
     assert rate_interval([True] * 20) == (approx(0.8389, abs=1e-4), 1)
+
+
+def test_an_interval_stays_within_what_its_measure_can_be():
+    def intervals(*speeds):
+        episodes = [Episode(0, 0, 1.0 + row, 1 + row, {"speed": each}) for row, each in enumerate(speeds)]
+        return _summarize(episodes, 0, {"mean_speed": "m/s"})["intervals"]
+
+    lows = {name: interval[0] for name, interval in intervals(2.0, 4.0).items()}
+    assert lows == pytest.approx({"mean_return": -4.853, "mean_length": 1, "mean_speed": 0}, abs=1e-3)
+    assert intervals(-2.0, 4.0)["mean_speed"][0] < -2

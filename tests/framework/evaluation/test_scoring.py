@@ -1,5 +1,4 @@
 import json
-import os
 import shlex
 
 import gymnasium
@@ -20,7 +19,7 @@ def workers(count):
 
 @pytest.mark.parametrize("num_workers", [0, 1, 3, 4])
 def test_short_episodes_are_not_favoured(tmp_path, monkeypatch, num_workers):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(4))
+    monkeypatch.setattr("joblib.cpu_count", lambda: 4)
     train(tmp_path, "ppo_cartpole", *probe("ShortOrLong"), *BRIEFLY)
     scores = score_run(Evaluation(tmp_path, 6, seed=1, gin_params=workers(num_workers)))
     assert (scores["returns"], scores["mean_return"], scores["mean_length"]) == ([50, 2] * 3, 26, 26)

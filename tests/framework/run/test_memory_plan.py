@@ -133,3 +133,10 @@ def test_a_device_out_of_memory_gets_smaller_micro_batches(tmp_path, monkeypatch
     max_rows = 0
     with pytest.raises(RunError, match="no memory for even one row"):
         train(tmp_path / "none", "dqn_cartpole", *settings)
+
+
+def test_a_limit_with_no_statistics_beside_it_counts(tmp_path, monkeypatch):
+    (tmp_path / "own").write_text("0::/\n"), (tmp_path / "memory.max").write_text("4000\n")
+    monkeypatch.setattr(resources, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "_GROUPS", tmp_path)
+    assert resources.free_host_bytes() == 4000

@@ -1,5 +1,6 @@
 """Sweeps, with real trial processes."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from tensorboard.plugins.hparams.hparams_plugin import HParamsPlugin
 from werkzeug.test import Client
 
 from framework.core.errors import RunError, UserError
+from framework.reports.writing import write_report
 from framework.run import trainer
 from framework.run.experiment import load_experiment
 from framework.sweeps.definition import Sweep
@@ -130,6 +132,17 @@ def test_a_failed_trial_is_reported_and_stops_no_other(tmp_path, started, capsys
     assert load(tmp_path / "best").environments.name == "CartPole-v1"
     with pytest.raises(RunError, match="1 of the trials failed"):
         sweep(tmp_path / "my sweep.gin", root_dir=tmp_path)
+
+    page = write_report(tmp_path).read_text()
+    assert "1 failed" in page and "not a training episode" in page and "unfinished run" not in page
+    with (tmp_path / "report.csv").open(encoding="utf-8-sig") as file:
+        statuses = {row["setting"]: row["status"] for row in csv.DictReader(file)}
+    assert statuses == {
+        "env_name=tests.probes:FailsInEvaluation-v0": "failed",
+        "env_name=CartPole-v1": "finished",
+    }
+    with pytest.raises(UserError, match="is the folder of a sweep"):
+        trainer.train(load("ppo_cartpole"), tmp_path)
 
 
 def test_a_search_prunes_and_goes_on_from_its_study(tmp_path, started):

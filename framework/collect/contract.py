@@ -1,0 +1,112 @@
+"""What the trainer expects of a user's environment, and what it says of one that differs."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+
+from framework.collect.episode import Episode
+from framework.core.errors import UserError
+from framework.core.spaces import Arrays, leaf_spaces
+
+_STATEFUL_WRAPPERS = {
+    NormalizeObservation: ("no policy keeps its statistics", "@ObservationNormalizer"),
+    NormalizeReward: ("it rescales the returns that are scored", "@RewardNormalizer"),
+}
+# Gymnasium's own wrappers are often the first to trip over the old API, so only their errors show it.
+_OLD_API = re.compile(r"values to unpack \(expected 5, got 4\)|reset\(\) got an unexpected keyword .*'seed'")
+
+
+def wrapper_warnings(env: gymnasium.Env) -> list[str]:
+    return [
+        f"the environment has Gymnasium's {kind.__name__}, and {harm}, so a test episode's score depends on "
+        f"those before it. Remove it, and add {ours} to TrainerConfig.data_transformer_ctor."
+        for layer in _layers(env)
+        for kind, (harm, ours) in _STATEFUL_WRAPPERS.items()
+        if isinstance(layer, kind) and layer.update_running_mean
+    ]
+
+
+def accepting_options(env: gymnasium.Env) -> gymnasium.Env:
+    """Let every `reset` in the environment take `options`, which Gymnasium's wrappers pass even as None."""
+    for layer in _layers(env):
+        parameters = inspect.signature(layer.reset).parameters
+        if "options" not in parameters and all(each.kind != each.VAR_KEYWORD for each in parameters.values()):
+            layer.reset = functools.partial(_without_options, layer.reset)  # type: ignore[method-assign]
+    return env
+
+
+def first_observation(env: gymnasium.Env, result: Any) -> Any:
+    """Return the observation in what `reset` returned."""
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
+        raise _old_api(env)
+    return result[0]
+
+
+def raise_if_a_mistake(env: gymnasium.Env, error: BaseException) -> None:
+    """Raise `UserError` for an error of `reset` or `step` that a new environment would only repeat."""
+    if isinstance(error, UserError):
+        raise error
+    if _OLD_API.search(str(error)):
+        raise _old_api(env) from None
+
+
+def episode_metrics(env: gymnasium.Env, info: Mapping[str, Any]) -> dict[str, bool | float]:
+    given, where = info.get("episode_metrics", {}), f"info['episode_metrics'] of {name_of(env)}"
+    if not isinstance(given, Mapping):
+        raise UserError(f"{where} is a {type(given).__name__}. Make it a dict of bools and numbers.")
+    metrics = {}
+    for name, value in given.items():
+        items = np.asarray(value, object).ravel()
+        metrics[name] = np.asarray(items[0]).item() if len(items) == 1 else value
+        if not isinstance(metrics[name], int | float):
+            raise UserError(
+                f"{where} has {value!r:.60} as '{name}'. Give one bool or number, such as a mean."
+            )
+    return metrics
+
+
+def category_bounds(space: gymnasium.Space) -> dict[str, tuple[Any, Any]]:
+    """Return the least and the greatest value of each entry of an observation that holds categories."""
+    bounds: dict[str, tuple[Any, Any]] = {}
+    for key, leaf in leaf_spaces(space).items():
+        if isinstance(leaf, Discrete | MultiDiscrete):
+            bounds[key] = leaf.start, leaf.start + ((leaf.n if isinstance(leaf, Discrete) else leaf.nvec) - 1)
+    return bounds
+
+
+def require_known_categories(bounds: Mapping[str, Any], arrays: Arrays, row: int, episode: Episode) -> None:
+    """Raise `UserError` for a category outside its space, which a network would see as none at all."""
+    for key, (low, high) in bounds.items():
+        if ((value := arrays[key][row]) < low).any() or (value > high).any():
+            raise UserError(
+                f"the environment gave {value} as '{key}' after {episode.length} steps of {episode.name}, "
+                f"but its observation space allows only {low} to {high}. Correct the value or the space."
+            )
+
+
+def name_of(env: gymnasium.Env) -> str:
+    return env.spec.id if env.spec else type(env.unwrapped).__name__
+
+
+def _old_api(env: gymnasium.Env) -> UserError:
+    return UserError(
+        f"{name_of(env)} follows the old Gym API. Make reset(*, seed, options) return (observation, info), "
+        "and step return (observation, reward, terminated, truncated, info), with truncated for a time limit."
+    )
+
+
+def _without_options(reset: Callable[..., Any], *arguments: Any, options: Any = None, **keywords: Any) -> Any:
+    return reset(*arguments, **keywords)
+
+
+def _layers(env: gymnasium.Env) -> Iterator[Any]:
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from _layers(env.env)

@@ -1,0 +1,169 @@
+"""Run folders that were edited, mixed up, or made by someone else."""
+
+import json
+import shutil
+import sys
+
+import gin
+import pytest
+import torch
+
+import framework
+from framework.config.registry import isolated_gin
+from framework.core.errors import UserError
+from framework.networks.encoders import MlpEncoder
+from framework.reports.writing import write_report
+from tests.support import BRIEFLY, load, metrics, run, train
+
+LINES = *BRIEFLY, "TrainerConfig.num_iterations = 3", "suite_gym.load.max_episode_steps = 50"
+LONGER = *LINES, "TrainerConfig.num_iterations = 5"
+LAST = "checkpoints/milestone-000003.pt"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    with isolated_gin():
+        train(folder := tmp_path_factory.mktemp("original"), "ppo_cartpole", *LINES)
+    return folder
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "run")
+
+
+def edit(path, change):
+    if path.suffix == ".pt":
+        change(content := torch.load(path))
+        torch.save(content, path)
+    else:
+        change(content := json.loads(path.read_text()))
+        path.write_text(json.dumps(content))
+
+
+def test_a_removed_line_of_metrics_leaves_a_gap_and_no_repeat(folder, capsys):
+    first, _, third = (folder / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (folder / LAST).unlink()
+    (folder / "metrics.jsonl").write_text(first + "{oops\n" + third)
+    with pytest.raises(UserError, match=r"line 2 .* Remove that line"):
+        train(folder, "ppo_cartpole", *LONGER)
+    (folder / "metrics.jsonl").write_text(first + third)
+    train(folder, "ppo_cartpole", *LONGER)
+    assert [line["iteration"] for line in metrics(folder)] == [1, 3, 4, 5]
+    assert "no line for 1 of the iterations so far, the first being 2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("key", ["gin", "state_dict", "action_space", "image_layout"])
+def test_a_policy_that_lacks_a_key_is_named(folder, key):
+    edit(folder / "policy.pt", lambda content: content.pop(key))
+    with pytest.raises(UserError, match=f"policy.pt is damaged.*'{key}'"):
+        framework.load_policy(folder)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("run.json", "config.gin"), ("metrics.jsonl", "config.gin"), ("health.jsonl", "metrics.jsonl")],
+)
+def test_swapped_files_are_named(folder, one, other):
+    contents = [(folder / each).read_bytes() for each in (one, other)]
+    (folder / other).write_bytes(contents[0]), (folder / one).write_bytes(contents[1])
+    with pytest.raises(UserError, match=f"{one} is (damaged|not JSON)"):
+        train(folder, "ppo_cartpole", *LONGER)
+
+
+def test_a_record_that_lacks_its_settings_is_named(folder):
+    edit(folder / "run.json", lambda content: content.pop("learning_settings"))
+    with pytest.raises(UserError, match=r"run.json is damaged.*'learning_settings'"):
+        train(folder, "ppo_cartpole", *LONGER)
+
+
+@pytest.mark.parametrize("stranger", ["policy.pt", "checkpoints/milestone-000001.pt"])
+def test_another_file_under_a_checkpoints_name_is_passed_over(folder, capsys, stranger):
+    shutil.copy(folder / stranger, folder / LAST)
+    train(folder, "ppo_cartpole", *LONGER)
+    assert "goes back to milestone-000002.pt" in capsys.readouterr().err and len(metrics(folder)) == 5
+
+
+@pytest.mark.parametrize("name", ["num_threads", "micro_batch_size"])
+def test_a_resume_that_rounds_differently_says_so(folder, capsys, name):
+    train(folder, "ppo_cartpole", *LONGER, f"TrainerConfig.{name} = 2")
+    assert f"the run had TrainerConfig.{name} = " in capsys.readouterr().err
+
+
+def test_a_checkpoint_is_scored_as_a_policy(folder):
+    first = folder / "checkpoints/milestone-000001.pt"
+    weights = framework.load_policy(folder, first).algorithm.state_dict()
+    assert all(weights[name].equal(each) for name, each in torch.load(first)["state_dict"].items())
+    scores = framework.evaluate_policy(folder, 1, policy="checkpoints/milestone-000002.pt")
+    assert scores["env_steps"] == metrics(folder)[1]["env_steps"]
+    with pytest.raises(UserError, match="is damaged"):
+        framework.load_policy(folder, "run.json")
+
+
+@pytest.mark.parametrize(
+    ("lines", "shown"),
+    [
+        ([], None),
+        (["suite_gym.load.max_episode_steps = 3"], "max_episode_steps: 3, where the run has 50"),
+        (["suite_gym.load.max_episode_steps = None"], "the default, where the run has 50"),
+    ],
+)
+def test_the_report_says_where_a_scorecards_task_differs(folder, lines, shown):
+    (folder / "scorecard.json").write_text(json.dumps(framework.evaluate_policy(folder, 1, bindings=lines)))
+    page, table = write_report(folder).read_text(), (folder / "report.csv").read_text()
+    assert (shown in page and shown in table) if shown else "other task" not in page
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("policy.pt", "import stranger"),
+        ("config.gin", "import stranger"),
+        ("config.gin", "create_environment.env_name = 'stranger:CartPole-v1'"),
+    ],
+)
+def test_a_module_that_a_run_names_is_announced_or_refused(folder, monkeypatch, capsys, file, line):
+    (folder / "stranger.py").write_text("import sys; print('it runs', file=sys.stderr)")
+    monkeypatch.syspath_prepend(folder)
+    if file == "policy.pt":
+        edit(folder / file, lambda content: content.update(gin=f"{content['gin']}\n{line}"))
+    else:
+        (folder / file).write_text(f"{(folder / file).read_text()}\n{line}")
+    with pytest.raises(UserError, match="would import the module stranger"):
+        framework.evaluate_policy(folder, 1, allow_imports=False)
+    assert capsys.readouterr().err == ""
+    framework.evaluate_policy(folder, 1)
+    del sys.modules["stranger"]
+    said = f"{folder / file} imports the module stranger, from {folder / 'stranger.py'}\nit runs\n"
+    assert capsys.readouterr().err == said
+
+
+def test_a_policy_with_a_modules_constant_loads_in_another_process(tmp_path):
+    train(
+        tmp_path,
+        "ppo_cartpole",
+        *BRIEFLY,
+        "import tests.awkward",
+        "MlpEncoder.hidden_sizes = %awkward.LAYERS",
+    )
+    assert "import tests.awkward" in torch.load(tmp_path / "policy.pt")["gin"]
+    # The first release left that line out.
+    edit(
+        tmp_path / "policy.pt",
+        lambda saved: saved.update(gin=saved["gin"].replace("import tests.awkward", "")),
+    )
+    result = run("evaluate", "--root_dir", tmp_path, "--num_episodes", 1)
+    assert result.returncode == 0 and "imports the module tests.awkward" in result.stderr
+
+
+def test_a_policy_that_would_not_load_is_refused_before_it_trains(tmp_path):
+    growing = "import tests.awkward", "PPOAlgorithm.encoding_network_ctor = @GrowingEncoder"
+    with pytest.raises(UserError, match="policy could not be loaded again"):
+        train(tmp_path, "ppo_cartpole", *growing)
+    assert not (tmp_path / "run.json").exists()
+
+
+def test_a_name_that_only_the_running_program_defines_is_warned_of():
+    gin.register(type("OfScript", (MlpEncoder,), {"__module__": "__main__"}))
+    (warning,) = load("ppo_cartpole", "PPOAlgorithm.encoding_network_ctor = @OfScript").warnings
+    assert "no import line of the conf defines OfScript" in warning
