@@ -40,7 +40,7 @@ class ActorCritic(Algorithm):
         self.explores_row_by_row = network.head.samples_row_by_row
 
     def explore(self, observation: Tensors) -> Decision:
-        policy, value, _ = self.network(observation)
+        (policy, value, _), features = self.network.predict_with_features(observation)
         if not math.isfinite(policy.max()):
             raise self._learner.non_finite_error("the policy's output")
         distribution = self.network.head.distribution(policy)
@@ -51,6 +51,8 @@ class ActorCritic(Algorithm):
             "log_prob": distribution.log_prob(sample),
             "value": value,
         }
+        if self.network.cost_head is not None:
+            extras["cost_value"] = self.network.cost_value(features)
         return Decision(self.network.head.action(sample), extras)
 
     def explore_with_advice(self, observation: Tensors, advice: Tensors, env_steps: int) -> Decision:

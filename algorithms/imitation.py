@@ -199,5 +199,5 @@ class ImitationAlgorithm(ActorCritic):
             target = target / self.transformer.restore_value(torch.ones_like(target))
         gap = disagreement(head.greedy_action(policy), batch["teacher_action"])
         taught = batch.columns.get("teacher_features")
-        feature_gap = None if taught is None else features[:, : taught.shape[1]] - taught
+        feature_gap = None if taught is None else features.policy[:, : taught.shape[1]] - taught
         return self._loss(teacher_divergence(head, policy, batch.columns), gap, value, target, feature_gap)

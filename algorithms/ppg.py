@@ -8,6 +8,7 @@ from typing import Any
 import gin
 from torch import Tensor
 
+from algorithms.constraints import CostConstraint
 from algorithms.losses import ErrorLoss, element_wise_squared_loss
 from algorithms.ppo import PPOAlgorithm, PPOLoss, Warmup
 from algorithms.shapes import require_same_shape
@@ -67,7 +68,7 @@ class PPGAuxPhaseLoss:
 class PPGAlgorithm(PPOAlgorithm):
     """PPO with a periodic auxiliary phase. Each phase has its own optimiser.
 
-    `learning_rate_schedule` and `max_grad_norm` are as in PPO, and apply to both.
+    `learning_rate_schedule` and `max_grad_norm` are as in PPO, and apply to both. So is `constraint`.
     """
 
     has_aux_head = True
@@ -81,9 +82,10 @@ class PPGAlgorithm(PPOAlgorithm):
         aux_options: PPGAuxOptions | None = None,
         learning_rate_schedule: Schedule | None = None,
         max_grad_norm: Positive | None = None,
+        constraint: CostConstraint | None = None,
     ) -> None:
         super().__init__(
-            setup, encoding_network_ctor, policy_optimizer, learning_rate_schedule, max_grad_norm
+            setup, encoding_network_ctor, policy_optimizer, learning_rate_schedule, max_grad_norm, constraint
         )
         self._options = aux_options or PPGAuxOptions()
         self._aux_length = self.config.sequence_length(
@@ -115,12 +117,12 @@ class PPGAlgorithm(PPOAlgorithm):
     @renamed_argument(report="logger")
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         next_value = self._next_values(rollout)
-        self._policy_phase(rollout, next_value, env_steps, logger)
+        cost_target = self._policy_phase(rollout, next_value, env_steps, logger)
         if not self._options.enabled or self._warmup.holds_policy(env_steps):
             return
 
         advantage = self._advantages(rollout, next_value, self._aux_loss.gamma, self._aux_loss.td_lambda)
-        self._aux_buffer.add(rollout, target=advantage + rollout.extras["value"])
+        self._aux_buffer.add(rollout, target=advantage + rollout.extras["value"], **cost_target)
         logger.scalar("memory/aux_buffer_gb", self._aux_buffer.nbytes / 1e9)
         epoch_seconds = logger.phase_seconds["policy"] / self.config.num_updates_per_train_iter
         self.deferred_seconds += epoch_seconds * self._options.num_updates_per_train_iter
@@ -168,8 +170,8 @@ class PPGAlgorithm(PPOAlgorithm):
                 advance()
 
     def _aux_phase_loss(self, batch: Batch) -> Tensors:
-        policy, value, aux_value = self._predict(batch)
+        (policy, value, aux_value), features = self._predict_with_features(batch)
         assert aux_value is not None
-        return self._aux_loss(
-            value, aux_value, batch["target"], self.network.head.kl(batch["old_policy"], policy)
-        )
+        kl = self.network.head.kl(batch["old_policy"], policy)
+        terms = self._aux_loss(value, aux_value, batch["target"], kl)
+        return self._with_cost_value_loss(terms, features, batch, weight=1.0)  # its encoder moves too

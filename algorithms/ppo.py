@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import gin
 from torch import Tensor
 
 from algorithms.actor_critic import ActorCritic
+from algorithms.constraints import CostConstraint, LagrangeMultiplier, costs_of, lagrangian_advantages
 from algorithms.losses import ErrorLoss, clipped_surrogate_loss, element_wise_squared_loss, standardize
 from algorithms.returns import generalized_advantages
 from algorithms.shapes import require_same_shape
@@ -22,7 +23,7 @@ from framework.data.rollout import Rollout
 from framework.data.rollout_buffer import RolloutBuffer
 from framework.data.store import Tensors
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
-from framework.networks.policy_value import DisjointPolicyValueNetwork, Prediction
+from framework.networks.policy_value import DisjointPolicyValueNetwork, Features, Prediction
 from framework.training.algorithm import Setup
 from framework.training.learner import Learner
 from framework.training.logger import Logger
@@ -136,6 +137,7 @@ class PPOAlgorithm(ActorCritic):
     Args:
         learning_rate_schedule: a factor on the optimiser's rate, such as `@LinearSchedule()`.
         max_grad_norm: the norm that larger gradients are scaled down to.
+        constraint: `@CostConstraint()` bounds the cost of an episode.
     """
 
     def __init__(
@@ -145,8 +147,12 @@ class PPOAlgorithm(ActorCritic):
         optimizer: OptimizerCtor = Adam,
         learning_rate_schedule: Schedule | None = None,
         max_grad_norm: Positive | None = None,
+        constraint: CostConstraint | None = None,
     ) -> None:
         super().__init__(setup, encoding_network_ctor)
+        self._multiplier = constraint and LagrangeMultiplier(constraint, setup.num_environments)
+        if constraint:
+            self.network.add_cost_head()
         self._loss, self._warmup = PPOLoss(), Warmup()
         self.needs_teacher = bool(self._loss.teacher_weight)
         self._learner = Learner(
@@ -170,16 +176,26 @@ class PPOAlgorithm(ActorCritic):
         self._policy_phase(rollout, self._next_values(rollout), env_steps, logger)
 
     def training_state(self) -> dict[str, Any]:
-        return {"optimizer": self._learner.optimizer.state_dict()}
+        multiplier = {"multiplier": self._multiplier.state_dict()} if self._multiplier else {}
+        return {"optimizer": self._learner.optimizer.state_dict(), **multiplier}
 
     def load_training_state(self, state: Mapping[str, Any]) -> None:
         self._learner.optimizer.load_state_dict(state["optimizer"])
+        if self._multiplier:
+            self._multiplier.load_state_dict(state["multiplier"])
 
-    def _policy_phase(self, rollout: Rollout, next_value: Tensor, env_steps: int, logger: Logger) -> None:
+    def _policy_phase(self, rollout: Rollout, next_value: Tensor, env_steps: int, logger: Logger) -> Tensors:
+        """Take PPO's gradient steps. Under a constraint, return the 'cost_target', [time, environment]."""
         config, loss, extras = self.config, self._loss, rollout.extras
         advantage = self._advantages(rollout, next_value, loss.gamma, loss.td_lambda)
         target = advantage + extras["value"]
         self._summarize(rollout, advantage, target, logger)
+        cost_target = {}
+        if self._multiplier:
+            self._multiplier.update(rollout, logger)
+            cost_advantage = self._cost_advantages(rollout, self._multiplier.constraint)
+            cost_target["cost_target"] = cost_advantage + extras["cost_value"]
+            advantage = lagrangian_advantages(advantage, cost_advantage, self._multiplier.value)
         if loss.normalize_advantages and not loss.compute_advantages_internally:
             advantage = standardize(advantage)
 
@@ -190,6 +206,7 @@ class PPOAlgorithm(ActorCritic):
             log_prob=extras["log_prob"],
             advantage=advantage,
             target=target,
+            **cost_target,
             **advice_in(extras),
         )
         length = config.sequence_length(config.mini_batch_length, "TrainerConfig.mini_batch_length")
@@ -215,27 +232,53 @@ class PPOAlgorithm(ActorCritic):
                 logger.scalar("health/entropy", terms["entropy"])
                 logger.scalar("health/kl", terms["approx_kl"])
                 advance()
+        return cost_target
 
     def _policy_loss(self, batch: Batch, env_steps: int) -> Tensors:
-        head, (policy, value, _) = self.network.head, self._predict(batch)
+        head, ((policy, value, _), features) = self.network.head, self._predict_with_features(batch)
         log_ratio = head.distribution(policy).log_prob(batch["sample"]) - batch["log_prob"]
         entropy = head.entropy(policy, batch["noise"])
         taught = [teacher_divergence(head, policy, batch.columns)] if self.needs_teacher else []
-        return self._loss(log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps, *taught)
+        terms = self._loss(log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps, *taught)
+        return self._with_cost_value_loss(terms, features, batch, self._loss.td_loss_weight)
+
+    def _with_cost_value_loss(self, terms: Tensors, features: Features, batch: Batch, weight: float) -> Tensors:
+        if not self._multiplier:
+            return terms
+        error = self._loss.td_error_loss_fn(self.network.cost_value(features), batch["cost_target"]).mean()
+        return terms | {"total": terms["total"].add(error, alpha=weight), "cost_value": error}
 
     def _predict(self, batch: Batch) -> Prediction:
         return self.network(self.stored_input(batch))
 
-    def _next_values(self, rollout: Rollout) -> Tensor:
-        """Return the value of the observation after each step, [time, environment].
+    def _predict_with_features(self, batch: Batch) -> tuple[Prediction, Features]:
+        return self.network.predict_with_features(self.stored_input(batch))
 
-        Acting has computed most of them. The network runs only for truncations and the rollout's last step.
+    def _next_values(self, rollout: Rollout) -> Tensor:
+        return self._after_each_step(rollout, rollout.extras["value"], lambda part: self._predict(part).value)
+
+    def _after_each_step(self, rollout: Rollout, value: Tensor, predict: Callable[[Batch], Tensor]) -> Tensor:
+        """Return the value of the observation after each step from those before, both [time, environment].
+
+        Acting has computed most of them. `predict` runs only for truncations and the rollout's last step.
         """
-        next_value, unseen = rollout.extras["value"].roll(-1, dims=0), rollout.truncated.clone()
+        next_value, unseen = value.roll(-1, dims=0), rollout.truncated.clone()
         unseen[-1] = True
         last = Batch(rollout.frames, rollout.next_frame_index[unseen], {})
-        next_value[unseen] = self._learner.predict(last, lambda part: self._predict(part).value)
+        next_value[unseen] = self._learner.predict(last, predict)
         return next_value
+
+    def _cost_advantages(self, rollout: Rollout, constraint: CostConstraint) -> Tensor:
+        """Return them in units of the limit, or of 1 below that, which keeps the cost's value near 1."""
+        cost, value = costs_of(rollout) / max(1.0, constraint.limit), rollout.extras["cost_value"]
+        next_value = self._after_each_step(
+            rollout, value, lambda part: self.network.cost_value(self._predict_with_features(part)[1])
+        )
+        gamma = self._loss.gamma if constraint.gamma is None else constraint.gamma
+        td_lambda = self._loss.td_lambda if constraint.td_lambda is None else constraint.td_lambda
+        return generalized_advantages(
+            cost, value, next_value, rollout.terminated, rollout.truncated, gamma, td_lambda
+        )
 
     def _advantages(self, rollout: Rollout, next_value: Tensor, gamma: float, td_lambda: float) -> Tensor:
         reward, value = self.transformer.transform_reward(rollout.reward), rollout.extras["value"]

@@ -47,6 +47,10 @@ class BatchedSimulator(abc.ABC):
         Where an episode ends, return its true last observation: the trainer resets that row next.
         """
 
+    def costs(self) -> np.ndarray | None:
+        """Return each environment's cost in the latest step, [size], if the task has one."""
+        return None
+
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         """Return the outcomes (bools) and measures of the episodes that just ended, each [len(rows)]."""
         return {}
@@ -83,6 +87,7 @@ class SimulatorBatch:
             "seeds": np.zeros(size, np.int64),
             "returns": np.zeros(size),
             "lengths": np.zeros(size, np.int64),
+            "costs": np.zeros(size),
         }
 
     def reset(self, seeds: Sequence[int | None]) -> None:
@@ -102,14 +107,17 @@ class SimulatorBatch:
         buffers.reward[:] = reward
         self._accounts["returns"] += reward
         self._accounts["lengths"] += 1
+        if (costs := self.simulator.costs()) is not None and buffers.cost is not None:
+            buffers.cost[:] = costs
+            self._accounts["costs"] += costs
         self._check(stepped, buffers.reward, ~buffers.terminated, self._episode)
 
         rows = np.flatnonzero(buffers.terminated | buffers.truncated)
         episodes = [self._episode(row) for row in rows.tolist()]
         if episodes:
-            metrics = {
-                name: np.asarray(each).tolist() for name, each in self.simulator.episode_metrics(rows).items()
-            }
+            columns = {} if costs is None else {"cost": self._accounts["costs"][rows]}
+            columns = {**(own := self.simulator.episode_metrics(rows)), **columns, **own}
+            metrics = {name: np.asarray(each).tolist() for name, each in columns.items()}
             for place, episode in enumerate(episodes):
                 episode.metrics = {name: column[place] for name, column in metrics.items()}
             self._start(rows, np.array([next_seeds[episode.env_index] for episode in episodes], np.int64))
@@ -127,7 +135,8 @@ class SimulatorBatch:
 
     def _start(self, rows: np.ndarray, seeds: np.ndarray) -> None:
         accounts = self._accounts
-        accounts["seeds"][rows], accounts["returns"][rows], accounts["lengths"][rows] = seeds, 0, 0
+        for name, account in accounts.items():
+            account[rows] = seeds if name == "seeds" else 0
         difficulties = difficulty_of(seeds) if self._has_curriculum else np.ones(len(rows))
         started = self._write(self.buffers.started, rows, self.simulator.reset(rows, seeds, difficulties))
         self._check(started, None, True, lambda place: self._episode(int(rows[place])))

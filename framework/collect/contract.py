@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -70,6 +71,16 @@ def episode_metrics(env: gymnasium.Env, info: Mapping[str, Any]) -> dict[str, bo
                 f"{where} has {value!r:.60} as '{name}'. Give one bool or number, such as a mean."
             )
     return metrics
+
+
+def step_cost(info: Any) -> float | None:
+    """Return a step's info['cost'], None if it has none, and NaN if that is not one number."""
+    if not info or "cost" not in info:
+        return None
+    try:
+        return float(np.asarray(info["cost"]).item())
+    except (TypeError, ValueError):
+        return math.nan
 
 
 def category_bounds(space: gymnasium.Space) -> dict[str, tuple[Any, Any]]:

@@ -29,6 +29,7 @@ class StepBuffers:
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    cost: np.ndarray | None = None  # each step's info['cost'], or 0
 
     @classmethod
     def allocate(
@@ -38,7 +39,7 @@ class StepBuffers:
             return {key: zeros((size, *(s.shape or ())), s.dtype) for key, s in leaf_spaces(space).items()}
 
         flags = zeros((size,), bool), zeros((size,), bool)
-        return cls(observations(), observations(), zeros((size,), np.float32), *flags)
+        return cls(observations(), observations(), zeros((size,), np.float32), *flags, zeros((size,), np.float32))
 
 
 class EnvBatch(Protocol):
@@ -186,8 +187,12 @@ class LocalBatch:
             buffers.reward[row] = reward = np.asarray(reward).item()
             buffers.terminated[row], buffers.truncated[row] = terminated, truncated
             episode.total_reward += float(reward)
+            if (cost := contract.step_cost(info)) is not None:
+                episode.metrics["cost"] = episode.metrics.get("cost", 0.0) + cost
+            if buffers.cost is not None:
+                buffers.cost[row] = cost or 0.0
             if terminated or truncated:
-                episode.metrics = contract.episode_metrics(env, info)
+                episode.metrics = (own := contract.episode_metrics(env, info)) | episode.metrics | own
         except (Exception, SystemExit) as error:
             contract.raise_if_a_mistake(env, error)
             raise self._failure(row, f"failed at step {episode.length} of {episode.name}") from None

@@ -11,7 +11,8 @@ class Episode:
     seed: int
     total_reward: float = 0.0
     length: int = 0
-    # From info['episode_metrics'] of the last step: outcomes as bools, measures as floats.
+    # From info['episode_metrics'] of the last step: outcomes as bools, measures as floats. 'cost' is the sum
+    # of the steps' info['cost'].
     metrics: dict[str, bool | float] = field(default_factory=dict)
 
     @property

@@ -30,7 +30,7 @@ class Unroll:
         self._decisions: list[Decision] = []
         self._random_states: list[list[Tensor]] = []  # before each decision
         self._frame_index, self._next_frame_index = np.zeros((2, length, size, stack_size), np.int64)
-        self._reward = np.zeros((length, size), np.float32)
+        self._reward, self._cost = np.zeros((2, length, size), np.float32)
         self._terminated, self._truncated = np.zeros((2, length, size), bool)
         self._follows_cut = np.zeros(size, bool)
 
@@ -59,6 +59,8 @@ class Unroll:
         at = self.steps_taken[rows], rows
         self._frame_index[at], self._next_frame_index[at] = stack, next_stack
         self._reward[at] = buffers.reward[rows]
+        if buffers.cost is not None:
+            self._cost[at] = buffers.cost[rows]
         self._terminated[at], self._truncated[at] = buffers.terminated[rows], buffers.truncated[rows]
         self.steps_taken[rows] += 1
 
@@ -83,6 +85,7 @@ class Unroll:
                 key: torch.stack([it.extras[key] for it in decisions]).cpu() for key in decisions[0].extras
             },
             follows_cut=self._follows_cut,
+            cost=torch.from_numpy(self._cost),
         )
 
 

@@ -27,6 +27,7 @@ class Rollout:
     truncated: Tensor  # [time, environment]: cut short, as by a time limit, so the next value still counts
     extras: Tensors  # each [time, environment, ...]: the stacked `Decision.extras`
     follows_cut: np.ndarray  # [environment]: the previous rollout's episode was abandoned for a new one
+    cost: Tensor | None = None  # [time, environment]: each step's info['cost'], or 0; a recording has none
 
     @property
     def num_env_steps(self) -> int:

@@ -32,6 +32,13 @@ class Prediction(NamedTuple):
     aux_value: Tensor | None  # [batch], if there is an auxiliary head
 
 
+class Features(NamedTuple):
+    """What the policy's heads and the value's heads read, each [batch, features]."""
+
+    policy: Tensor
+    value: Tensor
+
+
 @gin.configurable(
     denylist=["input_spaces", "action_space", "encoding_network_ctor", "has_aux_head", "value_input_spaces"]
 )
@@ -79,6 +86,16 @@ class DisjointPolicyValueNetwork(nn.Module):
             size if self.value_encoder is None else feature_size(self.value_encoder, value_inputs), 1
         )
         self.aux_head = linear_head(size, 1) if has_aux_head else None
+        self.cost_head: nn.Module | None = None
+
+    def add_cost_head(self) -> None:
+        """Add a second value head, for the discounted sum of costs."""
+        self.cost_head = linear_head(self.value_head.in_features, 1).to(self.value_head.weight.device)
+
+    def cost_value(self, features: Features) -> Tensor:
+        """Return the cost head's output, [batch]."""
+        assert self.cost_head is not None
+        return self.cost_head(features.value).squeeze(1)
 
     def policy_parameters(self) -> list[nn.Parameter]:
         """Return the weights that the action depends on."""
@@ -87,8 +104,7 @@ class DisjointPolicyValueNetwork(nn.Module):
     def forward(self, observation: Tensors) -> Prediction:
         return self.predict_with_features(observation)[0]
 
-    def predict_with_features(self, observation: Tensors) -> tuple[Prediction, Tensor]:
-        """Also return the output of the policy's encoder, [batch, features]."""
+    def predict_with_features(self, observation: Tensors) -> tuple[Prediction, Features]:
         features = encode(self.encoder, {key: observation[key] for key in self._keys})
         if self.value_encoder is not None:
             value_features = encode(self.value_encoder, {key: observation[key] for key in self._value_keys})
@@ -98,4 +114,5 @@ class DisjointPolicyValueNetwork(nn.Module):
         policy = (
             self.head(features, observation[MASK_KEY]) if MASK_KEY in observation else self.head(features)
         )
-        return Prediction(policy, self.value_head(value_features).squeeze(1), aux_value), features
+        value = self.value_head(value_features).squeeze(1)
+        return Prediction(policy, value, aux_value), Features(features, value_features)

@@ -48,7 +48,7 @@ class PolicyTeacher:
             (parameters, value, _), features = self._network.predict_with_features(observation)
             advice = {"teacher_action": head.greedy_action(parameters)}
             advice |= {"teacher_policy": head.as_target(parameters)} if self._has_distribution else {}
-            advice |= {"teacher_features": features} if self._gives_features else {}
+            advice |= {"teacher_features": features.policy} if self._gives_features else {}
         else:
             advice = {"teacher_action": algorithm.greedy_action(observation)}
             value = algorithm.value(observation)

@@ -10,6 +10,7 @@ from framework.core.annotations import Operational
 from framework.core.errors import UserError, suggest
 from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.rollout import Rollout
+from framework.monitor.health.cost_checks import LimitOutOfReach, MetByStandingStill, NoCost
 from framework.monitor.health.data_checks import ConstantObservation, ObservationScale, RewardScale
 from framework.monitor.health.finding import Finding, Metrics
 from framework.monitor.health.memory_check import MemoryGrowth
@@ -29,6 +30,7 @@ ExtraCheck = Callable[[Metrics, Rollout], Finding | None]
 CODES = (
     "constant_observation", "observation_scale", "reward_scale", "constant_action", "saturated_action",
     "entropy_collapse", "kl_spike", "value_divergence", "constant_return", "return_collapse", "memory_growth",
+    "no_cost", "limit_out_of_reach", "standing_still",
 )  # fmt: skip
 
 
@@ -71,6 +73,9 @@ class HealthChecks:
             SaturatedAction(returns, remedies),
             *(ConstantAction(spaces.action, returns, remedies, is_greedy) for is_greedy in (False, True)),
             EntropyCollapse(returns, remedies),
+            NoCost(),
+            LimitOutOfReach(),
+            MetByStandingStill(returns),
             ConstantReturn(returns, remedies),
             ReturnCollapse(returns, remedies),
             *(MemoryGrowth(is_trainer) for is_trainer in (True, False)),

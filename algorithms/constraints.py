@@ -1,0 +1,117 @@
+"""A limit on the cost of an episode, held by a PID-controlled Lagrange multiplier (Stooke et al., 2020)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import gin
+import torch
+from torch import Tensor
+
+from algorithms.losses import standardize
+from framework.core import ranks
+from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt
+from framework.core.errors import NonFiniteStepError
+from framework.data.rollout import Rollout
+from framework.training.logger import Logger
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class CostConstraint:
+    """Keeps the mean over episodes of the sum of `info['cost']` at or below `limit`.
+
+    The controller's error is (cost − limit) ÷ limit, at most 1, so its gains suit a cost of any size.
+
+    Args:
+        proportional_gain, integral_gain, derivative_gain: of the multiplier, for each iteration.
+        max_multiplier: the most that the cost can weigh against the reward.
+        num_episodes: the cost is the mean of an iteration's episodes, and of at least so many of the latest.
+        gamma, td_lambda: of the cost's advantages. By default they are those of `PPOLoss`.
+    """
+
+    limit: Positive = gin.REQUIRED
+    proportional_gain: NonNegative = 1.0
+    integral_gain: NonNegative = 0.05
+    derivative_gain: NonNegative = 0.0
+    max_multiplier: Positive = 10.0
+    num_episodes: PositiveInt = 30
+    gamma: Fraction | None = None
+    td_lambda: Fraction | None = None
+
+
+class LagrangeMultiplier:
+    """Adds up each episode's cost over the rollouts, and raises `value` while their mean is too high."""
+
+    def __init__(self, constraint: CostConstraint, num_environments: int) -> None:
+        self.constraint, self.value = constraint, 0.0
+        self._running = torch.zeros(num_environments, dtype=torch.float64)  # of the episodes in flight
+        self._latest: list[float] = []  # of the episodes that ended last, on all ranks
+        self._integral, self._last_error = 0.0, 1.0
+
+    def update(self, rollout: Rollout, logger: Logger) -> None:
+        """Take one step of the controller if an episode ended in the rollout."""
+        settings = self.constraint
+        if ended := [cost for part in ranks.gather(self._episode_costs(rollout)) for cost in part]:
+            self._latest = [*self._latest, *ended][-max(len(ended), settings.num_episodes) :]
+            error = min(1.0, fmean(self._latest) / settings.limit - 1)
+            self._integral = self._bounded(self._integral + settings.integral_gain * error)
+            rise = max(0.0, error - self._last_error)  # it resists a rising cost, and never a falling one
+            self.value = self._bounded(
+                settings.proportional_gain * error + self._integral + settings.derivative_gain * rise
+            )
+            self._last_error = error
+        logger.scalar("constraint/multiplier", self.value)
+        logger.scalar("constraint/limit", settings.limit)
+        if ended:
+            logger.scalar("constraint/cost", fmean(self._latest))
+            logger.scalar("constraint/saturation", self.value / settings.max_multiplier)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "value": self.value,
+            "integral": self._integral,
+            "last_error": self._last_error,
+            "latest": list(self._latest),
+            "running": self._running.clone(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.value, self._integral, self._last_error = state["value"], state["integral"], state["last_error"]
+        self._latest, self._running = list(state["latest"]), state["running"].clone()
+
+    def _bounded(self, multiplier: float) -> float:
+        return min(max(multiplier, 0.0), self.constraint.max_multiplier)
+
+    def _episode_costs(self, rollout: Rollout) -> list[float]:
+        self._running[torch.from_numpy(rollout.follows_cut)] = 0.0
+        costs = []
+        for cost, ended in zip(costs_of(rollout), rollout.ended, strict=True):
+            self._running += cost
+            costs += self._running[ended].tolist()
+            self._running[ended] = 0.0
+        return costs
+
+
+def costs_of(rollout: Rollout) -> Tensor:
+    """Return the rollout's costs, [time, environment]."""
+    if rollout.cost is None:
+        return torch.zeros_like(rollout.reward)
+    if not rollout.cost.isfinite().all():
+        raise NonFiniteStepError(
+            "a step's info['cost'] is not one finite number.",
+            "a list or a dict of several costs, or a division by zero.",
+            "give CostConstraint one number, such as their sum.",
+        )
+    return rollout.cost
+
+
+def lagrangian_advantages(advantage: Tensor, cost_advantage: Tensor, multiplier: float) -> Tensor:
+    """Return (A − λ·A_cost) ÷ (1 + λ), with A_cost brought to the deviation of A. Both have one shape.
+
+    So λ = 1 weighs cost and reward equally, whatever their units, and a large λ does not lengthen the step.
+    """
+    deviation, mean = torch.std_mean(advantage, correction=0)
+    variance, _ = ranks.pool_moments(deviation**2, mean)
+    return (advantage - multiplier * variance.sqrt() * standardize(cost_advantage)) / (1 + multiplier)
