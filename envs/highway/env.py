@@ -77,9 +77,10 @@ class HighwayTask(gymnasium.Wrapper):
         observation, info = self.env.reset(seed=seed, options=options)
         route = getattr(self.simulator.vehicle, "route", None)
         self._exit = route[-1][1] if route else self.options.get("destination")
-        self._ignored_action = seat_idm(self.simulator) if driver else None
+        self._ignored_action = seat_idm(self.simulator, self._exit) if driver else None
         self._ride = Ride(self._velocity, 1 / self.options["simulation_frequency"])
         self._goal_m = _distance_to_goal(self.name, self.simulator.vehicle)
+        self._approach_m = _rest_of_lane_m(self.simulator.vehicle)
         self._camera = Camera(self.simulator) if self._render_mode == "rgb_array_list" else None
         self._speeds: list[float] = []
         self._reward_sums = dict.fromkeys(["simulator", *self.reward_terms], 0.0)
@@ -90,7 +91,7 @@ class HighwayTask(gymnasium.Wrapper):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = action if self._ignored_action is None else self._ignored_action
         state = HighwayState(self.simulator, action)
-        taken = {} if self._ignored_action is None else {"driver_action": idm_action(self.simulator)}
+        taken = {} if self._ignored_action is None else {"driver_action": idm_action(self.simulator, self._exit)}
         observation, reward, terminated, truncated, info = self.env.step(action)
         info |= taken | self._advice()
         self._after_tick()
@@ -139,7 +140,7 @@ class HighwayTask(gymnasium.Wrapper):
         return vehicle.lane_index[1] not in ([self._exit] if self._exit else ["o1", "o2", "o3"])
 
     def _advice(self) -> dict[str, Any]:
-        return {"advised_action": idm_action(self.simulator)} if self._advisor else {}
+        return {"advised_action": idm_action(self.simulator, self._exit)} if self._advisor else {}
 
     def _after_tick(self) -> None:
         self._ride.add(self._velocity)
@@ -149,7 +150,8 @@ class HighwayTask(gymnasium.Wrapper):
     def _completion(self) -> float:
         """Return the fraction covered of the way to the goal, or with no goal, of the time limit."""
         if self._goal_m:
-            return min(1.0, self._ride.distance_m / self._goal_m)
+            is_astray = self._took_wrong_exit()  # then nothing beyond the approach led towards the goal
+            return min(self._ride.distance_m, self._approach_m if is_astray else self._goal_m) / self._goal_m
         assert self.spec
         limit = self.spec.max_episode_steps or self.options["duration"] * self.options["policy_frequency"]
         return min(1.0, (len(self._speeds) - 1) / limit)
@@ -173,8 +175,11 @@ def _distance_to_goal(env_name: str, vehicle: Any) -> float | None:
         return None
     route = getattr(vehicle, "route", None)  # a car with continuous steering has none
     crossing_m = vehicle.road.network.get_lane(route[1]).length if route else _STRAIGHT_CROSSING_M
-    approach_m = vehicle.lane.length - vehicle.lane.local_coordinates(vehicle.position)[0]
-    return float(approach_m + crossing_m + _INTERSECTION_EXIT_M)
+    return float(_rest_of_lane_m(vehicle) + crossing_m + _INTERSECTION_EXIT_M)
+
+
+def _rest_of_lane_m(vehicle: Any) -> float:
+    return float(vehicle.lane.length - vehicle.lane.local_coordinates(vehicle.position)[0])
 
 
 def _action_names(action_type: Any) -> list[str] | None:

@@ -24,14 +24,15 @@ class _IdmEgo(IDMVehicle):  # type: ignore[misc]
         return float(self.target_speeds[index])
 
 
-def seat_idm(simulator: Any) -> Any:
+def seat_idm(simulator: Any, destination: str | None = None) -> Any:
     """Replace the ego with an IDM vehicle, and return a neutral action to step with.
 
-    The vehicle aims for the fastest speed that a policy could choose.
+    The vehicle aims for the fastest speed that a policy could choose. An ego that steers has no route, so
+    IDM plans one to `destination`.
     """
     action_type, vehicles = simulator.action_type, simulator.road.vehicles
     place = vehicles.index(simulator.vehicle)
-    simulator.vehicle = vehicles[place] = _in_place_of(simulator.vehicle)
+    simulator.vehicle = vehicles[place] = _in_place_of(simulator.vehicle, destination)
 
     space = simulator.action_space
     if isinstance(action_type, DiscreteMetaAction):
@@ -39,10 +40,10 @@ def seat_idm(simulator: Any) -> Any:
     return np.zeros(space.shape, space.dtype) if isinstance(space, Box) else space.n // 2
 
 
-def idm_action(simulator: Any) -> Any:
+def idm_action(simulator: Any, destination: str | None = None) -> Any:
     """Return the action nearest to what IDM would do now in the ego's place. It changes nothing."""
     ego, action_type, vehicles = simulator.vehicle, simulator.action_type, simulator.road.vehicles
-    idm, place = _in_place_of(ego), vehicles.index(ego)
+    idm, place = _in_place_of(ego, destination), vehicles.index(ego)
     idm.route, idm.target_lane_index = copy.copy(idm.route), getattr(ego, "target_lane_index", ego.lane_index)
     idm.timer = 2 * idm.LANE_CHANGE_DELAY  # so that it considers a change of lane
     vehicles[place] = idm
@@ -78,9 +79,11 @@ def _meta_action(simulator: Any, idm: _IdmEgo, lanes_to_the_right: int) -> int:
     return next(numbers[name] for name, is_due in by_urgency.items() if is_due and numbers.get(name) in legal)
 
 
-def _in_place_of(ego: Any) -> _IdmEgo:
+def _in_place_of(ego: Any, destination: str | None) -> _IdmEgo:
     speeds = getattr(ego, "target_speeds", np.array([ego.lane.speed_limit]))
     route = getattr(ego, "route", None)
     idm = _IdmEgo(ego.road, ego.position, ego.heading, ego.speed, target_speed=speeds.max(), route=route)
     idm.target_speeds = speeds
+    if destination and not route:
+        idm.plan_route_to(destination)
     return idm

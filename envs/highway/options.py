@@ -33,6 +33,7 @@ _VEHICLE_FEATURES = (
 )  # fmt: skip
 _ORDERS = ("sorted", "shuffled")
 _WHOLE = {"policy_frequency", "simulation_frequency", "lanes_count", "vehicles_count", "stack_size"}
+_COUNTS = _WHOLE | {"initial_vehicle_count", "other_vehicles", "no_lanes"}
 _POSITIVE = _WHOLE | {"duration", "vehicles_density", "horizon", "scaling"}
 # What a family of tasks declares and never reads, with what to do about it.
 _DEAD = {
@@ -115,7 +116,7 @@ def _check_option(owner: str, key: str, value: Any, defaults: Mapping[str, Any])
         wanted = kind
     elif key in _WHOLE and not isinstance(value, int):
         wanted = "a whole number"
-    elif key in _WHOLE and value > _MAX_COUNT:
+    elif key in _COUNTS and kind == "a number" and value > _MAX_COUNT:
         wanted = f"{_MAX_COUNT:,} at most"
     elif kind == "a number" and key in _POSITIVE and value <= 0 and not is_empty_road:
         wanted = "above 0"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from framework.collect import contract
 from framework.collect.curriculum import difficulty_of
 from framework.collect.env_batch import StepBuffers
 from framework.collect.episode import Episode
@@ -83,6 +84,7 @@ class SimulatorBatch:
         self.buffers, self.is_busy = StepBuffers.allocate(spaces.observation, size), np.zeros(size, bool)
         self.simulator, self.close = simulator, simulator.close
         self._name, self._spaces, self._has_curriculum = name, spaces, has_curriculum
+        self._category_bounds = contract.category_bounds(spaces.observation)
         self._accounts = {
             "seeds": np.zeros(size, np.int64),
             "returns": np.zeros(size),
@@ -117,7 +119,7 @@ class SimulatorBatch:
         if episodes:
             columns = {} if costs is None else {"cost": self._accounts["costs"][rows]}
             columns = {**(own := self.simulator.episode_metrics(rows)), **columns, **own}
-            metrics = {name: np.asarray(each).tolist() for name, each in columns.items()}
+            metrics = {name: contract.metric_column(name, each, len(rows)) for name, each in columns.items()}
             for place, episode in enumerate(episodes):
                 episode.metrics = {name: column[place] for name, column in metrics.items()}
             self._start(rows, np.array([next_seeds[episode.env_index] for episode in episodes], np.int64))
@@ -158,6 +160,10 @@ class SimulatorBatch:
         episode_in: Callable[[int], Episode],
     ) -> None:
         require_finite(arrays, reward, slice(None), episode_in)
+        for key, (low, high) in self._category_bounds.items():
+            is_unknown = ((arrays[key] < low) | (arrays[key] > high)).reshape(len(arrays[key]), -1).any(1)
+            for place in np.flatnonzero(is_unknown & needs_action).tolist():
+                contract.require_known_categories(self._category_bounds, arrays, place, episode_in(place))
         if MASK_KEY in arrays:
             is_stuck = is_empty(arrays[MASK_KEY], self._spaces.action) & needs_action
             if is_stuck.any():

@@ -73,6 +73,17 @@ def episode_metrics(env: gymnasium.Env, info: Mapping[str, Any]) -> dict[str, bo
     return metrics
 
 
+def metric_column(name: str, values: Any, num_episodes: int) -> list[bool | float]:
+    """Return one of a batched simulator's `episode_metrics` as a list."""
+    array = np.asarray(values)
+    if array.size != num_episodes or array.dtype.kind not in "biuf":
+        raise UserError(
+            f"the simulator's episode_metrics has {array.dtype} {array.shape} as '{name}' for {num_episodes} "
+            "episodes. Give one bool or number for each, such as a mean."
+        )
+    return array.ravel().tolist()
+
+
 def step_cost(info: Any) -> float | None:
     """Return a step's info['cost'], None if it has none, and NaN if that is not one number."""
     if not info or "cost" not in info:

@@ -1,5 +1,6 @@
 """The resolved settings of a run: what it saves, and which of them decide its identity."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from framework.config.registry import Calls
 from framework.config.syntax import Binding, Macro, Reference, leaves, map_leaves
 from framework.config.usage import find_usage, macros_in
 from framework.core.annotations import OPERATIONAL
-from framework.core.imports import OWN_PACKAGES
+from framework.core.imports import OWN_PACKAGES, is_installed
 
 
 def snapshot(conf: Conf, calls: Calls) -> Conf:
@@ -24,7 +25,8 @@ def snapshot(conf: Conf, calls: Calls) -> Conf:
         for parameter, value in arguments.items()
         if not any((b.name, b.parameter) == (name, parameter) and within(scope, b.scope) for b in kept)
     ]
-    return Conf(conf.imports, [*(conf.bindings[name] for name in sorted(macros)), *defaults, *kept])
+    resolved = Conf(conf.imports, [*(conf.bindings[name] for name in sorted(macros)), *defaults, *kept])
+    return Conf([*conf.imports, *_missing_imports(resolved)], resolved.history)
 
 
 def self_contained(conf: Conf) -> Conf:
@@ -45,6 +47,15 @@ def script_warnings(conf: Conf) -> list[str]:
         for name, package in sorted(_packages(conf).items())
         if package == "__main__" or not (has_own_imports or package in OWN_PACKAGES)
     ]
+
+
+def _missing_imports(conf: Conf) -> list[str]:
+    """Return the user's modules that define the conf's names, where the program imported them for it."""
+    imported = {"__main__", *OWN_PACKAGES, *(module.partition(".")[0] for module in conf.imports)}
+    names = [name for name, package in _packages(conf).items() if package and package not in imported]
+    modules = {registry.target(name).__module__ for name in names}
+    files = {module: getattr(sys.modules.get(module), "__file__", None) for module in sorted(modules)}
+    return [module for module, file in files.items() if file and not is_installed(file)]
 
 
 def _packages(conf: Conf) -> dict[str, str]:

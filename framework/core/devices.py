@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -41,15 +42,15 @@ def driver_warnings() -> list[str]:
 
 
 @contextlib.contextmanager
-def tf32(is_allowed: bool) -> Iterator[None]:
+def tf32(is_allowed: bool, device: torch.device) -> Iterator[None]:
     """Say whether a GPU may round to TF32 in the block. By default cuDNN's convolutions do."""
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.allow_tf32, matmul.allow_tf32
-    cudnn.allow_tf32 = matmul.allow_tf32 = is_allowed
-    try:
+    cudnn: Any = torch.backends.cudnn
+    backends = (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul) if device.type == "cuda" else ()
+    with contextlib.ExitStack() as stack:
+        for backend in backends:
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "tf32" if is_allowed else "ieee"
         yield
-    finally:
-        cudnn.allow_tf32, matmul.allow_tf32 = before
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 from framework.core.files import DamagedFileError, check_version
 from framework.core.run_files import RUN_FILE
 
-Keys = Mapping[str, Any]  # the type of each
+Keys = Mapping[str, Any]  # the type of each, or the keys of a dict within
 
 RUN_RECORD: Keys = {"learning_settings": dict}
 POLICY: Keys = {
@@ -19,9 +19,19 @@ POLICY: Keys = {
     "state_dict": dict,
 }
 CHECKPOINT: Keys = {
-    **dict.fromkeys(["run_state", "state_dict", "training_state"], dict),
+    "run_state": {
+        **dict.fromkeys(["iteration", "env_steps", "num_episodes"], int),
+        **dict.fromkeys(["episodes_started", "recent_episodes"], list),
+        "wall_seconds": float,
+    },
+    **dict.fromkeys(["state_dict", "training_state"], dict),
     **dict.fromkeys(["transformer_state", "in_flight"], object),
     **dict.fromkeys(["cpu_rng", "cuda_rng", "python_rng", "numpy_rng"], object),
+}
+# That of a run with one rank, or of the first rank.
+LEADERS_CHECKPOINT: Keys = {
+    **CHECKPOINT,
+    "monitor": {"vitals": dict, "unsummarized": dict, "next_picture": object, "event_file_bytes": dict},
 }
 METRICS_LINE: Keys = {"iteration": int}
 HEALTH_LINE: Keys = {"iteration": int, "code": str}
@@ -30,7 +40,9 @@ HEALTH_LINE: Keys = {"iteration": int, "code": str}
 def require_keys(content: Any, keys: Keys, where: object, remedy: str) -> dict[str, Any]:
     """Return the content of a file or of a line. Raise `DamagedFileError` unless it has the keys."""
     for key, kind in keys.items():
-        if not (isinstance(content, dict) and key in content and isinstance(content[key], kind)):
+        if isinstance(content, dict) and key in content and isinstance(kind, Mapping):
+            require_keys(content[key], kind, where, remedy)
+        elif not (isinstance(content, dict) and key in content and isinstance(content[key], kind)):
             raise DamagedFileError(
                 f"{where} is damaged, or is another kind of file: it has no valid '{key}'. {remedy}"
             )

@@ -52,7 +52,8 @@ def _on_cpu(value: Any) -> Any:
     """Return nested containers with their tensors on the CPU, so that any machine can load them."""
     if isinstance(value, dict):
         moved = copy.copy(value)  # a state dict has attributes too
-        moved.update((key, _on_cpu(each)) for key, each in value.items())
+        for key, each in value.items():  # not `update`, which a Counter takes for counting
+            moved[key] = _on_cpu(each)
         return moved
     if type(value) in (list, tuple):
         return type(value)(map(_on_cpu, value))

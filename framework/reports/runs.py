@@ -48,7 +48,7 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        return self.history.iteration >= (self.last_iteration or 1)
+        return self.history.iteration >= (self.last_iteration or 1) and self.error is None
 
     @property
     def status(self) -> str:

@@ -59,11 +59,12 @@ def load_latest_checkpoint(
     Return its run state and its remaining keys, or None if the run has no checkpoint.
     """
     damaged: list[Path] = []
+    keys = stored.LEADERS_CHECKPOINT if ranks.is_leader() else stored.CHECKPOINT
     for path, iteration in reversed(_checkpoints(root_dir).items()):
         saved = {}
         with ranks.failing_together(), contextlib.suppress(DamagedFileError):
-            saved = load_tensors(_own_folder(root_dir) / path.name, "", stored.CHECKPOINT)
-        if not all(ranks.gather(bool(saved) and saved["run_state"].get("iteration") == iteration)):
+            saved = load_tensors(_own_folder(root_dir) / path.name, "", keys)
+        if not all(ranks.gather(bool(saved) and saved["run_state"]["iteration"] == iteration)):
             damaged.append(path)
             continue
         load_weights(algorithm, saved.pop("state_dict"), path)

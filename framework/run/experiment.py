@@ -237,7 +237,7 @@ def build_experiment(
         history=conf.history,
         inactive=usage.displaced + usage.switched_off,
         warnings=conf.warnings
-        + script_warnings(conf)
+        + script_warnings(snapshot(conf, calls))
         + driver_warnings()
         + environments.warnings
         + find_warnings(algorithm, spaces)

@@ -16,7 +16,7 @@ def train_conf(conf: Path, root_dir: Path | None, gin_params: Sequence[str], is_
     """Train the conf, or in a dry run only check it and print its settings. Return the run folder."""
     with ranks.joined():
         with ranks.failing_together():
-            experiment = _load_for(conf, root_dir, gin_params)
+            experiment = load_for_folder(conf, root_dir, gin_params)
         root_dir = root_dir or experiment.default_root_dir
         if not is_dry_run:
             train(experiment, root_dir)
@@ -27,7 +27,7 @@ def train_conf(conf: Path, root_dir: Path | None, gin_params: Sequence[str], is_
     return root_dir
 
 
-def _load_for(conf: Path, root_dir: Path | None, gin_params: Sequence[str]) -> Experiment:
+def load_for_folder(conf: Path, root_dir: Path | None, gin_params: Sequence[str]) -> Experiment:
     """Load the conf, without any line that a shipped conf gained after the folder's run began."""
     experiment = load_experiment(conf, gin_params)
     if not (lines := lines_for_earlier_run(experiment, root_dir)):

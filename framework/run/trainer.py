@@ -68,7 +68,7 @@ def train(
         if experiment.environments.has_workers:  # so no simulator has threads here
             share_one_heap()
         stack.enter_context(torch_threads(experiment.num_threads))
-        stack.enter_context(devices.tf32(experiment.config.tf32))
+        stack.enter_context(devices.tf32(experiment.config.tf32, experiment.algorithm.device))
         checkpoint = load_latest_checkpoint(root_dir, experiment.algorithm, warn)
         if not checkpoint:
             start_alike(experiment.algorithm)

@@ -56,12 +56,12 @@ def main() -> None:
         return
 
     from framework.core.run_files import LOCK_FILE
-    from framework.run.experiment import load_experiment
+    from framework.run.start import load_for_folder
     from framework.run.trainer import train
 
     with contextlib.suppress(filelock.Timeout), filelock.FileLock(root_dir / LOCK_FILE, _HANDOVER_SECONDS):
         pass
-    train(load_experiment(conf_file), root_dir, pause_iteration)
+    train(load_for_folder(conf_file, root_dir, ()), root_dir, pause_iteration)
 
 
 if __name__ == "__main__":

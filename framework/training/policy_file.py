@@ -16,7 +16,7 @@ from framework.core.errors import UserError
 from framework.core.files import DamagedFileError
 from framework.core.imports import named_by
 from framework.core.random_streams import random_streams_kept
-from framework.core.run_files import CONFIG_FILE, METRICS_FILE, POLICY_FILES
+from framework.core.run_files import CHECKPOINT_FOLDER, CONFIG_FILE, METRICS_FILE, POLICY_FILES
 from framework.core.spaces import Spaces, from_plain, to_plain
 from framework.core.tensor_files import load_tensors, load_weights, save_tensors
 from framework.data.chain import create_data_transformer
@@ -85,7 +85,7 @@ def chosen_policy_file(root_dir: Path, which: str) -> Path:
         if not (path := root_dir / POLICY_FILES[which]).is_file():
             raise UserError(f"there is no {which} policy in {root_dir}. {_why_missing(root_dir, which)}")
         return path
-    for path in (Path(which).expanduser(), root_dir / which):
+    for path in (root_dir / which, Path(which).expanduser()):
         if path.is_file():
             return path
     raise UserError(f"there is no policy '{which}'. Ask for 'last' or 'best', or give a checkpoint's path.")
@@ -98,7 +98,12 @@ def read_policy(root_dir: str | PathLike[str], which: str) -> Policy:
         return read_policy_file(path, _IF_DAMAGED[which])
     saved = load_tensors(path, remedy := "Give a checkpoint of this run, or a policy file.")
     if "gin" not in saved:
-        saved = _as_policy(saved, path, chosen_policy_file(Path(root_dir), "last"), remedy)
+        if not (policy_file := _policy_file_beside(path)):
+            raise UserError(
+                f"{path} holds no networks, only their weights. Put it back into its run's "
+                f"{CHECKPOINT_FOLDER} folder, where that run's {POLICY_FILES['last']} describes them."
+            )
+        saved = _as_policy(saved, path, policy_file, remedy)
     return _rebuild(saved, path, remedy, torch.device("cpu"))[0]
 
 
@@ -107,10 +112,17 @@ def read_policy_file(path: Path, remedy: str, device: torch.device | None = None
     return _rebuild(load_tensors(path, remedy), path, remedy, device or torch.device("cpu"))[0]
 
 
+def _policy_file_beside(checkpoint: Path) -> Path | None:
+    """Return the policy file of the run that a checkpoint lies in. Another run's may build other networks."""
+    folder = checkpoint.resolve().parent
+    path = folder.parent / POLICY_FILES["last"]
+    return path if folder.name == CHECKPOINT_FOLDER and path.is_file() else None
+
+
 def _as_policy(checkpoint: dict[str, Any], path: Path, policy_file: Path, remedy: str) -> dict[str, Any]:
     """Return the content of a policy file with the weights of a checkpoint of the same run."""
     stored.require_keys(checkpoint, stored.CHECKPOINT, path, remedy)
-    own = {"state_dict": checkpoint["state_dict"], "env_steps": checkpoint["run_state"].get("env_steps", 0)}
+    own = {"state_dict": checkpoint["state_dict"], "env_steps": checkpoint["run_state"]["env_steps"]}
     return load_tensors(policy_file, remedy, stored.POLICY) | own
 
 
@@ -129,9 +141,11 @@ def _statements(gin_text: str, path: Path) -> list[Statement]:
 def _rebuild(saved: Mapping[str, Any], path: Path, remedy: str, device: torch.device) -> tuple[Policy, Conf]:
     """Return the policy of a file's content, and the conf that built it."""
     stored.require_keys(saved, stored.POLICY, path, remedy)
-    spaces = Spaces(
-        from_plain(saved["observation_space"]), from_plain(saved["action_space"]), saved["image_layout"]
-    )
+    try:
+        observation, action = from_plain(saved["observation_space"]), from_plain(saved["action_space"])
+    except (LookupError, TypeError, ValueError):
+        raise DamagedFileError(f"{path} is damaged: it does not describe its spaces. {remedy}") from None
+    spaces = Spaces(observation, action, saved["image_layout"])
     with (
         isolated_gin(),
         named_by(path),
@@ -153,10 +167,9 @@ def start_from_policy(algorithm: Algorithm, source: str, conf: Conf | None = Non
     """
     setting = "TrainerConfig.initial_policy"
     path = find_policy_file(source, setting, "a run folder, a policy file or a conf")
-    saved, source_file = load_tensors(path, remedy := f"Give {setting} another."), path
+    saved = load_tensors(path, remedy := f"Give {setting} another.")
     if "gin" not in saved:  # a checkpoint, whose networks its run's policy file describes
-        source_file = path.absolute().parent.parent / POLICY_FILES["last"]
-        if not source_file.is_file():
+        if not (source_file := _policy_file_beside(path)):
             stored.require_keys(saved, {"state_dict": dict}, path, remedy)
             load_weights(algorithm, saved["state_dict"], path)
             algorithm.start_from(saved["state_dict"])

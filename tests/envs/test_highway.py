@@ -269,8 +269,8 @@ def test_decisions_that_do_not_divide_the_physics_train_with_a_warning():
     assert "lag the clock by 7%" in warning and "simulation_frequency to 16" in warning
 
 
-def last_metrics(env, seed, action):
-    env.reset(seed=seed)
+def last_metrics(env, seed, action, options=None):
+    env.reset(seed=seed, options=options)
     while "episode_metrics" not in (info := env.step(action)[4]):
         pass
     return info["episode_metrics"]
@@ -286,7 +286,9 @@ def test_only_the_exit_to_the_destination_is_a_success():
     for destination, is_success in (("o1", False), ("o2", True), (None, True)):
         env = highway.load("intersection-v0", action=steering, config=empty | {"destination": destination})
         env.simulator._spawn_vehicle = lambda *arguments, **keywords: None
-        assert last_metrics(env, 0, np.zeros(2))["success"] == is_success
+        straight_on = last_metrics(env, 0, np.zeros(2))
+        assert straight_on["success"] == (straight_on["route_completion"] > 0.6) == is_success
+        assert last_metrics(env, 0, np.zeros(2), {"driver": "IDM"})["success"]
 
 
 def test_no_destination_means_a_random_exit():

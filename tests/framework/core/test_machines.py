@@ -1,5 +1,7 @@
 """GPUs and containers that this machine may not have, as torch and joblib would describe them."""
 
+from collections import Counter
+
 import joblib
 import pytest
 import torch
@@ -12,7 +14,7 @@ from framework.core.tensor_files import save_tensors
 from framework.sweeps.definition import Sweep
 from framework.sweeps.pools import LocalPool
 from tests.fake_device import DEVICE, FakeDevice, FakeDeviceTensor
-from tests.support import BRIEFLY, load, train
+from tests.support import BRIEFLY, load
 
 
 def pretend(monkeypatch, **answers):
@@ -58,12 +60,19 @@ def test_a_saved_file_holds_no_tensor_of_the_device(tmp_path, monkeypatch):
     assert torch.load(tmp_path / "a.pt")["state"]["parts"][0][0].tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("lines", [[], ["TrainerConfig.tf32 = True"]])
-def test_tf32_is_off_unless_asked_for(tmp_path, monkeypatch, lines):
-    seen, backends = set(), (torch.backends.cudnn, torch.backends.cuda.matmul)
-    monkeypatch.setattr(PPOAlgorithm, "update", lambda *_: seen.update(each.allow_tf32 for each in backends))
-    train(tmp_path, "ppo_cartpole", *BRIEFLY, *lines)
-    assert seen == {bool(lines)} and [each.allow_tf32 for each in backends] == [True, False]
+@pytest.mark.parametrize(("lines", "inside"), [([], "ieee"), (["TrainerConfig.tf32 = True"], "tf32")])
+def test_tf32_is_off_unless_asked_for(monkeypatch, lines, inside):
+    backends = torch.backends.cudnn.conv, torch.backends.cudnn.rnn, torch.backends.cuda.matmul
+    monkeypatch.setattr(backends[0], "fp32_precision", "ieee")  # a caller's own choice
+    before = [each.fp32_precision for each in backends]
+    with devices.tf32(load("ppo_cartpole", *lines).config.tf32, torch.device("cuda")):
+        assert {each.fp32_precision for each in backends} == {inside}
+    assert [each.fp32_precision for each in backends] == before
+
+
+def test_a_counter_is_saved_as_it_is(tmp_path):
+    save_tensors(tmp_path / "a.pt", {"visits": Counter({30: 1, 80: 2})})
+    assert torch.load(tmp_path / "a.pt")["visits"] == {30: 1, 80: 2}
 
 
 def test_a_cpu_quota_bounds_workers_threads_and_trials(monkeypatch):

@@ -100,6 +100,23 @@ def test_a_checkpoint_is_scored_as_a_policy(folder):
         framework.load_policy(folder, "run.json")
 
 
+def test_a_checkpoint_is_read_with_its_own_runs_networks(folder, tmp_path):
+    train(other := tmp_path / "other", "ppo_cartpole", *LINES, "MlpEncoder.activation = 'elu'")
+    values = [framework.load_policy(each, folder / LAST).value([0, 0, 0.1, 0]) for each in (folder, other)]
+    assert values[0] == values[1]
+    with pytest.raises(UserError, match="Put it back into its run's checkpoints folder"):
+        framework.load_policy(folder, shutil.copy(folder / LAST, tmp_path))
+
+
+def test_a_key_that_is_missing_further_in_is_noticed(folder, capsys):
+    edit(folder / "policy.pt", lambda content: content["action_space"].clear())
+    with pytest.raises(UserError, match="does not describe its spaces"):
+        framework.load_policy(folder)
+    edit(folder / LAST, lambda content: content["monitor"].pop("vitals"))
+    train(folder, "ppo_cartpole", *LONGER)
+    assert "goes back to milestone-000002.pt" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("lines", "shown"),
     [
@@ -136,6 +153,25 @@ def test_a_module_that_a_run_names_is_announced_or_refused(folder, monkeypatch, 
     del sys.modules["stranger"]
     said = f"{folder / file} imports the module stranger, from {folder / 'stranger.py'}\nit runs\n"
     assert capsys.readouterr().err == said
+
+
+def test_a_module_of_the_run_that_a_simulator_imports_is_refused(folder, monkeypatch):
+    (folder / "stowaway.py").write_text("raise SystemExit('it runs')")
+    monkeypatch.syspath_prepend(folder)
+    lines = [
+        "create_environment.env_name = 'highway_env:highway-fast-v0'",
+        "suite_gym.load.env_kwargs = {'config': {'other_vehicles_type': 'stowaway.Car'}}",
+    ]
+    with pytest.raises(UserError, match="would import the module stowaway"):
+        framework.make_environment(folder, lines, allow_imports=False)
+
+
+def test_a_run_imports_the_module_that_its_program_imported_for_it():
+    import tests.awkward  # noqa: F401
+
+    experiment = load("ppo_cartpole", "PPOAlgorithm.encoding_network_ctor = @KeywordEncoder")
+    assert "tests.awkward" in experiment.conf.imports and "tests.awkward" in experiment.policy_conf.imports
+    assert experiment.warnings == []
 
 
 def test_a_policy_with_a_modules_constant_loads_in_another_process(tmp_path):
