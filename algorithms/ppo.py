@@ -242,7 +242,9 @@ class PPOAlgorithm(ActorCritic):
         terms = self._loss(log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps, *taught)
         return self._with_cost_value_loss(terms, features, batch, self._loss.td_loss_weight)
 
-    def _with_cost_value_loss(self, terms: Tensors, features: Features, batch: Batch, weight: float) -> Tensors:
+    def _with_cost_value_loss(
+        self, terms: Tensors, features: Features, batch: Batch, weight: float
+    ) -> Tensors:
         if not self._multiplier:
             return terms
         error = self._loss.td_error_loss_fn(self.network.cost_value(features), batch["cost_target"]).mean()

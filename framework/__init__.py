@@ -56,6 +56,7 @@ def evaluate_policy(
     policy: StrPath = "last",
     sample: bool = False,
     baselines: bool = False,
+    grid: Sequence[str] = (),
     allow_imports: bool = True,
 ) -> dict[str, Any]:
     """Score a run's policy on test episodes, and return what `python -m framework.evaluate --json` prints.
@@ -66,6 +67,7 @@ def evaluate_policy(
         policy: the 'last' one saved, the 'best' on validation episodes, or the path of a checkpoint.
         sample: draw actions as training does, not greedily.
         baselines: also score random, constant and the simulator's own drivers.
+        grid: lines such as 'suite_metadrive.load.map = [3, 6]'. Each combination is scored too.
         allow_imports: with False, refuse a run that names Python modules other than ours.
     """
     with _callers_state_kept(allow_imports):
@@ -73,7 +75,9 @@ def evaluate_policy(
         from framework.run.saved_run import score_run
 
         evaluation = Evaluation(_path(root_dir), num_episodes, seed, _lines(bindings), str(policy), sample)
-        return json.loads(json.dumps(score_run(evaluation, baselines)))  # intervals become lists
+        return json.loads(
+            json.dumps(score_run(evaluation, baselines, _lines(grid)))
+        )  # intervals become lists
 
 
 def make_environment(

@@ -14,6 +14,13 @@ def main() -> None:
     parser.add_argument(
         "--baselines", action="store_true", help="also score random, constant and the simulator's own drivers"
     )
+    parser.add_argument(
+        "--grid",
+        action="append",
+        default=[],
+        metavar="'NAME=[VALUE, ...]'",
+        help="also score each of these values; repeatable, for each combination",
+    )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON, and nothing else")
     args = parser.parse_args()
 
@@ -26,6 +33,7 @@ def main() -> None:
             policy=args.policy,
             sample=args.sample,
             baselines=args.baselines,
+            grid=args.grid,
             allow_imports=not args.no_imports,
         )
 

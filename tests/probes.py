@@ -583,3 +583,26 @@ def infinite_loss(value, target):
 @gin.configurable
 def sudden_schedule(env_steps):
     return 1.0 if env_steps < 12_000 else 300.0
+
+
+@register
+class Tolled(Probe):
+    """Ten steps pay w·(2a − a²), with w = 1 and 3 in turn, and cost a.
+
+    At a cost of 4 the best return is 14.6. There w·(1 − a) is the same in each step, so a is 0.1 and 0.7.
+    """
+
+    action_space = Box(0, 1, (1,))
+    observation_space = Box(-1, 1, (2,))
+
+    def __init__(self, least_cost=0.0, key="cost"):
+        self.least_cost, self.key = least_cost, key
+
+    def observe(self):
+        return np.float32([self.steps % 2 * 2 - 1, self.steps / 10])
+
+    def step(self, action):
+        weight, (effort,) = 1 + self.steps % 2 * 2, action.tolist()
+        self.steps += 1
+        info = {self.key: max(effort, self.least_cost)}
+        return self.observe(), weight * (2 * effort - effort**2), self.steps == 10, False, info

@@ -83,7 +83,8 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["configuration", "dqn", "highway", "imitation", pytest.param("twin", marks=needs_metadrive)]
+    "page",
+    ["configuration", "costs", "dqn", "highway", "imitation", pytest.param("twin", marks=needs_metadrive)],
 )
 def test_the_conf_on_a_page_loads(tmp_path, page):
     (example,) = re.findall(r"```gin\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Dict, MultiBinary
 from highway_env.envs.common.action import DiscreteAction, DiscreteMetaAction
 
-from envs.driving import METRIC_UNITS, Ride, name_terms
+from envs.driving import METRIC_UNITS, OUTCOMES, Ride, name_terms
 from envs.highway.camera import Camera, frames_per_second
 from envs.highway.idm import idm_action, seat_idm
 from envs.highway.rewards import HighwayState, RewardTerm
@@ -51,6 +51,7 @@ class HighwayTask(gymnasium.Wrapper):
             "is_slow": True,
             "metrics_group": "Highway",
             "metric_units": METRIC_UNITS,
+            "outcomes": OUTCOMES,
             "drivers": ["IDM"],
             "action_names": _action_names(self.simulator.action_type),
         }
@@ -91,7 +92,9 @@ class HighwayTask(gymnasium.Wrapper):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = action if self._ignored_action is None else self._ignored_action
         state = HighwayState(self.simulator, action)
-        taken = {} if self._ignored_action is None else {"driver_action": idm_action(self.simulator, self._exit)}
+        taken = (
+            {} if self._ignored_action is None else {"driver_action": idm_action(self.simulator, self._exit)}
+        )
         observation, reward, terminated, truncated, info = self.env.step(action)
         info |= taken | self._advice()
         self._after_tick()

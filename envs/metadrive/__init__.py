@@ -3,9 +3,10 @@
 import gymnasium
 
 from envs.metadrive.rewards import DrivingState, array_term
+from envs.metadrive.subclass import load_subclass
 from envs.metadrive.suite import OBSERVATIONS, load
 
-__all__ = ["DrivingState", "array_term", "load"]
+__all__ = ["DrivingState", "array_term", "load", "load_subclass"]
 
 for _name in OBSERVATIONS:
     gymnasium.register(f"{_name}-v0", entry_point="envs.metadrive.suite:make", kwargs={"env_name": _name})

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from envs.metadrive.road_raster import SHIFT, draw_roads
+from envs.metadrive.road_users import extent_m, is_obstacle, other_bodies
 
 NUM_CHANNELS = 5  # road and route, past positions, and traffic now, 5 steps ago and 10 steps ago
 
@@ -34,7 +35,7 @@ class BirdEyeView:
         self._positions: deque[complex] = deque(maxlen=(NUM_PAST_POSITIONS - 1) * STEPS_APART + 1)
 
     def reset(self, simulator: Any) -> None:
-        self._ego, self._cars = simulator.agent, simulator.engine.traffic_manager.spawned_objects
+        self._ego, self._simulator = simulator.agent, simulator
         graph, checkpoints = simulator.current_map.road_network.graph, self._ego.navigation.checkpoints
         self._raster, self._raster_origin = draw_roads(graph, checkpoints, self._raster_pixels_per_m)
         self._traffic.clear()
@@ -79,12 +80,13 @@ class BirdEyeView:
 
         # OpenCV also fills the pixels that an outline merely touches, which would make cars look larger.
         trim_m = 0.5 / self._pixels_per_m
-        for car in self._cars.values():
+        for car in other_bodies(self._simulator):
             offset = _position(car) - position
             if abs(offset) < self._reach_m:
                 middle = (self._centre + turn * offset.conjugate()) * (1 << SHIFT)
                 half = turn * _direction(car).conjugate() * (1 << SHIFT) / 2
-                ahead, aside = half * max(0, car.LENGTH - trim_m), half * 1j * max(0, car.WIDTH - trim_m)
+                length_m, width_m = extent_m(car)
+                ahead, aside = half * max(0, length_m - trim_m), half * 1j * max(0, width_m - trim_m)
                 corners = (
                     middle + each for each in (ahead + aside, ahead - aside, -ahead - aside, aside - ahead)
                 )
@@ -98,4 +100,5 @@ def _position(vehicle: Any) -> complex:
 
 
 def _direction(vehicle: Any) -> complex:
-    return 1j * cmath.rect(1, math.radians(vehicle.origin.getH()))
+    direction = cmath.rect(1, math.radians(vehicle.origin.getH()))
+    return direction if is_obstacle(vehicle) else 1j * direction  # a car's model faces along its y axis

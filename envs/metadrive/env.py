@@ -11,7 +11,7 @@ from envs.driving import METRIC_UNITS, OUTCOMES, Ride, name_terms
 from envs.metadrive import fast
 from envs.metadrive.actions import Actions
 from envs.metadrive.drivers import DRIVERS
-from envs.metadrive.maps import MapSettings
+from envs.metadrive.maps import BLOCKS, MapSettings
 from envs.metadrive.observations import ObjectsObservation, Observation
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import (
@@ -38,6 +38,7 @@ _STOCK_REWARD = {
     "crash_vehicle_penalty": 5.0,
     "out_of_road_penalty": 5.0,
 }
+_CRASHES = ("crash_vehicle", "crash_object", "crash_building", "crash_human")
 _UNMENDED = (
     "MetaDrive 0.4.3 builds some exit ramps across their road, which closes about one route in five to any "
     "driver. The scorecard counts those. For a new run, set suite_metadrive.load.mend_ramps = True."
@@ -47,7 +48,8 @@ _UNMENDED = (
 class MetaDriveTask(gymnasium.Env):
     """The MetaDrive driving task.
 
-    `reset(seed=s)` starts training scenario `s % num_scenarios`, unless options name a split or scenario.
+    `reset(seed=s)` starts the training scenario at place `s % num_scenarios`, unless options name a split or
+    a scenario.
 
     The option 'driver' hands the episode to one of MetaDrive's own, and the actions are then ignored:
     info['driver_action'] has what it did. With 'advisor' one only says what it would do next, in
@@ -69,6 +71,7 @@ class MetaDriveTask(gymnasium.Env):
         "has_time_limit": True,
         "metrics_group": "MetaDrive",
         "metric_units": METRIC_UNITS,
+        "outcomes": OUTCOMES,
         "drivers": list(DRIVERS),
         "more_entries": "Add the teacher's observation to suite_metadrive.load.extra_observations",
     }
@@ -86,6 +89,7 @@ class MetaDriveTask(gymnasium.Env):
         render_mode: str | None = None,
         mend_ramps: bool = False,
         comfort_follows_difficulty: bool = False,
+        first_scenarios: Mapping[str, int] = FIRST_SCENARIO,
     ) -> None:
         self.observation_space, self.action_space = observation.space, actions.space
         counts = {
@@ -99,16 +103,15 @@ class MetaDriveTask(gymnasium.Env):
         self.simulator: Any = None
         self._is_fast, self.action_repeat = is_fast, action_repeat
         self.simulator_config, self.scenario_counts = simulator_config, scenario_counts
-        self.observation, self.actions = observation, actions
+        self.observation, self.actions, self.first_scenarios = observation, actions, first_scenarios
         self.reward_terms = name_terms(reward_terms, taken=ROUTE_TERMS)
         self.term_names = [*ROUTE_TERMS, *self.reward_terms]
         self._comfort_follows_difficulty = comfort_follows_difficulty
         self.route_reward = RouteReward(
             *(simulator_config.get(key, default) for key, default in _STOCK_REWARD.items())
         )
-        self.map_settings = MapSettings(
-            simulator_config.get("map", 3), simulator_config.get("random_lane_num", False), mend_ramps
-        )
+        blocks = simulator_config.get("map") or simulator_config.get("map_config", {}).get("config", 3)
+        self.map_settings = MapSettings(blocks, simulator_config.get("random_lane_num", False), mend_ramps)
         if self.map_settings.may_close_routes:
             self.metadata["warnings"] = [_UNMENDED]
 
@@ -131,6 +134,7 @@ class MetaDriveTask(gymnasium.Env):
         self._speed_sum, self._ride = 0.0, Ride(complex(*self.simulator.agent.velocity), STEP_SECONDS)
         self._driver = DRIVERS[options["driver"]](self.simulator) if "driver" in options else None
         self._advisor = DRIVERS[options["advisor"]](self.simulator) if "advisor" in options else None
+        self._blocks_entered: list[str] = []
         self._scene: Any = None
         self._pictures: list[Any] = []
         self._keep_picture()
@@ -144,31 +148,39 @@ class MetaDriveTask(gymnasium.Env):
             )
         reward, earlier_sums = 0.0, dict(self._term_sums)
         held_controls = self.actions.controls(action, self._state.speed) if self._driver is None else None
-        info: dict[str, Any] = {}
+        info: dict[str, Any] = {"cost": 0.0}
         for _ in range(self.action_repeat):
             controls = self._driver() if self._driver else held_controls
             if self._driver:
                 info.setdefault("driver_action", self.actions.action_for(controls, self._state.speed))
             _, stock_reward, terminated, out_of_time, stock_info = self.simulator.step(controls)
+            info["cost"] += stock_info.get("cost", 0.0)
             self._ride.add(complex(*self.simulator.agent.velocity))
             self._state.advance()
             self._speed_sum += self._state.speed
             extra_terms = self.extra_terms(self._state, self._difficulty)
             reward += stock_reward + sum(extra_terms.values())
-            for name, value in (self._route_terms(stock_info) | extra_terms).items():
+            for name, value in (self._route_terms(stock_reward, stock_info) | extra_terms).items():
                 self._term_sums[name] += float(value)
             self.observation.advance()
             self._keep_picture()
             if terminated or out_of_time:
                 break
 
-        info |= {"speed": self._state.speed, "route_completion": _completion(stock_info), **self._advice()}
+        if not self._is_training:
+            self._note_block()
+        info |= {
+            "speed": self._state.speed,
+            "route_completion": self._completion(stock_info),
+            **self._advice(),
+        }
         info["readings"] = {
             "speed (m/s)": self._state.speed,
             **{_label(name): each - earlier_sums[name] for name, each in self._term_sums.items()},
         }
         if terminated or out_of_time:
-            info["episode_metrics"] = _outcome(stock_info, terminated) | self._measures(stock_info)
+            info["episode_metrics"] = self._outcome(stock_info, terminated) | self._measures(stock_info)
+            info["places"] = [BLOCKS.get(letter, "other") for letter in self._blocks_entered]
         observation = self.observation.observe()
         return observation, float(reward), bool(terminated), bool(out_of_time and not terminated), info
 
@@ -191,23 +203,49 @@ class MetaDriveTask(gymnasium.Env):
             self.simulator.close()
             self.simulator = MetaDriveTask._engine_owner = None
 
+    @staticmethod
+    def release_engine() -> None:
+        """Close whichever environment has this process's engine."""
+        if MetaDriveTask._engine_owner is not None:
+            MetaDriveTask._engine_owner.close()
+
+    def _note_block(self) -> None:
+        letter = self.simulator.agent.navigation.current_road.block_ID().replace(">", "S")  # the first road
+        if self._blocks_entered[-1:] != [letter]:
+            self._blocks_entered.append(letter)
+
+    def _completion(self, stock_info: Mapping[str, Any]) -> float:
+        """Return the share of the route behind the car. MetaDrive's stays below 1, as a car arrives early."""
+        share = float(self.simulator.agent.navigation.route_completion)
+        return 1.0 if stock_info.get("arrive_dest") else min(max(share, 0.0), 1.0)
+
+    def _outcome(self, stock_info: Mapping[str, Any], terminated: bool) -> dict[str, Any]:
+        """Return four flags for how an episode ended. Exactly one is true, though MetaDrive's can overlap."""
+        ending = [each for each in _CRASHES if self.simulator_config.get(f"{each}_done", True)]
+        if stock_info.get("arrive_dest"):
+            outcome = "success"
+        elif any(map(stock_info.get, ending)):
+            outcome = "crash"
+        else:
+            outcome = "off_road" if terminated else "timeout"
+        return {name: name == outcome for name in OUTCOMES}
+
     def _advice(self) -> dict[str, Any]:
         if self._advisor is None:
             return {}
         return {"advised_action": self.actions.action_for(self._advisor(), self._state.speed)}
 
-    def _route_terms(self, stock_info: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the parts of the reward that MetaDrive gave. Progress is what the speed's part leaves."""
-        endings = np.array(
-            [stock_info["arrive_dest"], stock_info["out_of_road"], _has_crashed(stock_info)], bool
-        )
+    def _route_terms(self, stock_reward: float, stock_info: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the parts of the reward that MetaDrive gave. Progress is what the others leave."""
+        has_crashed = stock_info["crash_vehicle"] or stock_info["crash_object"]
+        endings = np.array([stock_info["arrive_dest"], stock_info["out_of_road"], has_crashed], bool)
         terms = route_terms(self.route_reward, 0.0, self._state.speed, *endings)
-        return terms | {"progress": 0.0 if endings.any() else stock_info["step_reward"] - terms["speed"]}
+        return terms | {"progress": stock_reward - sum(terms.values())}
 
     def _measures(self, stock_info: Mapping[str, Any]) -> dict[str, Any]:
         measures = {
             "speed": self._speed_sum / stock_info["episode_length"],
-            "route_completion": _completion(stock_info),
+            "route_completion": self._completion(stock_info),
             **self._ride.metrics(),
         }
         if self.map_settings.may_close_routes and not self._is_training:
@@ -231,15 +269,14 @@ class MetaDriveTask(gymnasium.Env):
 
     def _take_engine(self) -> None:
         check_requirements()
+        self.release_engine()
+        self.simulator, MetaDriveTask._engine_owner = self._new_simulator(), self
+
+    def _new_simulator(self) -> Any:
         from envs.metadrive.simulator import Simulator
 
-        if MetaDriveTask._engine_owner is not None:
-            MetaDriveTask._engine_owner.close()
         is_fast = self._is_fast and version("metadrive-simulator") == fast.VERSION
-        self.simulator, MetaDriveTask._engine_owner = (
-            Simulator(self.simulator_config, is_fast, self.map_settings.mend_ramps),
-            self,
-        )
+        return Simulator(self.simulator_config, is_fast, self.map_settings.mend_ramps)
 
     def _choose_scenario(self, seed: int | None, options: dict[str, Any]) -> int:
         split, scenario = options.get("split", "train"), options.get("scenario")
@@ -249,40 +286,25 @@ class MetaDriveTask(gymnasium.Env):
         )
         is_valid &= {options.get("driver", "IDM"), options.get("advisor", "IDM")} <= DRIVERS.keys()
         is_valid &= 0 <= options.get("difficulty", 1) <= 1
-        if not is_valid or not (scenario is None or 0 <= scenario < 3 * MAX_SCENARIOS):
+        end = max(
+            3 * MAX_SCENARIOS, *(first + self.scenario_counts[k] for k, first in self.first_scenarios.items())
+        )
+        if not is_valid or not (scenario is None or 0 <= scenario < end):
             raise ValueError(
                 f"cannot reset with {options}. The options are 'split', one of {list(FIRST_SCENARIO)}, "
-                f"'scenario', from 0 to {3 * MAX_SCENARIOS - 1}, 'driver' and 'advisor', one of "
+                f"'scenario', from 0 to {end - 1}, 'driver' and 'advisor', one of "
                 f"{list(DRIVERS)}, and 'difficulty', from 0 to 1."
             )
         if scenario is not None:
             return int(scenario)
         count = self.scenario_counts[split]
-        return FIRST_SCENARIO[split] + (int(self.np_random.integers(count)) if seed is None else seed % count)
+        return self.first_scenarios[split] + (
+            int(self.np_random.integers(count)) if seed is None else seed % count
+        )
 
 
 def _label(term_name: str) -> str:
     return term_name.replace("_", " ") + (" reward" if term_name in ROUTE_TERMS else "")
-
-
-def _completion(stock_info: Mapping[str, Any]) -> float:
-    """Return the share of the route behind the car. MetaDrive's own stays below 1, as a car arrives early."""
-    return 1.0 if stock_info["arrive_dest"] else min(max(float(stock_info["route_completion"]), 0.0), 1.0)
-
-
-def _has_crashed(stock_info: Mapping[str, Any]) -> bool:
-    return any(stock_info[f"crash_{thing}"] for thing in ("vehicle", "object", "building", "human"))
-
-
-def _outcome(stock_info: Mapping[str, Any], terminated: bool) -> dict[str, Any]:
-    """Return four flags for how an episode ended. Exactly one is true, though MetaDrive's can overlap."""
-    if stock_info["arrive_dest"]:
-        outcome = "success"
-    elif _has_crashed(stock_info):
-        outcome = "crash"
-    else:
-        outcome = "off_road" if terminated else "timeout"
-    return {name: name == outcome for name in OUTCOMES}
 
 
 DrivingEnv = MetaDriveTask  # its released name

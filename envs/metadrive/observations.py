@@ -1,7 +1,7 @@
 """What the driver sees. Building one imports no simulator, so the trainer can learn the spaces cheaply."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Protocol
 
 import gin
@@ -105,6 +105,16 @@ class StateObservation:
     def __init__(self) -> None:
         self.space: Space = Box(0.0, 1.0, (259,))
 
+    def follow(self, config: Mapping[str, Any]) -> None:
+        """Take the size that MetaDrive's options give it."""
+        if config.keys() & {"vehicle_config", "random_agent_model"}:
+            from metadrive.obs.state_obs import LidarStateObservation
+
+            from envs.metadrive.simulator import Simulator
+
+            stock = LidarStateObservation(Simulator.default_config().update(dict(config)))
+            self.space = Box(0.0, 1.0, stock.observation_space.shape)
+
     def reset(self, simulator: Any) -> None:
         from metadrive.obs.state_obs import LidarStateObservation
 
@@ -183,6 +193,13 @@ class JoinedObservation:
         return {
             key: each for part in self.parts for key, each in entries_of(part.space, part.observe()).items()
         }
+
+
+OBSERVATIONS: dict[str, type[Observation]] = {
+    "BirdEye": BirdEyeObservation,
+    "State": StateObservation,
+    "Objects": ObjectsObservation,
+}
 
 
 def parts_of(observation: Observation) -> list[Observation]:

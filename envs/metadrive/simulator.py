@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from metadrive.engine.base_engine import BaseEngine
+from metadrive.engine.logger import set_log_level
 from metadrive.envs.base_env import BaseEnv
 from metadrive.envs.metadrive_env import MetaDriveEnv
 from metadrive.manager.base_manager import BaseManager
+from metadrive.manager.object_manager import TrafficObjectManager
 from metadrive.manager.pg_map_manager import PGMapManager
 from metadrive.manager.traffic_manager import PGTrafficManager
 from metadrive.obs.observation_base import DummyObservation
@@ -25,6 +27,7 @@ BaseEngine.try_pull_asset = staticmethod(lambda: None)
 
 default_to_offscreen()
 
+_MIN_ACCIDENT_PROB = 0.01  # as in MetaDrive
 _LEAN_CONFIG = {
     "num_scenarios": 2**31,  # any scenario can be asked for
     "store_map": False,  # a stored map takes 7 MB, in every worker
@@ -67,6 +70,30 @@ class Simulator(MetaDriveEnv):  # type: ignore[misc]
         self.engine.register_manager(
             "traffic_manager", FastTrafficManager() if self._is_fast else PGTrafficManager()
         )
+        if self.config["accident_prob"] > _MIN_ACCIDENT_PROB:
+            self.engine.register_manager("object_manager", TrafficObjectManager())
+
+
+class SubclassSimulator:
+    """A user's environment with the interface of `Simulator`, its memory as flat, and more scenarios."""
+
+    def __init__(self, env: MetaDriveEnv, num_scenarios: int, mend_ramps: bool) -> None:
+        self._env, self._mend_ramps, self._full_density = env, mend_ramps, env.config["traffic_density"]
+        env.config.update(_LEAN_CONFIG | {"num_scenarios": num_scenarios})
+        env.num_scenarios = env.env_num = num_scenarios
+        set_log_level(_LEAN_CONFIG["log_level"])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def reset(self, seed: int, difficulty: float = 1.0) -> None:
+        self._env.config["traffic_density"] = difficulty * self._full_density
+        with mended_ramps(self._mend_ramps):
+            self.latest_observation, _ = self._env.reset(seed=seed)
+
+    def step(self, action: Any) -> Any:
+        self.latest_observation, *_ = result = self._env.step(action)
+        return result
 
 
 class _NoObservation(DummyObservation):  # type: ignore[misc]

@@ -1,21 +1,24 @@
 """`suite_metadrive.load`: the settings of the driving task."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import gin
 
 from envs.metadrive.actions import Actions
-from envs.metadrive.env import MAX_SCENARIOS, MetaDriveTask
+from envs.metadrive.env import FIRST_SCENARIO, MAX_SCENARIOS, MetaDriveTask
 from envs.metadrive.maps import MAX_BLOCKS, MapSettings
 from envs.metadrive.observations import (
+    OBSERVATIONS,
     BirdEyeObservation,
     JoinedObservation,
     ObjectsObservation,
     Observation,
     StateObservation,
 )
+from envs.metadrive.options import TWIN_DEFAULTS, check_config, merge_map, slow_options
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import COSTS, RewardTerm
 from envs.metadrive.twin.settings import MetaDriveTwin
@@ -26,21 +29,18 @@ from framework.core.errors import UserError, suggest
 if TYPE_CHECKING:  # it imports torch, which a process that only simulates does not need
     from framework.collect.batched import BatchedSimulator
 
-OBSERVATIONS: dict[str, type[Observation]] = {
-    "BirdEye": BirdEyeObservation,
-    "State": StateObservation,
-    "Objects": ObjectsObservation,
-}
-
 ScenarioCount = Annotated[int, Range(1, MAX_SCENARIOS)]
+Scenario = Annotated[int, Range(0, 1_000_000_000)]
 GridSize = Annotated[int, Range(2, 101)]
+
+_DEFAULT_MAP = 4
 
 
 @gin.configurable(module="suite_metadrive", denylist=["env_name", "render_mode", "observation"])
 @builds(BirdEyeObservation, ObjectsObservation, *COSTS)
 def load(
     env_name: str,
-    map: Annotated[int, Range(1, MAX_BLOCKS)] | str = 4,
+    map: Annotated[int, Range(1, MAX_BLOCKS)] | str = _DEFAULT_MAP,
     random_lane_num: bool = True,
     traffic_density: Fraction = 0.25,
     horizon: PositiveInt = 1200,
@@ -65,16 +65,25 @@ def load(
     comfort_follows_difficulty: bool = False,
     twin: MetaDriveTwin | None = None,
     extra_observations: Sequence[Literal["BirdEye", "State", "Objects"]] = (),
+    config: Mapping[str, Any] | None = None,
+    first_scenario: Scenario = FIRST_SCENARIO["train"],
+    first_validation_scenario: Scenario = FIRST_SCENARIO["validation"],
+    first_test_scenario: Scenario = FIRST_SCENARIO["test"],
     observation: Observation | None = None,
 ) -> MetaDriveTask:
     """Make ALF's driving task as 'BirdEye', 'State' or 'Objects'. docs/metadrive.md has the settings."""
     if env_name not in OBSERVATIONS:
-        raise UserError(f"MetaDrive has no environment '{env_name}'. {suggest(env_name, OBSERVATIONS)}")
-    MapSettings(map, random_lane_num, mend_ramps).check()
+        own = "For a class of your own, set create_environment.env_load_fn = @suite_metadrive.load_subclass."
+        advice = own if ":" in env_name else suggest(env_name, OBSERVATIONS)
+        raise UserError(f"MetaDrive has no environment '{env_name}'. {advice}")
+    config = check_config(config or {})
+    blocks, map_options = merge_map(map, map == _DEFAULT_MAP, config | {"random_lane_num": random_lane_num})
+    MapSettings(blocks, random_lane_num, mend_ramps).check()
     if twin is None:  # with its maps in the cache, the twin trains without MetaDrive
         check_requirements()
     simulator_config = {
-        "map": map,
+        **config,
+        **map_options,
         "random_lane_num": random_lane_num,
         "traffic_density": traffic_density,
         "horizon": horizon,
@@ -85,28 +94,58 @@ def load(
         "crash_object_penalty": crash_penalty,
         "out_of_road_penalty": out_of_road_penalty,
     }
-    observation = observation or OBSERVATIONS[env_name]()
-    if extras := [OBSERVATIONS[name]() for name in dict.fromkeys(extra_observations) if name != env_name]:
-        observation = JoinedObservation([observation, *extras])
+    parts = [observation or OBSERVATIONS[env_name]()]
+    parts += [OBSERVATIONS[name]() for name in dict.fromkeys(extra_observations) if name != env_name]
+    for part in parts:
+        if isinstance(part, StateObservation):
+            part.follow(config)
+    counts = {"train": num_scenarios, "validation": num_validation_scenarios, "test": num_test_scenarios}
+    firsts = {"train": first_scenario, "validation": first_validation_scenario, "test": first_test_scenario}
+    _refuse_overlap(firsts, counts)
+    slow = slow_options(config)
     task = MetaDriveTask(
         simulator_config,
-        {"train": num_scenarios, "validation": num_validation_scenarios, "test": num_test_scenarios},
-        observation,
+        counts,
+        JoinedObservation(parts) if parts[1:] else parts[0],
         Actions(action_grid, multi_discrete, brake_exponent, half_steering_speed_m_per_s),
         [*(cost() for cost in COSTS), *extra_reward_terms],
-        not stock_stepping,
+        not (stock_stepping or slow),
         action_repeat,
         render_mode,
         mend_ramps,
         comfort_follows_difficulty,
+        firsts,
     )
+    if slow and not stock_stepping:
+        task.metadata["warnings"] = [
+            *task.metadata.get("warnings", ()),
+            f"only MetaDrive's own stepping follows {', '.join(slow)}, so it takes the place of ours, "
+            "which is five times as fast. suite_metadrive.load.stock_stepping = True says that you know.",
+        ]
     if twin:
         task.metadata["check_evaluation"] = check_requirements
-        task.metadata["batched_simulator"] = functools.partial(_make_twin, task, twin)
+        task.metadata["batched_simulator"] = functools.partial(_make_twin, task, twin, config)
     return task
 
 
-def _make_twin(task: MetaDriveTask, settings: MetaDriveTwin) -> "BatchedSimulator":
+def _refuse_overlap(firsts: Mapping[str, int], counts: Mapping[str, int]) -> None:
+    for lower, higher in itertools.pairwise(sorted(firsts, key=firsts.__getitem__)):
+        if (end := firsts[lower] + counts[lower]) > firsts[higher]:
+            setting = f"suite_metadrive.load.first_{higher}_scenario".replace("_train", "")
+            raise UserError(
+                f"scenario {firsts[higher]:,} would be both a {lower} and a {higher} scenario. "
+                f"Raise {setting} to {end:,}, or have fewer {lower} scenarios.",
+                setting,
+            )
+
+
+def _make_twin(task: MetaDriveTask, settings: MetaDriveTwin, config: Mapping[str, Any]) -> "BatchedSimulator":
+    if unknown := sorted(config.keys() - TWIN_DEFAULTS.keys()):
+        raise UserError(
+            f"the twin cannot follow MetaDrive's option '{unknown[0]}'. Remove it, or train on MetaDrive "
+            "itself with suite_metadrive.load.twin = None.",
+            "suite_metadrive.load.config",
+        )
     from envs.metadrive.twin.simulator import TwinSimulator  # only a run that uses numba pays for its import
 
     return TwinSimulator(task, settings)

@@ -73,6 +73,12 @@ def episode_metrics(env: gymnasium.Env, info: Mapping[str, Any]) -> dict[str, bo
     return metrics
 
 
+def places(info: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the names in info['places']. Anything else under that key is the environment's own affair."""
+    given = info.get("places")
+    return tuple(each for each in given if type(each) is str) if isinstance(given, list | tuple) else ()
+
+
 def metric_column(name: str, values: Any, num_episodes: int) -> list[bool | float]:
     """Return one of a batched simulator's `episode_metrics` as a list."""
     array = np.asarray(values)

@@ -39,7 +39,9 @@ class StepBuffers:
             return {key: zeros((size, *(s.shape or ())), s.dtype) for key, s in leaf_spaces(space).items()}
 
         flags = zeros((size,), bool), zeros((size,), bool)
-        return cls(observations(), observations(), zeros((size,), np.float32), *flags, zeros((size,), np.float32))
+        return cls(
+            observations(), observations(), zeros((size,), np.float32), *flags, zeros((size,), np.float32)
+        )
 
 
 class EnvBatch(Protocol):
@@ -193,6 +195,7 @@ class LocalBatch:
                 buffers.cost[row] = cost or 0.0
             if terminated or truncated:
                 episode.metrics = (own := contract.episode_metrics(env, info)) | episode.metrics | own
+                episode.places = contract.places(info)
         except (Exception, SystemExit) as error:
             contract.raise_if_a_mistake(env, error)
             raise self._failure(row, f"failed at step {episode.length} of {episode.name}") from None

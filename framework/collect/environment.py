@@ -13,7 +13,7 @@ import gymnasium
 from framework.collect.batched import BatchedSimulator, OnProgress, SimulatorBatch
 from framework.collect.contract import wrapper_warnings
 from framework.collect.env_batch import EnvBatch, LocalBatch, StepBuffers
-from framework.collect.factory import make_curriculum_env, make_env, make_evaluation_env
+from framework.collect.factory import call_loader, make_curriculum_env, make_env, make_evaluation_env
 from framework.collect.seeding import Split
 from framework.collect.signals import make_advised, with_advice
 from framework.collect.workers import WorkerBatch
@@ -147,8 +147,8 @@ class Environments:
         count, count_setting = self.metadata.get("scenario_counts", {}).get(split, (num_episodes, ""))
         if num_episodes > count:
             raise UserError(
-                f"{setting} is {num_episodes:,}, but there are only {count:,} {split} scenarios. Lower it, "
-                f"or raise {count_setting}.",
+                f"{setting} is {num_episodes:,}, but there are only {count:,} {split} scenarios. Lower it"
+                + (f", or raise {count_setting}." if count_setting else "."),
                 setting,
             )
 
@@ -227,7 +227,7 @@ def create_environment(
         difficulty: of training episodes, from 0 to 1; a schedule makes a curriculum. Evaluation ignores it.
     """
     try:
-        with contextlib.closing(env_load_fn(env_name)) as env:
+        with contextlib.closing(call_loader(env_load_fn, env_name)) as env:
             metadata = dict(env.metadata)
             metadata["warnings"] = [*metadata.get("warnings", ()), *wrapper_warnings(env)]
             spaces = Spaces(env.observation_space, env.action_space, metadata.get("image_layout"))

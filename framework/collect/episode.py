@@ -14,6 +14,8 @@ class Episode:
     # From info['episode_metrics'] of the last step: outcomes as bools, measures as floats. 'cost' is the sum
     # of the steps' info['cost'].
     metrics: dict[str, bool | float] = field(default_factory=dict)
+    # From info['places'] of the last step: the kinds of place that it passed, and last where it ended.
+    places: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

@@ -1,7 +1,10 @@
 """Builds the environment that the conf names, for training or for evaluation."""
 
+import functools
 import inspect
 import random
+from collections.abc import Callable
+from importlib import metadata
 from typing import Any
 
 import gin
@@ -51,9 +54,27 @@ def has_time_limit(env: gymnasium.Env) -> bool:
 def make_env(render_mode: str | None = None) -> gymnasium.Env:
     # Read from gin, not passed along: a scoped reference does not pickle on its way to a worker.
     bindings = gin.get_bindings("framework.collect.environment.create_environment")
-    load, name = bindings["env_load_fn"], bindings["env_name"]
+    return call_loader(bindings["env_load_fn"], bindings["env_name"], render_mode)
+
+
+def call_loader(
+    load: Callable[..., gymnasium.Env], name: str, render_mode: str | None = None
+) -> gymnasium.Env:
+    """Return a suite's environment, made fit for the trainer.
+
+    A simulator whose own class does not follow Gymnasium has an adapter: the entry point of its package's
+    name in the group 'phasedrive.adapters'.
+    """
     can_render = render_mode and "render_mode" in inspect.signature(load).parameters
-    return accepting_options(load(name, render_mode=render_mode) if can_render else load(name))
+    env = load(name, render_mode=render_mode) if can_render else load(name)
+    for package in {kind.__module__.partition(".")[0] for kind in type(env).__mro__} & _adapters().names:
+        env = _adapters()[package].load()(env, render_mode)
+    return accepting_options(env)
+
+
+@functools.cache
+def _adapters() -> metadata.EntryPoints:
+    return metadata.entry_points(group="phasedrive.adapters")
 
 
 def make_curriculum_env() -> gymnasium.Env:

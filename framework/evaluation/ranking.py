@@ -25,13 +25,13 @@ def interquartile_mean(scores: Sequence[float]) -> float:
     return float(_interquartile_means(np.asarray(scores, float)))
 
 
-def rank(scores_by_name: Mapping[str, Sequence[float]]) -> list[Standing]:
+def rank(scores_by_name: Mapping[str, Sequence[float]], lower_is_better: bool = False) -> list[Standing]:
     """Return the standings, best first and ties in the order given. Each name needs at least one score."""
     standings = [
         Standing(name, scores, interquartile_mean(scores), _bootstrap_interval(scores))
         for name, scores in scores_by_name.items()
     ]
-    return sorted(standings, key=lambda standing: -standing.mean)
+    return sorted(standings, key=lambda standing: standing.mean if lower_is_better else -standing.mean)
 
 
 def verdict(standings: Sequence[Standing]) -> str:
@@ -50,7 +50,8 @@ def verdict(standings: Sequence[Standing]) -> str:
     if num_rivals := sum(_overlap(first, other) for other in others):
         rivals = "1 other" if num_rivals == 1 else f"{num_rivals} others"
         return f"{first.name} comes first, but cannot be told from {rivals}: their 95% intervals overlap."
-    return f"{first.name} is clearly ahead: its 95% interval lies above every other."
+    side = "above" if first.mean > others[0].mean else "below"
+    return f"{first.name} is clearly ahead: its 95% interval lies {side} every other."
 
 
 def _interquartile_means(scores: np.ndarray) -> np.ndarray:
@@ -73,4 +74,4 @@ def _bootstrap_interval(scores: Sequence[float]) -> tuple[float, float] | None:
 
 def _overlap(better: Standing, worse: Standing) -> bool:
     assert better.interval and worse.interval
-    return worse.interval[1] >= better.interval[0]
+    return worse.interval[1] >= better.interval[0] and better.interval[1] >= worse.interval[0]

@@ -3,10 +3,11 @@
 import shlex
 
 from framework.core.formatting import format_number, format_table
+from framework.evaluation.conditions import CONDITION_COLUMNS, short_names
 from framework.evaluation.request import Evaluation
 from framework.evaluation.scoring import Scores
 
-_BASELINE_COLUMNS = ("success_rate", "crash_rate", "mean_speed", "mean_route_completion")
+_BASELINE_COLUMNS = ("success_rate", "crash_rate", "mean_cost", "mean_speed", "mean_route_completion")
 
 
 def format_scorecard(scores: Scores, evaluation: Evaluation) -> str:
@@ -20,6 +21,10 @@ def format_scorecard(scores: Scores, evaluation: Evaluation) -> str:
     parts = ["\n".join([title, *(f"  with {each}" for each in evaluation.gin_params)]), _scores(scores)]
     if "baselines" in scores:
         parts.append(_baselines(scores))
+    if any(each["failures"] for each in scores.get("places", {}).values()):
+        parts.append(_places(scores))
+    if "conditions" in scores:
+        parts.append(_conditions(scores))
     return "\n\n".join([*parts, _worst(scores), f"Watch the worst: {_play_command(scores, evaluation)}"])
 
 
@@ -38,6 +43,29 @@ def _baselines(scores: Scores) -> str:
         others = (_number(scores, column, each[column]) if column in each else "-" for column in columns)
         rows.append([name, _with_margin(each, "mean_return"), _with_margin(each, "policy_lead"), *others])
     return format_table(rows)
+
+
+def _places(scores: Scores) -> str:
+    rows = [["kind of road", "episodes there", "failed there", "95% interval", "how"]]
+    for place, each in scores["places"].items():
+        how = ", ".join(f"{count} {outcome}" for outcome, count in each["failures"].items())
+        interval = "{:.1%} to {:.1%}".format(*each["interval"])
+        rows.append([place, f"{each['episodes']:,}", f"{each['failure_rate']:.1%}", interval, how])
+    return format_table(rows)
+
+
+def _conditions(scores: Scores) -> str:
+    cells = scores["conditions"]
+    columns = [name for name in CONDITION_COLUMNS if all(name in cell for cell in cells)]
+    rows = [[*short_names(cells[0]["settings"]), *(_label(scores, name) for name in columns)]]
+    for cell in cells:
+        rows.append([*cell["settings"].values(), *(_with_interval(cell, name) for name in columns)])
+    return format_table(rows)
+
+
+def _with_interval(scores: Scores, name: str) -> str:
+    ends = " to ".join(_number(scores, name, end) for end in scores["intervals"][name] or ())
+    return _number(scores, name, scores[name]) + (f" ({ends})" if ends else "")
 
 
 def _worst(scores: Scores) -> str:

@@ -1,8 +1,10 @@
 """Scores a run's policy, and baselines, on test episodes. docs/evaluation.md lists the scores."""
 
 import functools
+import itertools
 import math
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -88,7 +90,23 @@ def _summarize(episodes: Sequence[Episode], first_seed: int, units: Mapping[str,
             {"seed": seed, "return": each.total_reward, "length": each.length, "outcome": each.outcome}
             for seed, each in worst
         ],
+        **({"places": places} if (places := _failures_by_place(episodes)) else {}),
     }
+
+
+def _failures_by_place(episodes: Sequence[Episode]) -> dict[str, Scores]:
+    """For each kind of place, count the episodes that came there and those that failed there, worst first."""
+    places = {}
+    for place in dict.fromkeys(place for episode in episodes for place in episode.places):
+        visits = [episode for episode in episodes if place in episode.places]
+        has_failed = [each.places[-1] == place and not each.metrics.get("success") for each in visits]
+        places[place] = {
+            "episodes": len(visits),
+            "failure_rate": statistics.fmean(has_failed),
+            "interval": rate_interval(has_failed),
+            "failures": dict(Counter(each.outcome for each in itertools.compress(visits, has_failed))),
+        }
+    return dict(sorted(places.items(), key=lambda item: -item[1]["failure_rate"]))
 
 
 def _compare(baseline: Scores, scores: Scores) -> Scores:

@@ -6,6 +6,7 @@ from datetime import datetime
 import jinja2
 
 from framework.core.formatting import format_number
+from framework.evaluation.conditions import CONDITION_COLUMNS, short_names
 from framework.evaluation.ranking import Standing, verdict
 from framework.reports import charts
 from framework.reports.axes import Axis, axis_over
@@ -34,10 +35,12 @@ def format_page(title: str, comparisons: Sequence[Comparison], damaged: Mapping[
         "whole": "{:,.0f}".format,
     }
     environment.globals |= {
+        "CONDITION_COLUMNS": CONDITION_COLUMNS,
         "OTHER": OTHER,
         "VALIDATION_RETURN": VALIDATION_RETURN,
         "charts": charts,
         "score_axis": _score_axis,
+        "short_names": short_names,
         "timings": timings,
         "verdict": verdict,
     }

@@ -19,11 +19,27 @@ class Scorecard:
     intervals: Mapping[str, tuple[float, float]]  # a mean of one episode has no interval
     units: Mapping[str, str]
     changes: Sequence[str] = ()  # how its task differs from the run's
+    conditions: Sequence[tuple[Mapping[str, str], "Scorecard"]] = ()  # each cell of a grid, with its settings
+    places: Sequence["Place"] = ()
+
+
+@dataclass(frozen=True)
+class Place:
+    """The failures on one kind of road."""
+
+    name: str
+    num_episodes: int  # that came there
+    failure_rate: float
+    interval: tuple[float, ...]
+    failures: Mapping[str, int]  # by outcome
 
 
 def read_scorecard(path: Path, learning_settings: Mapping[str, str] | None = None) -> Scorecard:
     """Read a scorecard. Given its run's settings, also say where it was scored under others."""
-    scores = json.loads(path.read_bytes())
+    return _scorecard(json.loads(path.read_bytes()), learning_settings)
+
+
+def _scorecard(scores: Mapping[str, Any], learning_settings: Mapping[str, str] | None = None) -> Scorecard:
     intervals = scores["intervals"]
     return Scorecard(
         str(scores["policy"]),
@@ -36,6 +52,20 @@ def read_scorecard(path: Path, learning_settings: Mapping[str, str] | None = Non
         changes=_changes(scores["task"], learning_settings)
         if scores.get("task") and learning_settings
         else (),
+        conditions=[
+            ({str(key): str(each) for key, each in cell["settings"].items()}, _scorecard(cell))
+            for cell in scores.get("conditions", ())
+        ],
+        places=[
+            Place(
+                name,
+                int(each["episodes"]),
+                float(each["failure_rate"]),
+                tuple(map(float, each["interval"])),
+                {outcome: int(count) for outcome, count in each["failures"].items()},
+            )
+            for name, each in scores.get("places", {}).items()
+        ],
     )
 
 

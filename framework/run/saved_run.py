@@ -15,12 +15,14 @@ from framework.config.registry import recording_calls
 from framework.config.snapshot import learning_settings, snapshot
 from framework.config.syntax import read_statements
 from framework.config.usage import find_usage
+from framework.core.console import warn
 from framework.core.errors import UserError
 from framework.core.files import output_file
 from framework.core.imports import named_by
 from framework.core.run_files import CONFIG_FILE
 from framework.core.screen import has_screen
 from framework.core.threads import torch_threads
+from framework.evaluation.conditions import Condition, as_bindings, conditions_of
 from framework.evaluation.playing import play_policy
 from framework.evaluation.request import Evaluation
 from framework.evaluation.scored_env import ScoredEnv
@@ -30,10 +32,35 @@ from framework.training.policy import Policy
 from framework.training.policy_file import read_policy
 
 
-def score_run(evaluation: Evaluation, with_baselines: bool = False) -> Scores:
-    """Score a run's policy, and return what `evaluate --json` prints."""
+def score_run(evaluation: Evaluation, with_baselines: bool = False, grid: Sequence[str] = ()) -> Scores:
+    """Score a run's policy, also under each condition of `grid`. Return what `evaluate --json` prints."""
+    cells = [
+        (condition, replace(evaluation, gin_params=[*evaluation.gin_params, *as_bindings(condition)]))
+        for condition in conditions_of(grid)
+    ]
+    warnings = dict.fromkeys(warning for cell in cells for warning in _check_condition(*cell))
     with open_evaluation(evaluation) as (policy, environments):
-        return score_policy(policy, environments, evaluation, with_baselines)
+        # Training has warned of the run's own task.
+        warnings |= dict.fromkeys(environments.metadata["warnings"] if evaluation.gin_params else ())
+        for warning in warnings:
+            warn(warning)
+        scores = score_policy(policy, environments, evaluation, with_baselines)
+    for condition, cell in cells:
+        with open_evaluation(cell) as (policy, environments):
+            is_scored = environments.metadata["task"] == scores["task"]
+            its_own = scores if is_scored else score_policy(policy, environments, cell, with_baselines)
+        kept = {key: each for key, each in its_own.items() if key != "conditions"}
+        scores.setdefault("conditions", []).append({"settings": condition, **kept})
+    return scores
+
+
+def _check_condition(condition: Condition, evaluation: Evaluation) -> list[str]:
+    """Refuse a wrong condition before any is scored, and return its warnings."""
+    try:
+        with open_evaluation(evaluation) as (_, environments):
+            return environments.metadata["warnings"]
+    except UserError as error:
+        raise UserError(f"{error.message}\n  in --grid, at {', '.join(as_bindings(condition))}") from None
 
 
 def play_run(evaluation: Evaluation, record_file: Path | None) -> list[str]:

@@ -20,6 +20,7 @@ MAX_TRIALS = 10_000
 INCLUDE = "include"  # the key whose values are conf files
 
 _SET_BY_SWEEP = {"TrainerConfig.random_seed": "Set Sweep.seeds", "TrainerConfig.evaluate": "It is always on"}
+_BAD_MEASURES = ("mean_cost", "crash_rate", "off_road_rate", "timeout_rate", "mean_jerk")
 _TABLES = ("Sweep.grid", "Sweep.search")
 _SEARCH_OPTIONS = ("num_settings", "settings_per_round", "pruning")
 
@@ -43,6 +44,26 @@ class Sweep:
     max_gpus: NonNegativeInt | None = None
     max_memory_gb: Positive | None = None
     max_retries: NonNegativeInt = 2
+
+    rank_by: str = "average_return"
+    lower_is_better: bool | None = None
+
+    @property
+    def measure(self) -> "Measure":
+        is_bad = self.rank_by in _BAD_MEASURES if self.lower_is_better is None else self.lower_is_better
+        return Measure(self.rank_by, is_bad)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The metric of the validation episodes that ranks a sweep."""
+
+    name: str = "average_return"
+    lower_is_better: bool = False
+
+    @property
+    def label(self) -> str:
+        return "validation " + self.name.removeprefix("average_").removeprefix("mean_").replace("_", " ")
 
 
 @dataclass(frozen=True)
@@ -114,6 +135,11 @@ def read_sweep(path: Path, gin_params: Sequence[str]) -> SweepConf:
     plain = [replace(each, value=macros.expand(each)) for each in own.values() if each not in lines]
     with check_conf([*(each for each in statements if isinstance(each, Import)), *plain]).applied():
         options = Sweep()
+    if not re.fullmatch(r"average_(return|episode_length)|mean_.+|.+_rate", options.rank_by):
+        raise own["rank_by"].error(
+            f"'{options.rank_by}' is no metric of episodes. Spell it as metrics.jsonl does, such as "
+            "'success_rate' or 'mean_cost'."
+        )
     axes = _read_axes(line, macros, is_search)
     _check_size(options, axes, is_search, own.get("seeds", line), line)
     shared = [

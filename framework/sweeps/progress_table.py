@@ -43,7 +43,7 @@ class ProgressTable(contextlib.AbstractContextManager):
     def done(self, trial: Trial, iteration: int) -> None:
         score, steps = trial.score(iteration), iteration * trial.setting.steps_per_iteration
         when = "after" if iteration == trial.setting.last_iteration else "at a pause after"
-        self.say(f"{trial.label}: validation return {_number(score)} {when} {steps:,} steps")
+        self.say(f"{trial.label}: {trial.measure.label} {_number(score)} {when} {steps:,} steps")
 
     def show(self, running: Sequence[tuple[Trial, int]], num_waiting: int) -> None:
         if time.monotonic() < self._next_showing:

@@ -27,8 +27,8 @@ def conclude(root_dir: Path, settings: Sequence[Setting], checker: Checker) -> s
     if not scores:
         return "\n".join(unranked)
 
-    standings = rank(scores)
-    ranking = f"{_table(standings)}\n\n{verdict(standings)}"
+    standings = rank(scores, checker.measure.lower_is_better)
+    ranking = f"{_table(standings, checker.measure.label)}\n\n{verdict(standings)}"
     winner = next(setting for setting in settings if setting.label == standings[0].name)
     header = "".join(f"# {line}".rstrip() + "\n" for line in ranking.splitlines())
     write_atomically(root_dir / WINNER_FILE, f"{header}\n{winner.conf.text()}".encode())
@@ -45,8 +45,8 @@ def conclude(root_dir: Path, settings: Sequence[Setting], checker: Checker) -> s
     )
 
 
-def _table(standings: Sequence[Standing]) -> str:
-    rows = [["validation return", "interquartile mean", "95% interval", "by seed"]]
+def _table(standings: Sequence[Standing], label: str) -> str:
+    rows = [[label, "interquartile mean", "95% interval", "by seed"]]
     for each in standings:
         interval = " to ".join(map(format_number, each.interval)) if each.interval else "-"
         rows.append(

@@ -16,7 +16,7 @@ from sqlalchemy import URL
 
 from framework.core.errors import UserError
 from framework.evaluation.ranking import interquartile_mean
-from framework.sweeps.definition import Span, SweepConf
+from framework.sweeps.definition import Measure, Span, SweepConf
 from framework.sweeps.progress_table import ProgressTable
 from framework.sweeps.runner import Runner
 from framework.sweeps.trials import Checker, Setting
@@ -91,10 +91,10 @@ class Search:
             for trial, it in live.items()
         }
         self._runner.run(job for each in jobs.values() for job in each)
-        scores = {}
+        scores, sign = {}, -1 if self._checker.measure.lower_is_better else 1  # the study maximises
         for trial, its_jobs in jobs.items():
             known = [score for each, iteration in its_jobs if (score := each.score(iteration)) is not None]
-            scores[trial] = interquartile_mean(known) if len(known) == len(its_jobs) else math.nan
+            scores[trial] = sign * interquartile_mean(known) if len(known) == len(its_jobs) else math.nan
         return scores
 
     def _values(self, trial: optuna.trial.BaseTrial) -> dict[str, Any]:
@@ -108,7 +108,9 @@ class Search:
         sweep = self._sweep
         confs = [setting.conf.text() for setting in probed]
         identity = confs, sweep.options.seeds, sweep.options.settings_per_round, sweep.options.pruning
-        return f"{sweep.name}-{hashlib.sha256(repr((identity, sweep.axes)).encode()).hexdigest()[:8]}"
+        measure = "" if self._checker.measure == Measure() else repr(self._checker.measure)
+        text = f"{(identity, sweep.axes)!r}{measure}"
+        return f"{sweep.name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def _open_study(storage: str, name: str, round_size: int) -> optuna.Study:

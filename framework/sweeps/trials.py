@@ -21,7 +21,7 @@ from framework.run.experiment import build_experiment
 from framework.run.footprint import Footprint, measure_footprint
 from framework.run.memory_plan import make_plan
 from framework.run.sources import check_sources
-from framework.sweeps.definition import INCLUDE, SweepConf
+from framework.sweeps.definition import INCLUDE, Measure, SweepConf
 from framework.training.config import TrainerConfig
 from framework.training.policy_file import has_policy_after
 
@@ -68,17 +68,26 @@ class Trial:
     setting: Setting
     seed: int
     folder: Path
+    measure: Measure = field(default_factory=Measure)
 
     @property
     def label(self) -> str:
         return f"{self.setting.label},seed={self.seed}"
 
     def score(self, iteration: int) -> float | None:
-        """Return the validation return of the first evaluation from `iteration` on, or None if none yet."""
+        """Return the measure in the first evaluation from `iteration` on, or None if none yet."""
         is_saved = has_policy_after(self.folder, iteration * self.setting.steps_per_iteration)
         lines = read_metrics(self.folder) if is_saved else ()
-        scores = (line.get("eval_average_return") for line in lines if line["iteration"] >= iteration)
-        return next((score for score in scores if score is not None), None)
+        later = (line for line in lines if line["iteration"] >= iteration)
+        if not (line := next((each for each in later if each.get("eval_average_return") is not None), None)):
+            return None
+        known = {key.removeprefix("eval_"): each for key, each in line.items() if key.startswith("eval_")}
+        if self.measure.name not in known:
+            raise UserError(
+                f"Sweep.rank_by is '{self.measure.name}', but {self.label} has only {', '.join(known)}. Give "
+                "one of those. The trials so far are kept."
+            )
+        return known[self.measure.name]
 
 
 class Checker:
@@ -86,6 +95,7 @@ class Checker:
 
     def __init__(self, sweep: SweepConf, root_dir: Path) -> None:
         self._sweep, self._root_dir, self.names = sweep, root_dir, _short_names(sweep.axes)
+        self.measure = sweep.options.measure
         self._footprints: dict[str, Footprint] = {}  # a reading takes seconds
         self._unused: dict[tuple[str, str], UserError] = {}
         self._used: set[tuple[str, str]] = set()
@@ -132,7 +142,7 @@ class Checker:
             re.sub(r"[^\w=,.+-]+", "_", setting.label).encode()[:_MAX_LABEL_BYTES].decode(errors="ignore")
         )
         return [
-            Trial(setting, seed, self._root_dir / f"{readable},seed={seed}-{setting.digest}")
+            Trial(setting, seed, self._root_dir / f"{readable},seed={seed}-{setting.digest}", self.measure)
             for seed in seeds
         ]
 

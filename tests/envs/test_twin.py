@@ -274,20 +274,50 @@ def test_a_term_that_the_twin_cannot_follow_is_refused_by_name(term, message):
 def test_the_cache_survives_damage_a_kill_and_two_runs_at_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     settings = MapSettings("S", True, True)
-    assert map_cache.generating_bytes(settings, 60, 8) == 3 * map_cache.generating_bytes(settings, 60, 1) > 0
+    assert (
+        map_cache.generating_bytes(settings, range(60), 8)
+        == 3 * map_cache.generating_bytes(settings, range(60), 1)
+        > 0
+    )
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(lambda _: map_cache.load_atlas(settings, 60, 1, quiet), range(2))
+        first, second = pool.map(lambda _: map_cache.load_atlas(settings, range(60), 1, quiet), range(2))
     paths = sorted(tmp_path.rglob("*.npz"))
     assert len(first.offsets) == 61 and len(paths) == 3
-    assert map_cache.generating_bytes(settings, 60, 8) == 0
+    assert map_cache.generating_bytes(settings, range(60), 8) == 0
     assert first.joined.lanes.dtype is LANE  # or each call of the twin would be slow
     content, untouched = paths[0].read_bytes(), paths[2].stat().st_mtime_ns
     paths[0].write_bytes(content[:500] + bytes(200) + content[700:])
     paths[1].rename(paths[1].with_name(f".{paths[1].name}.partial"))  # as a kill leaves it
     shown = []
-    mended = map_cache.load_atlas(settings, 60, 1, lambda *progress: shown.append(progress))
+    mended = map_cache.load_atlas(settings, range(60), 1, lambda *progress: shown.append(progress))
     assert mended.joined.lanes.tolist() == first.joined.lanes.tolist() == second.joined.lanes.tolist()
     assert shown[0] == ("generating maps", 25, 60) and paths[2].stat().st_mtime_ns == untouched
+
+
+def test_training_scenarios_may_start_anywhere():
+    whole, part = start()[1].atlas, start(first_scenario=7, num_scenarios=3)[1].atlas
+    assert part.offsets.tolist() == whole.offsets[7:11].tolist()
+
+
+def test_a_mix_of_twins_has_metrics_and_costs_for_each_and_resumes_exactly(tmp_path):
+    mix = (
+        *SMALL,
+        "create_environment.env_load_fn = @task_mix",
+        "task_mix.tasks = {'brief': @brief/suite_metadrive.load, 'longer': @longer/suite_metadrive.load}",
+        "brief/suite_metadrive.load.horizon = 4",
+        "longer/suite_metadrive.load.horizon = 20",
+    )
+    for folder, iterations in (("straight", 2), ("resumed", 1), ("resumed", 2)):
+        train(tmp_path / folder, "ppo_metadrive_twin", *mix, f"TrainerConfig.num_iterations = {iterations}")
+    assert outcome(tmp_path / "straight") == outcome(tmp_path / "resumed")
+    last = metrics(tmp_path / "resumed")[-1]
+    assert last["num_episodes"] == 32 * 8 + 32 and last["mean_timeout_in_brief"] == 1
+    assert last["mean_cost_in_brief"] == 0 and last["mean_return_in_brief"] < 0.1
+
+
+def test_leaving_the_road_costs_what_metadrives_option_says():
+    _, simulator, _ = start(traffic_density=0, config={"out_of_road_cost": 7})
+    assert hold(simulator, (0.3, 0.3))[1]["off_road"] and simulator.costs().tolist() == [7]
 
 
 def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_is_named(tmp_path, monkeypatch):
@@ -297,11 +327,11 @@ def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_is_named(tmp
         RECIPE._replace(random_lane_num=False),
         RECIPE._replace(mend_ramps=False),
     )
-    assert len({map_cache._paths(each, 1)[0].parent for each in variants}) == 4
+    assert len({map_cache._paths(each, range(1))[0].parent for each in variants}) == 4
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     with pytest.raises(UserError, match="Set XDG_CACHE_HOME to another folder"):
-        map_cache.load_atlas(RECIPE, 1, 1, quiet)
+        map_cache.load_atlas(RECIPE, range(1), 1, quiet)
 
 
 def test_a_full_stop_takes_as_far_and_a_gently_held_car_stays_put():

@@ -37,32 +37,32 @@ _GENERATOR_BYTES = 340e6  # as measured with benchmarks/memory/plan.py
 
 def load_atlas(
     settings: MapSettings,
-    num_scenarios: int,
+    scenarios: range,
     num_processes: int,
     on_progress: Callable[[str, int, int], None],
 ) -> Atlas:
-    """Return the maps of training scenarios 0 to `num_scenarios` − 1, and generate any that are missing."""
-    paths = _paths(settings, num_scenarios)
+    """Return the maps of consecutive scenarios, and generate any that are missing."""
+    paths = _paths(settings, scenarios)
     parts = {path: _read(path) for path in paths}
     if missing := [path for path, part in parts.items() if part is None]:
-        _run_generators(settings, num_scenarios, min(num_processes, len(missing)), on_progress)
+        _run_generators(settings, scenarios, min(num_processes, len(missing)), on_progress)
         parts |= {path: _read(path) for path in missing}
     if not all(parts.values()):
         raise RunError(
             f"the maps in {paths[0].parent} were removed or damaged as they were written. Run again."
         )
     atlas = join_atlases([part for part in parts.values() if part])
-    return atlas._replace(offsets=atlas.offsets[: num_scenarios + 1])
+    return atlas._replace(offsets=atlas.offsets[scenarios.start % MAPS_PER_FILE :][: len(scenarios) + 1])
 
 
-def generating_bytes(settings: MapSettings, num_scenarios: int, num_processes: int) -> float:
+def generating_bytes(settings: MapSettings, scenarios: range, num_processes: int) -> float:
     """Return the memory that `load_atlas` takes in other processes, which is none with a full cache."""
-    paths = _paths(settings, num_scenarios)
+    paths = _paths(settings, scenarios)
     num_missing = len({*paths} - {*paths[0].parent.glob("*.npz")})
     return min(num_processes, num_missing) * _GENERATOR_BYTES
 
 
-def _paths(settings: MapSettings, num_scenarios: int) -> list[Path]:
+def _paths(settings: MapSettings, scenarios: range) -> list[Path]:
     """Return the files, in a folder that is named after all that shapes a map."""
     dtypes = [
         each.descr
@@ -70,7 +70,8 @@ def _paths(settings: MapSettings, num_scenarios: int) -> list[Path]:
     ]
     key = json.dumps([settings, fast.VERSION, _READER_VERSION, MAPS_PER_FILE, dtypes])
     folder = cache_folder() / "metadrive-maps" / hashlib.sha256(key.encode()).hexdigest()[:16]
-    return [folder / f"{first:07d}.npz" for first in range(0, num_scenarios, MAPS_PER_FILE)]
+    firsts = range(scenarios.start - scenarios.start % MAPS_PER_FILE, scenarios.stop, MAPS_PER_FILE)
+    return [folder / f"{first:07d}.npz" for first in firsts]
 
 
 def _read(path: Path) -> Atlas | None:
@@ -98,19 +99,20 @@ def _unusable(path: Path, error: OSError) -> UserError:
 
 def _run_generators(
     settings: MapSettings,
-    num_scenarios: int,
+    scenarios: range,
     num_processes: int,
     on_progress: Callable[[str, int, int], None],
 ) -> None:
     """Fill the cache from other processes, which keeps MetaDrive and its memory out of the trainer."""
     check_requirements()
-    paths = _paths(settings, num_scenarios)
+    paths = _paths(settings, scenarios)
     try:
         paths[0].parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=paths[0].parent).close()
     except OSError as error:
         raise _unusable(paths[0].parent, error) from None
-    command = [sys.executable, "-P", "-m", __name__, json.dumps([settings, num_scenarios, os.getpid()])]
+    order = json.dumps([settings, scenarios.start, scenarios.stop, os.getpid()])
+    command = [sys.executable, "-P", "-m", __name__, order]
     environ = os.environ | {
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
@@ -125,7 +127,7 @@ def _run_generators(
         try:
             while any(process.poll() is None for process in processes):
                 done = MAPS_PER_FILE * sum(path.exists() for path in paths)
-                on_progress("generating maps", min(done, num_scenarios), num_scenarios)
+                on_progress("generating maps", min(done, len(scenarios)), len(scenarios))
                 time.sleep(_POLL_SECONDS)
         finally:
             for process in processes:
@@ -138,19 +140,19 @@ def _run_generators(
             )
 
 
-def _fill(settings: MapSettings, num_scenarios: int, parent: int) -> None:
+def _fill(settings: MapSettings, scenarios: range, parent: int) -> None:
     """Write the missing files that no other process is writing, and then wait for or take over the rest."""
     from envs.metadrive.twin.map_generator import generate_map
 
     for is_waiting in (False, True):
-        for path in _paths(settings, num_scenarios):
+        for path in _paths(settings, scenarios):
             if os.getppid() != parent:
                 return
             try:
                 with filelock.FileLock(path.with_suffix(".lock"), blocking=is_waiting):
                     if not path.exists():
-                        scenarios = range(int(path.stem), int(path.stem) + MAPS_PER_FILE)
-                        atlas = join_maps([generate_map(settings, scenario) for scenario in scenarios])
+                        its_own = range(int(path.stem), int(path.stem) + MAPS_PER_FILE)
+                        atlas = join_maps([generate_map(settings, scenario) for scenario in its_own])
                         with replacing(path) as file:
                             np.savez(file, offsets=atlas.offsets, **atlas.joined._asdict())
             except filelock.Timeout:
@@ -158,5 +160,5 @@ def _fill(settings: MapSettings, num_scenarios: int, parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _settings, _num_scenarios, _parent = json.loads(sys.argv[1])
-    _fill(MapSettings(*_settings), _num_scenarios, _parent)
+    _settings, _start, _stop, _parent = json.loads(sys.argv[1])
+    _fill(MapSettings(*_settings), range(_start, _stop), _parent)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from envs.metadrive.road_users import extent_m, is_obstacle, other_bodies
 from envs.metadrive.twin.map_reader import join_maps, read_map
 from envs.metadrive.twin.records import CAR, POSE, WORLD
 
@@ -17,10 +18,10 @@ class Mirror:
     """
 
     def __init__(self, simulator: Any, trail_steps: int = 0) -> None:
-        self._ego, self._traffic = simulator.agent, simulator.engine.traffic_manager.spawned_objects
+        self._ego, self._simulator = simulator.agent, simulator
         graph = simulator.current_map.road_network.graph
         self.atlas = join_maps([read_map(graph, self._ego.navigation.checkpoints)])
-        self.worlds, self.cars = np.zeros(1, WORLD), np.zeros((1, 1 + len(self._traffic)), CAR)
+        self.worlds, self.cars = np.zeros(1, WORLD), np.zeros((1, 1), CAR)
         self.worlds["speeds"], self.worlds["headings"] = self._ego.speed, self._ego.heading_theta
         self.trails = np.zeros((1, trail_steps, self.cars.shape[1]), POSE)
         self.copy_cars()
@@ -47,13 +48,18 @@ class Mirror:
 
     def copy_cars(self) -> list[Any]:
         """Copy what the ego can see of every car, and return MetaDrive's own in the same order."""
-        vehicles = [self._ego, *self._traffic.values()]
+        vehicles = [self._ego, *other_bodies(self._simulator)]
+        if len(vehicles) > (room := self.cars.shape[1]):  # at the start, and when traffic respawns
+            trails = np.zeros((*self.trails.shape[:2], len(vehicles)), POSE)
+            trails[..., :room] = self.trails
+            self.cars, self.trails = np.zeros((1, len(vehicles)), CAR), trails
         self.worlds["num_cars"], cars = len(vehicles), self.cars[0, : len(vehicles)]
         cars["position"] = [complex(each.origin.getX(), each.origin.getY()) for each in vehicles]
-        cars["heading"] = [math.radians(each.origin.getH() + 90) for each in vehicles]
+        cars["heading"] = [
+            math.radians(each.origin.getH() + 90 * (not is_obstacle(each))) for each in vehicles
+        ]
         cars["velocity"] = [complex(*each.body.getLinearVelocity().xy) for each in vehicles]
         cars["direction"], cars["speed"] = np.exp(1j * cars["heading"]), abs(cars["velocity"])
-        cars["half_length"] = [each.LENGTH / 2 for each in vehicles]
-        cars["half_width"] = [each.WIDTH / 2 for each in vehicles]
+        cars["half_length"], cars["half_width"] = np.transpose([extent_m(each) for each in vehicles]) / 2
         cars["leg"][0] = self._ego.navigation._target_checkpoints_index[0]
         return vehicles

@@ -11,6 +11,7 @@ import torch
 from envs.driving import OUTCOMES
 from envs.metadrive.env import MetaDriveTask
 from envs.metadrive.observations import BirdEyeObservation, ObjectsObservation, StateObservation, parts_of
+from envs.metadrive.options import TWIN_DEFAULTS
 from envs.metadrive.rewards import route_terms
 from envs.metadrive.twin.map_cache import generating_bytes, load_atlas
 from envs.metadrive.twin.records import CAR, POSE, RULES, SUCCESS, TICK, TIMEOUT, WORLD
@@ -48,6 +49,8 @@ class TwinSimulator(BatchedSimulator):
             task.route_reward, **{name: each for name, each in overrides.items() if each is not None}
         )
         self._trail_steps: int = max(each.trail_steps for each in self._observers)
+        self._scenarios = range(first := task.first_scenarios["train"], first + task.scenario_counts["train"])
+        self._costs = {key: task.simulator_config.get(key, each) for key, each in TWIN_DEFAULTS.items()}
         self._threads: ThreadPoolExecutor | None = None
 
     def memory_bytes(self, size: int, num_threads: int) -> float:
@@ -55,17 +58,14 @@ class TwinSimulator(BatchedSimulator):
         num_blocks = len(blocks) if isinstance(blocks, str) else blocks
         num_cars = 1 + num_blocks * _CARS_PER_BLOCK_AT_FULL_DENSITY * self._densities[1]
         episode_bytes = num_cars * (CAR.itemsize + self._trail_steps * POSE.itemsize)
-        map_bytes = (1 + num_blocks) * _MAP_BYTES_PER_BLOCK * self._task.scenario_counts["train"]
+        map_bytes = (1 + num_blocks) * _MAP_BYTES_PER_BLOCK * len(self._scenarios)
         # Joining the maps copies them, and each rollout copies the episodes for a checkpoint.
         stepping_bytes = _COMPILER_BYTES + 2 * map_bytes + 3 * size * episode_bytes
-        task = self._task
-        return max(
-            stepping_bytes, generating_bytes(task.map_settings, task.scenario_counts["train"], num_threads)
-        )
+        return max(stepping_bytes, generating_bytes(self._task.map_settings, self._scenarios, num_threads))
 
     def start(self, size: int, num_threads: int, on_progress: OnProgress) -> None:
         task = self._task
-        self.atlas = load_atlas(task.map_settings, task.scenario_counts["train"], num_threads, on_progress)
+        self.atlas = load_atlas(task.map_settings, self._scenarios, num_threads, on_progress)
         on_progress("loading or compiling the twin", 0, 1)
         num_cars = most_cars(self.atlas, self._densities[1])
         self.worlds, self.cars = np.zeros(size, WORLD), np.zeros((size, num_cars), CAR)
@@ -114,6 +114,13 @@ class TwinSimulator(BatchedSimulator):
         outcome = self.worlds["outcome"]
         observation = unflatten(self._task.observation_space, self._observation)
         return observation, self._reward(), (outcome >= SUCCESS) & (outcome < TIMEOUT), outcome == TIMEOUT
+
+    def costs(self) -> np.ndarray:
+        ticks, costs = self._ticks, self._costs
+        of_crashes = costs["crash_vehicle_cost"] * ticks["crashed_vehicle"]
+        return (
+            np.where(ticks["is_off_road"], costs["out_of_road_cost"], of_crashes) * ticks["is_taken"]
+        ).sum(1)
 
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         worlds = self.worlds[rows]

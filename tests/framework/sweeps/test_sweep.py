@@ -261,3 +261,16 @@ def test_a_mistake_is_refused_before_any_trial(tmp_path, lines, message):
 )
 def test_the_budget_is_shared_out(options, num_trials, num_gpus, expected):
     assert make_budget(Sweep(**options), num_trials, 2e9, 16, num_gpus, 64e9) == expected
+
+
+def test_any_measure_ranks_the_same_trials(tmp_path, started, capsys):
+    grid = "Sweep.grid = {'suite_gym.load.env_kwargs': [{'least_cost': 2}, {'least_cost': 1}]}"
+    conf = write(
+        tmp_path, probe("Tolled")[0], *BRIEFLY, grid, "Sweep.seeds = 1", "Sweep.rank_by = 'mean_cost'"
+    )
+    for lines, winner in (([], 1), (["Sweep.lower_is_better = False"], 2)):
+        sweep(conf, lines, tmp_path / "runs")
+        assert f"env_kwargs = {{'least_cost': {winner}}}" in (tmp_path / "runs/best.gin").read_text()
+    assert len(started) == 2 and "validation cost 10.0" in capsys.readouterr().out
+    with pytest.raises(UserError, match="has only average_return, average_episode_length, mean_cost"):
+        sweep(conf, ["Sweep.rank_by = 'success_rate'"], tmp_path / "runs")
