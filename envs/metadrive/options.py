@@ -9,12 +9,17 @@ from framework.core.errors import UserError, suggest
 SETTING = "suite_metadrive.load.config"
 
 # Those that the twin follows, with MetaDrive's defaults. They are checked without importing it.
-TWIN_DEFAULTS = {"crash_vehicle_cost": 1.0, "crash_object_cost": 1.0, "out_of_road_cost": 1.0}
-# Those that the fast stepping follows too.
+TWIN_DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(["crash_vehicle_cost", "crash_object_cost", "out_of_road_cost"], 1.0),
+    **dict.fromkeys(["crash_vehicle_done", "crash_object_done"], True),
+    "accident_prob": 0.0,
+}
+# Those that the fast stepping follows.
 _FAST = {
-    *TWIN_DEFAULTS, "map_config", "random_lane_width", "random_spawn_lane_index", "use_lateral_reward",
-    "out_of_route_done", "out_of_road_done", "on_continuous_line_done", "on_broken_line_done",
-    "crash_vehicle_done", "crash_object_done", "crash_human_done",
+    "crash_vehicle_cost", "crash_object_cost", "out_of_road_cost", "map_config", "random_lane_width",
+    "random_spawn_lane_index", "use_lateral_reward", "out_of_route_done", "out_of_road_done",
+    "on_continuous_line_done", "on_broken_line_done", "crash_vehicle_done", "crash_object_done",
+    "crash_human_done",
 }  # fmt: skip
 # Those that a parameter of `suite_metadrive.load` sets.
 _OURS = {

@@ -17,7 +17,7 @@ def conditions_of(grid: Sequence[str]) -> list[Condition]:
     """Return each combination of the values in lines such as 'suite_metadrive.load.map = ["S", "O"]'."""
     axes: dict[str, list[str]] = {}
     for line in grid:
-        match parse(line, "--grid"):
+        match list(parse(line, "--grid")):
             case [Binding(value=[_, *_] as values) as binding] if binding.key not in axes:
                 axes[binding.key] = list(dict.fromkeys(map(repr, values)))
             case [Binding() as binding] if binding.key in axes:

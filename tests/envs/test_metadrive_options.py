@@ -31,7 +31,7 @@ def drive_straight(env, observation, num_steps=130):
 
 @pytest.mark.parametrize(
     ("task", "class_name", "first", "episode"),
-    [("benchmark", "MetaDriveEnv", 0, 3), ("safe", "SafeMetaDriveEnv", 500, 1)],
+    [("benchmark", "MetaDriveEnv", 0, 3), ("safe", "SafeMetaDriveEnv", 500, 0)],
 )
 def test_a_published_task_is_metadrives_own(task, class_name, first, episode):
     import metadrive.envs as stock_envs

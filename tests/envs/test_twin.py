@@ -14,9 +14,11 @@ from benchmarks.fidelity import twin as fidelity
 from envs import metadrive
 from envs.metadrive.maps import MapSettings
 from envs.metadrive.twin import map_cache
+from envs.metadrive.twin.accidents import close_lane
+from envs.metadrive.twin.car import BARRIER_MODEL
 from envs.metadrive.twin.geometry import open_map
 from envs.metadrive.twin.map_reader import read_map
-from envs.metadrive.twin.records import LANE
+from envs.metadrive.twin.records import LANE, RoadMap
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
 from framework.core.errors import UserError
@@ -318,6 +320,54 @@ def test_a_mix_of_twins_has_metrics_and_costs_for_each_and_resumes_exactly(tmp_p
 def test_leaving_the_road_costs_what_metadrives_option_says():
     _, simulator, _ = start(traffic_density=0, config={"out_of_road_cost": 7})
     assert hold(simulator, (0.3, 0.3))[1]["off_road"] and simulator.costs().tolist() == [7]
+
+
+@pytest.mark.parametrize("is_on_left", [False, True])
+def test_cones_stand_where_metadrives_do(is_on_left):
+    options = {"map": "S", "traffic_density": 0, "config": {"accident_prob": 0.02}}
+    task, simulator, _ = start(num_scenarios=1, **options)
+    road_map, world, cars = open_map(simulator.atlas, 0), simulator.worlds[0], simulator.cars[0]
+    number = road_map.roads[road_map.blocks[0]["first_road"]]["first_lane"]
+    world["num_cars"] = 1
+    records = RoadMap(*(each.view(np.recarray) for each in road_map))
+    with np.errstate(over="ignore"):
+        close_lane(records, simulator.worlds.view(np.recarray)[0], cars.view(np.recarray), number, is_on_left)
+    with task:
+        task.reset(seed=0)
+        lane, manager = task.simulator.agent.navigation.final_road, task.simulator.engine.object_manager
+        lane = lane.get_lanes(task.simulator.current_map.road_network)[0]
+        manager.prohibit_scene(lane, lane.length - 15, 3.5, is_on_left)
+        theirs = [complex(*each.position) for each in manager.spawned_objects.values()]
+    assert cars["position"][1:] == pytest.approx(theirs, abs=1e-3)
+
+
+def test_accidents_are_as_frequent_as_metadrives():
+    _, simulator, _ = start(2000, map="S", num_scenarios=1, traffic_density=0, config={"accident_prob": 0.8})
+    shares = np.bincount(simulator.worlds["num_cars"] - 1)[[0, 1, 2, 12]] / 2000
+    assert shares == pytest.approx([0.2, 0.8 * 0.67 / 2, 0.8 * 0.67 / 2, 0.8 * 0.33], abs=0.03)
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_each_step_through_a_barrier_costs(ends):
+    config = {"accident_prob": 1, "crash_object_done": ends, "crash_object_cost": 3}
+    for seed in range(100):
+        _, simulator, _ = start(
+            seeds=[seed], map="S", num_scenarios=1, traffic_density=0, horizon=300, config=config
+        )
+        ego, barrier = simulator.cars[0, :2].copy()
+        if barrier["model"] == BARRIER_MODEL and abs((barrier["position"] - ego["position"]).imag) < 0.1:
+            break
+    costs = []
+    while not simulator.worlds["outcome"][0]:
+        simulator.step(np.array([(0, 0.3)]))
+        costs += [(simulator.costs()[0], simulator.cars[0, 0]["speed"])]
+    (cost, speed), *_ = paid = [each for each in costs if each[0]]
+    episode = simulator.episode_metrics(np.arange(1))
+    assert (
+        cost == 3 and episode["crash" if ends else "success"] and episode["reward_crash"] == -50 * len(paid)
+    )
+    assert len(paid) == (1 if ends else pytest.approx((4.515 + 0.3) / (0.1 * speed), abs=1.5))
+    assert simulator.cars[0, 1]["position"] == pytest.approx(barrier["position"], abs=1e-6)
 
 
 def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_is_named(tmp_path, monkeypatch):

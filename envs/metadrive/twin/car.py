@@ -28,10 +28,12 @@ MODELS = np.array(
         (4.6, 1.85, 1.37, 1200, 1.285, 1.203, 0.803, 0.54, 0.75, math.radians(45), 650, 850, 60, 150, 0.3),
         (4.87, 2.046, 1.85, 1300, 1.5301, 1.2183, 0.75, 0.54, 0.8, math.radians(40), 450, 650, 60, 120, 0.3),
         (5.74, 2.3, 2.8, 1600, 1.726, 1.075, 0.931, 0.64, 0.7, math.radians(35), 500, 700, 50, 100, 0.2),
+        # A cone, a warning and a barrier, of which only the size counts.
+        *((length, width, *[1] * 4, *[0] * 9) for length, width in ((0.4, 0.4), (1, 1), (0.3, 2))),
     ],
     [(name, "f8") for name in _FIELDS.split()],
 ).view(np.recarray)  # fmt: skip
-EGO_MODEL = 0
+EGO_MODEL, CONE_MODEL, WARNING_MODEL, BARRIER_MODEL = 0, 5, 6, 7
 
 
 def _dynamics(m: Record) -> np.recarray:
@@ -69,6 +71,11 @@ def set_controls(car: Record, steering: float, throttle: float) -> None:
     """Hold the controls, each within ±1, for a step. Positive steering turns left."""
     car.wheel = unit(clip(steering, -1.0, 1.0) * MODELS[car.model].max_steering)
     car.throttle = clip(throttle, -1.0, 0.0 if car.speed > MAX_SPEED else 1.0)
+
+
+@kernel
+def is_obstacle(car: Record) -> bool:
+    return car.model >= CONE_MODEL
 
 
 @kernel

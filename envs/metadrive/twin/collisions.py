@@ -1,7 +1,7 @@
 """Contacts between cars. Traffic is blind at crossings, so its cars meet and must push each other apart."""
 
 from envs.metadrive.rewards import STEP_SECONDS
-from envs.metadrive.twin.car import DYNAMICS
+from envs.metadrive.twin.car import DYNAMICS, is_obstacle
 from envs.metadrive.twin.compiling import kernel
 from envs.metadrive.twin.geometry import (
     car_corner,
@@ -39,7 +39,7 @@ def find_near_cars(cars: Records) -> bool:
 
 @kernel
 def resolve_collisions(cars: Records) -> None:
-    """Stop the flagged cars that overlap from closing any further."""
+    """Stop the flagged cars that overlap from closing any further. As in MetaDrive, no obstacle stops one."""
     for i in range(1, len(cars)):
         if cars[i].is_near_another:
             for j in range(i):
@@ -57,6 +57,8 @@ def body_offset(car: Record, other: Record) -> complex:
 
 @kernel
 def _collide(car: Record, other: Record) -> None:
+    if is_obstacle(car) or is_obstacle(other):
+        return
     gap, normal = gap_along_own_axes(car, other, body_offset(car, other))
     other_gap, other_normal = gap_along_own_axes(other, car, body_offset(other, car))
     if other_gap > gap:  # the face that is hit is the one along which they overlap least

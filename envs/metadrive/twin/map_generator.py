@@ -21,9 +21,10 @@ from envs.metadrive.fast.building import building_quickly
 from envs.metadrive.maps import MapSettings
 from envs.metadrive.ramps import mended_ramps
 from envs.metadrive.twin.map_reader import read_map, shortest_route
-from envs.metadrive.twin.records import RoadMap
+from envs.metadrive.twin.records import CURVE_SITE, NO_SITE, RAMP_SITE, STRAIGHT_SITE, RoadMap
 
 _LANE_WIDTH_M, _NUM_LANES = 3.5, 3
+_SITES = {"S": STRAIGHT_SITE, "C": CURVE_SITE, "r": RAMP_SITE, "R": RAMP_SITE}
 _FIRST_ROAD = FirstPGBlock.NODE_1, FirstPGBlock.NODE_2
 
 
@@ -44,9 +45,8 @@ def generate_map(settings: MapSettings, scenario: int) -> RoadMap:
     for block in blocks[1:]:
         trigger = block.pre_block_socket.positive_road
         lanes = [lane for road in block.get_intermediate_spawn_lanes() for lane in road]
-        traffic.append(
-            ((trigger.start_node, trigger.end_node), [(lane, route_from(roads[lane])) for lane in lanes])
-        )
+        routes = [(lane, route_from(roads[lane])) for lane in lanes]
+        traffic.append(((trigger.start_node, trigger.end_node), routes, *_accident_site(block)))
     return read_map(graph, ego_route(graph, blocks, scenario), traffic)
 
 
@@ -68,6 +68,15 @@ def generate_blocks(settings: MapSettings, scenario: int) -> tuple[Any, list[Any
             num_lanes, _LANE_WIDTH_M, NodeRoadNetwork(), NodePath("map"), None, random_seed=scenario
         )
         return generator.generate(method, settings.map).graph, generator.blocks
+
+
+def _accident_site(block: Any) -> tuple[int, list[tuple[str, str]]]:
+    """Return a block's kind of site for an accident, and the two roads where one may be."""
+    site, before = _SITES.get(block.ID, NO_SITE), block.pre_block_socket.positive_road
+    if site == NO_SITE:
+        return site, [(before.start_node, before.end_node)] * 2
+    first = before.end_node, block.road_node(0, 0)
+    return site, [first, first if site == STRAIGHT_SITE else (block.road_node(0, 0), block.road_node(0, 1))]
 
 
 def _goal(blocks: list[Any], is_oncoming: bool, scenario: int) -> str:

@@ -35,7 +35,8 @@ def read_map(graph: Any, ego_nodes: list[str], traffic: Any = ()) -> RoadMap:
     Args:
         graph: MetaDrive's road network, from start node to end node to lanes.
         ego_nodes: the nodes of the ego's route.
-        traffic: for each block its trigger road, and each of its spawn lanes with the nodes of a route.
+        traffic: for each block its trigger road, each of its spawn lanes with the nodes of a route, its
+            kind of site for an accident, and the two roads where one may be.
     """
     roads = {(start, end): lanes for start, ends in graph.items() for end, lanes in ends.items() if lanes}
     numbers = {key: number for number, key in enumerate(roads)}
@@ -55,13 +56,14 @@ def read_map(graph: Any, ego_nodes: list[str], traffic: Any = ()) -> RoadMap:
     first_leg(ego_nodes)
     slots: list[tuple[float, int, int]] = []
     blocks = []
-    for trigger_road, spawn_lanes in traffic:
+    for trigger_road, spawn_lanes, site, site_roads in traffic:
         first_slot = len(slots)
         for lane, nodes in spawn_lanes:
             places = range(int(lane.length / _SLOT_SPACING_M))
             slots += [(place * _SLOT_SPACING_M, lanes.index(lane), first_leg(nodes)) for place in places]
         most_cars = int(sum(lane.length for lane, _ in spawn_lanes) / _SLOT_SPACING_M)
-        blocks.append((first_slot, len(slots) - first_slot, most_cars, numbers[trigger_road]))
+        trigger, *of_site = (numbers[each] for each in (trigger_road, *site_roads))
+        blocks.append((first_slot, len(slots) - first_slot, most_cars, trigger, site, *of_site))
     return RoadMap(
         _lanes(roads),
         _roads(roads),

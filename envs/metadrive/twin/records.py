@@ -46,8 +46,18 @@ LEG = _record(remaining_m="f4", road="i2", is_last="?")
 LINE = _record(middle="c8", reach="f4", first_point="i4", num_points="i2", is_solid="?")
 # A place where a car may start.
 SLOT = _record(along_m="f4", lane="i2", leg="i4")
-# A block's cars wait in its slots until the ego enters the trigger road.
-BLOCK = _record(first_slot="i2", num_slots="i2", cars_at_full_density="i2", trigger_road="i2")
+NO_SITE, STRAIGHT_SITE, CURVE_SITE, RAMP_SITE = range(4)
+BLOCK = _record(
+    # Its cars wait in its slots until the ego enters the trigger road.
+    first_slot="i2",
+    num_slots="i2",
+    cars_at_full_density="i2",
+    trigger_road="i2",
+    # What kind of site it is for an accident, and the roads on which one may be.
+    site="i2",
+    first_road="i2",
+    second_road="i2",
+)
 
 
 class RoadMap(NamedTuple):
@@ -142,10 +152,18 @@ TICK = _record(
     is_taken="?",  # false for a repeat of the action that the episode's end cut off
     is_off_road="?",
     crashed_vehicle="?",
+    crashed_object="?",
     on_broken_line="?",
 )
 
 # Where a car was at an earlier step. One that was absent has no length.
 POSE = _record(position="c8", direction="c8", half_length="f4", half_width="f4", speed="f4")
 
-RULES = _record(line_margin_m="f8", car_margin_m="f8", horizon="i8", idm_drives="?")
+RULES = _record(
+    line_margin_m="f8",
+    car_margin_m="f8",
+    horizon="i8",
+    idm_drives="?",
+    crash_vehicle_done="?",
+    crash_object_done="?",
+)

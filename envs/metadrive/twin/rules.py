@@ -8,6 +8,7 @@ from envs.metadrive.twin.car import (
     advance,
     finish_step,
     is_at_rest,
+    is_obstacle,
     set_controls,
 )
 from envs.metadrive.twin.collisions import body_offset, find_near_cars, resolve_collisions
@@ -118,7 +119,9 @@ def step(road_map: RoadMap, rules: Record, world: Record, cars: Records, tick: R
             set_controls(cars[number], steering, throttle)
 
     last_position = ego.position
-    tick.crashed_vehicle = _move(cars) or _touches_a_car(cars, _CONTACT_M + rules.car_margin_m)
+    tick.crashed_vehicle = tick.crashed_object = False
+    _move(cars, tick)
+    _note_contacts(cars, _CONTACT_M + rules.car_margin_m, tick)
     is_on_a_lane = locate(road_map, ego)
     on_solid_line, tick.on_broken_line = _touched_lines(road_map, ego, rules.line_margin_m)
     tick.is_off_road = on_solid_line or not is_on_a_lane
@@ -129,7 +132,9 @@ def step(road_map: RoadMap, rules: Record, world: Record, cars: Records, tick: R
     world.num_steps += 1
     if _has_arrived(road_map, ego):
         world.outcome = SUCCESS
-    elif tick.crashed_vehicle:
+    elif (tick.crashed_vehicle and rules.crash_vehicle_done) or (
+        tick.crashed_object and rules.crash_object_done
+    ):
         world.outcome = CRASH
     elif tick.is_off_road:
         world.outcome = OFF_ROAD
@@ -151,31 +156,31 @@ def _start_waiting_cars(road_map: RoadMap, world: Record, cars: Records) -> None
 
 
 @kernel
-def _move(cars: Records) -> bool:
-    """Move all cars by a step, and return whether the ego hit one on the way."""
-    may_collide, has_hit = find_near_cars(cars), False
+def _move(cars: Records, tick: Record) -> None:
+    """Move all cars by a step, and note what the ego hits on the way."""
+    may_collide = find_near_cars(cars)
     for _ in range(NUM_SUBSTEPS):
         for car in cars:
             if not is_at_rest(car):
                 advance(car)
         if may_collide:
-            has_hit |= cars[0].is_near_another and _touches_a_car(cars, _CONTACT_M)
+            if cars[0].is_near_another:
+                _note_contacts(cars, _CONTACT_M, tick)
             resolve_collisions(cars)
     for car in cars:
         finish_step(car)
-    return has_hit
 
 
 @kernel
-def _touches_a_car(cars: Records, margin_m: float) -> bool:
+def _note_contacts(cars: Records, margin_m: float, tick: Record) -> None:
     ego = cars[0]
     for other in cars[1:]:
         if (
             is_within(ego.position, other.position, 2 * _CAR_REACH_M + margin_m)
             and gap_between(ego, other, body_offset(ego, other)) < margin_m
         ):
-            return True
-    return False
+            tick.crashed_object |= is_obstacle(other)
+            tick.crashed_vehicle |= not is_obstacle(other)
 
 
 @kernel

@@ -13,6 +13,7 @@ from envs.metadrive.env import MetaDriveTask
 from envs.metadrive.observations import BirdEyeObservation, ObjectsObservation, StateObservation, parts_of
 from envs.metadrive.options import TWIN_DEFAULTS
 from envs.metadrive.rewards import route_terms
+from envs.metadrive.twin.accidents import NUM_CONES
 from envs.metadrive.twin.map_cache import generating_bytes, load_atlas
 from envs.metadrive.twin.records import CAR, POSE, RULES, SUCCESS, TICK, TIMEOUT, WORLD
 from envs.metadrive.twin.rules import route_completions, step_episodes
@@ -39,7 +40,10 @@ class TwinSimulator(BatchedSimulator):
         self._densities = sorted(
             task.simulator_config["traffic_density"] * each for each in settings.traffic_factors
         )
-        rules = settings.line_margin_m, settings.car_margin_m, horizon, idm_drives
+        self._options = {key: task.simulator_config.get(key, each) for key, each in TWIN_DEFAULTS.items()}
+        self._accident_prob = float(self._options["accident_prob"])
+        ends = self._options["crash_vehicle_done"], self._options["crash_object_done"]
+        rules = settings.line_margin_m, settings.car_margin_m, horizon, idm_drives, *ends
         self._rules = np.array([rules], RULES)[0]
         overrides = {
             name: getattr(settings, name)
@@ -50,13 +54,13 @@ class TwinSimulator(BatchedSimulator):
         )
         self._trail_steps: int = max(each.trail_steps for each in self._observers)
         self._scenarios = range(first := task.first_scenarios["train"], first + task.scenario_counts["train"])
-        self._costs = {key: task.simulator_config.get(key, each) for key, each in TWIN_DEFAULTS.items()}
         self._threads: ThreadPoolExecutor | None = None
 
     def memory_bytes(self, size: int, num_threads: int) -> float:
         blocks = self._task.map_settings.map
         num_blocks = len(blocks) if isinstance(blocks, str) else blocks
         num_cars = 1 + num_blocks * _CARS_PER_BLOCK_AT_FULL_DENSITY * self._densities[1]
+        num_cars += num_blocks * NUM_CONES * (self._accident_prob > 0)
         episode_bytes = num_cars * (CAR.itemsize + self._trail_steps * POSE.itemsize)
         map_bytes = (1 + num_blocks) * _MAP_BYTES_PER_BLOCK * len(self._scenarios)
         # Joining the maps copies them, and each rollout copies the episodes for a checkpoint.
@@ -67,7 +71,7 @@ class TwinSimulator(BatchedSimulator):
         task = self._task
         self.atlas = load_atlas(task.map_settings, self._scenarios, num_threads, on_progress)
         on_progress("loading or compiling the twin", 0, 1)
-        num_cars = most_cars(self.atlas, self._densities[1])
+        num_cars = most_cars(self.atlas, self._densities[1], self._accident_prob)
         self.worlds, self.cars = np.zeros(size, WORLD), np.zeros((size, num_cars), CAR)
         self._trails = np.zeros((size, self._trail_steps, num_cars), POSE)
         self._ticks = np.zeros((size, task.action_repeat), TICK)
@@ -83,7 +87,9 @@ class TwinSimulator(BatchedSimulator):
     def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
         low, high = self._densities
         densities = low + (high - low) * (seeds * _GOLDEN_RATIO % 1)  # which spreads any seeds evenly
-        start_episodes(self.atlas, self.worlds, self.cars, rows, seeds, difficulties * densities)
+        start_episodes(
+            self.atlas, self.worlds, self.cars, rows, seeds, difficulties * densities, self._accident_prob
+        )
         self._difficulties[rows], self._sums[:, rows] = difficulties, 0.0
         self._observe(rows, observation := self._allocate(len(rows)))
         return unflatten(self._task.observation_space, observation)
@@ -116,11 +122,12 @@ class TwinSimulator(BatchedSimulator):
         return observation, self._reward(), (outcome >= SUCCESS) & (outcome < TIMEOUT), outcome == TIMEOUT
 
     def costs(self) -> np.ndarray:
-        ticks, costs = self._ticks, self._costs
-        of_crashes = costs["crash_vehicle_cost"] * ticks["crashed_vehicle"]
-        return (
-            np.where(ticks["is_off_road"], costs["out_of_road_cost"], of_crashes) * ticks["is_taken"]
-        ).sum(1)
+        ticks = self._ticks
+        events = [ticks[name] for name in ("is_off_road", "crashed_vehicle", "crashed_object")]
+        costs = [
+            self._options[name] for name in ("out_of_road_cost", "crash_vehicle_cost", "crash_object_cost")
+        ]
+        return (np.select(events, costs, 0.0) * ticks["is_taken"]).sum(1)  # only the first of them counts
 
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         worlds = self.worlds[rows]
@@ -164,7 +171,7 @@ class TwinSimulator(BatchedSimulator):
             ticks.speed,
             ticks.outcome == SUCCESS,
             ticks.is_off_road,
-            ticks.crashed_vehicle,
+            ticks.crashed_vehicle | ticks.crashed_object,
         )
         terms |= task.extra_terms(ticks, self._difficulties[:, None])
         values = np.stack(np.broadcast_arrays(ticks.speed, *terms.values()))  # [sum, environment, repeat]

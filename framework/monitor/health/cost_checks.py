@@ -1,5 +1,7 @@
 """Checks on a run with a limit on its cost."""
 
+import math
+
 from framework.monitor.health.finding import Finding, Metrics, Streak
 from framework.monitor.health.return_checks import Returns
 
@@ -29,7 +31,7 @@ class LimitOutOfReach:
     """Reports a cost that stays above its limit, and does not fall, under the largest multiplier."""
 
     def __init__(self) -> None:
-        self._streak, self._first_cost = Streak(), 0.0
+        self._streak, self._first_cost = Streak(), math.inf
 
     def __call__(self, metrics: Metrics) -> Finding | None:
         if "constraint/cost" not in metrics:

@@ -48,6 +48,8 @@ class Returns:
         self._num_episodes += count
         if (difficulty := metrics.get("curriculum/difficulty")) != self._difficulty:
             self._difficulty, self.best = difficulty, None  # an easier task's return is no yardstick
+        if metrics.get("constraint/cost", 0) > metrics.get("constraint/limit", 0):
+            self.best = None  # nor is a return that came at too high a cost
         if "health/return_mean" in metrics:
             self._open.add(count, metrics["health/return_mean"], metrics["health/return_std"])
         if self._open.count >= self._block_size:
