@@ -61,7 +61,7 @@ def in_twin(root_dir: Path, num_episodes: int) -> list[dict[str, float]]:
     with contextlib.closing(TwinSimulator(task, MetaDriveTwin())) as twin:  # type: ignore[arg-type]
         twin.start(num_episodes, 2, lambda *progress: None)
         observation, is_driving = twin.reset(rows, rows, np.ones(num_episodes)), np.ones(num_episodes, bool)
-        actions = np.zeros((num_episodes, *task.action_space.shape), task.action_space.dtype)
+        actions = np.zeros((num_episodes, *(task.action_space.shape or ())), task.action_space.dtype)
         while is_driving.any():  # an episode that is over stays as it is
             entries = entries_of(task.observation_space, observation)
             frames = {key: torch.from_numpy(each[is_driving]) for key, each in entries.items()}

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from envs import metadrive
-from envs.metadrive.suite import OBSERVATIONS
+from envs.metadrive.observations import OBSERVATIONS
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
 from framework.collect.batched import SimulatorBatch

@@ -2,9 +2,10 @@
 
 import gymnasium
 
+from envs.metadrive.observations import OBSERVATIONS
 from envs.metadrive.rewards import DrivingState, array_term
 from envs.metadrive.subclass import load_subclass
-from envs.metadrive.suite import OBSERVATIONS, load
+from envs.metadrive.suite import load
 
 __all__ = ["DrivingState", "array_term", "load", "load_subclass"]
 

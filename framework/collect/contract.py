@@ -30,7 +30,7 @@ def wrapper_warnings(env: gymnasium.Env) -> list[str]:
         f"those before it. Remove it, and add {ours} to TrainerConfig.data_transformer_ctor."
         for layer in _layers(env)
         for kind, (harm, ours) in _STATEFUL_WRAPPERS.items()
-        if isinstance(layer, kind) and layer.update_running_mean
+        if isinstance(layer, kind) and getattr(layer, "update_running_mean", True)
     ]
 
 
@@ -39,7 +39,7 @@ def accepting_options(env: gymnasium.Env) -> gymnasium.Env:
     for layer in _layers(env):
         parameters = inspect.signature(layer.reset).parameters
         if "options" not in parameters and all(each.kind != each.VAR_KEYWORD for each in parameters.values()):
-            layer.reset = functools.partial(_without_options, layer.reset)  # type: ignore[method-assign]
+            layer.reset = functools.partial(_without_options, layer.reset)
     return env
 
 

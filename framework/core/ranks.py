@@ -61,8 +61,8 @@ def joined() -> Iterator[None]:
     # Optimisers import this. Imported later, its default arguments would keep the group and so Gloo's
     # threads alive, and one that is still busy when Python exits aborts the process.
     importlib.import_module("torch.distributed.nn")
-    store, rank, size = next(dist.rendezvous("env://"))
-    store = dist.PrefixStore(_name_of_attempt(store, rank, size), store)
+    store, rank, size = next(dist.rendezvous("env://"))  # type: ignore[attr-defined]
+    store = dist.PrefixStore(_name_of_attempt(store, rank, size), store)  # type: ignore[attr-defined]
     dist.init_process_group(
         "cpu:gloo,cuda:nccl" if num_gpus else "gloo", store=store, rank=rank, world_size=size
     )

@@ -96,7 +96,7 @@ def _summarize(episodes: Sequence[Episode], first_seed: int, units: Mapping[str,
 
 def _failures_by_place(episodes: Sequence[Episode]) -> dict[str, Scores]:
     """For each kind of place, count the episodes that came there and those that failed there, worst first."""
-    places = {}
+    places: dict[str, Scores] = {}
     for place in dict.fromkeys(place for episode in episodes for place in episode.places):
         visits = [episode for episode in episodes if place in episode.places]
         has_failed = [each.places[-1] == place and not each.metrics.get("success") for each in visits]
