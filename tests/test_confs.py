@@ -1,5 +1,7 @@
+import contextlib
 import re
 import shutil
+from pathlib import Path
 
 import gin
 import pytest
@@ -29,9 +31,9 @@ def conf(request, monkeypatch):
 def recording(tmp_path_factory):
     """The folder in which bc_highway_fast.gin finds its dataset."""
     folder = tmp_path_factory.mktemp("recording")
-    with isolated_gin():
+    with isolated_gin(), contextlib.chdir(folder):
         few = Evaluation(folder, 2, gin_params=["create_environment.num_workers = 0"])
-        record(few, ROOT / "confs/bc_highway_fast.gin", "IDM", folder / "idm-v0")
+        record(few, ROOT / "confs/bc_highway_fast.gin", "IDM", Path("idm-v0"))
     return folder
 
 

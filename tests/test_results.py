@@ -2,8 +2,10 @@
 
 import json
 
+import onnxruntime
 import pytest
 
+from framework.evaluation.exporting import export_run
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
 from tests.support import ROOT, needs_envpool, needs_metadrive
@@ -32,3 +34,13 @@ def test_the_published_twin_policy_takes_a_junction_and_a_bend_on_metadrive_itse
     start = ["suite_metadrive.load.horizon = 150"]
     scores = score_run(Evaluation(ROOT / "benchmarks/results/ppo_metadrive_twin", 1, 3, start))
     assert scores["timeout_rate"] == 1 and scores["mean_reward_progress"] > 120
+
+
+@needs_metadrive
+def test_the_published_student_drives_from_the_picture_alone(tmp_path):
+    folder, start = ROOT / "benchmarks/results/ppg_metadrive_taught", ["suite_metadrive.load.horizon = 150"]
+    scores = score_run(Evaluation(folder, 1, 3, start))
+    assert scores["timeout_rate"] == 1 and scores["mean_reward_progress"] > 80
+    export_run(folder, "last", tmp_path / "policy.onnx")  # which checks that it acts the same
+    inputs = onnxruntime.InferenceSession(tmp_path / "policy.onnx").get_inputs()
+    assert [each.name for each in inputs] == ["bev", "vel"]

@@ -17,7 +17,7 @@ from framework.core.spaces import PLAIN_KEY
 
 # Where highway-env ends these tasks.
 _MERGE_GOAL_X_M, _STRAIGHT_CROSSING_M, _INTERSECTION_EXIT_M = 370.0, 22.0, 25.0
-_OVAL_RANGES = {"length": (100, 200), "no_lanes": (2, 7)}  # highway-env's own
+_OVAL_LENGTHS_M = (100, 200)  # highway-env's own
 
 
 class HighwayTask(gymnasium.Wrapper):
@@ -129,10 +129,10 @@ class HighwayTask(gymnasium.Wrapper):
         return complex(*self.simulator.vehicle.velocity)
 
     def _draw_oval(self, seed: int | None) -> None:
-        """Draw the oval's sizes that are 0 from the episode's seed, which highway-env would not use."""
-        if drawn := [key for key in _OVAL_RANGES if self.options.get(key) == 0]:
+        """Draw the oval's length, if that is 0, from the episode's seed, which highway-env would not use."""
+        if self.options.get("length") == 0:
             generator = self.np_random if seed is None else np.random.default_rng([seed, 1])
-            self.simulator.configure({key: int(generator.integers(*_OVAL_RANGES[key])) for key in drawn})
+            self.simulator.configure({"length": int(generator.integers(*_OVAL_LENGTHS_M))})
 
     def _took_wrong_exit(self) -> bool:
         """highway-env ends the intersection on any lane that leads out, even the one beside the entry."""

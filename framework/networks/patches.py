@@ -78,4 +78,5 @@ def cut_into_patches(image: Tensor) -> Tensor:
     pixels = image.contiguous().unflatten(3, (-1, PATCH_SIDE)).unflatten(2, (-1, PATCH_SIDE))
     if image.dtype == torch.uint8 and not torch.compiler.is_exporting():  # ONNX cannot reinterpret bytes
         pixels = pixels.view(torch.int32)  # four pixels move at once, which is five times as fast
-    return pixels.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous().view(image.dtype)
+    patches = pixels.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous()
+    return patches if patches.dtype == image.dtype else patches.view(image.dtype)

@@ -84,7 +84,8 @@ def _new_folder(output: Path) -> Iterator[Path]:
         raise UserError(f"cannot write {output}: {error.strerror}. Give another --output.") from None
     with partial:
         try:
-            (folder := Path(partial.name) / "dataset").mkdir()
+            # Absolute, as Minari finds no files under a relative path.
+            (folder := Path(partial.name).absolute() / "dataset").mkdir()
             yield folder
             folder.replace(output)
         except OSError as error:

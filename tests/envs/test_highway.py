@@ -244,13 +244,17 @@ class NotingReads(dict):
         self.read.add(key)
         return super().__getitem__(key)
 
+    def get(self, key, default=None):
+        self.read.add(key)
+        return super().get(key, default)
+
 
 @pytest.mark.parametrize("name", highway.suite.TASKS)
 def test_changing_an_option_that_a_task_never_reads_is_refused_or_warned_of(name):
     few = {"vehicles_count": 2} if name.startswith("highway") else {}
     with highway.load(name, config=few, render_mode="rgb_array") as env:
         env.simulator.config = options = NotingReads(env.simulator.config)
-        options.read = set()
+        options.read, env.simulator.viewer = set(), None
         env.reset(seed=0), env.step(env.action_space.sample()), env.render()
         assert env.metadata["warnings"] == []
     defaults = default_options(name)
@@ -296,10 +300,9 @@ def test_no_destination_means_a_random_exit():
     assert len({env.reset(seed=seed) and env.simulator.vehicle.route[-1][1] for seed in range(4)}) > 1
 
 
-def test_the_ovals_random_sizes_follow_the_seed():
-    env, sizes = highway.load("racetrack-oval-v0", config={"length": 0, "no_lanes": 0}), []
+def test_the_ovals_random_length_follows_the_seed():
+    env, sizes = highway.load("racetrack-oval-v0", config={"length": 0}), []
     for seed in (0, 1, 0):
         env.reset(seed=seed)
-        lanes = env.simulator.road.network.graph["a"]["b"]
-        sizes.append((len(lanes), lanes[0].length))
+        sizes.append(env.simulator.road.network.graph["a"]["b"][0].length)
     assert sizes[0] == sizes[2] != sizes[1]

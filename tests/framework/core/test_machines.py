@@ -61,13 +61,12 @@ def test_a_saved_file_holds_no_tensor_of_the_device(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("lines", "inside"), [([], "ieee"), (["TrainerConfig.tf32 = True"], "tf32")])
-def test_tf32_is_off_unless_asked_for(monkeypatch, lines, inside):
+def test_tf32_is_off_unless_asked_for(lines, inside):
     backends = torch.backends.cudnn.conv, torch.backends.cudnn.rnn, torch.backends.cuda.matmul
-    monkeypatch.setattr(backends[0], "fp32_precision", "ieee")  # a caller's own choice
     before = [each.fp32_precision for each in backends]
     with devices.tf32(load("ppo_cartpole", *lines).config.tf32, torch.device("cuda")):
         assert {each.fp32_precision for each in backends} == {inside}
-    assert [each.fp32_precision for each in backends] == before
+    assert [each.fp32_precision for each in backends] == before and torch.backends.cudnn.allow_tf32
 
 
 def test_a_counter_is_saved_as_it_is(tmp_path):

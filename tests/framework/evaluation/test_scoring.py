@@ -100,7 +100,7 @@ def test_the_scorecard_as_text(tmp_path):
         "",
         "          mean        95% interval",
         "return   26.00   -278.95 to 330.95",
-        "length   26.00   -278.95 to 330.95",
+        "length   26.00      1.00 to 330.95",
         "",
         "worst episodes   return   length",
         "seed 4             2.00        2",

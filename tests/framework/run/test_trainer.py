@@ -214,14 +214,8 @@ def test_a_state_that_would_not_load_is_not_saved(tmp_path, monkeypatch):
 
 
 def test_an_episode_metric_that_is_text_is_named(tmp_path):
-    with pytest.raises(RunError, match=r"only bools and numbers, not \{'outcome': 'crash'"):
-        train(
-            tmp_path,
-            "ppo_cartpole",
-            *BRIEFLY,
-            *probe("Reporting", metrics={"outcome": "crash"}),
-            "create_environment.max_failures = 0",
-        )
+    with pytest.raises(UserError, match="has 'crash' as 'outcome'"):
+        train(tmp_path, "ppo_cartpole", *BRIEFLY, *probe("Reporting", metrics={"outcome": "crash"}))
 
 
 def test_a_failed_write_harms_no_earlier_file(tmp_path, monkeypatch):
