@@ -45,11 +45,12 @@ def briefly(conf):
         "dqn": ["DQNAlgorithm.initial_collect_env_steps = 0"],
     }.get(conf[:3], [])
     changes += ["suite_highway.load.config = {'vehicles_count': 3}"] * ("highway" in conf)
-    changes += ["suite_metadrive.load.num_scenarios = 25"] * bool(re.search("twin|taught|dagger_meta", conf))
+    changes += ["suite_metadrive.load.num_scenarios = 25"] * bool(
+        re.search("twin|taught|careful|dagger_meta", conf)
+    )
     for line in read_statements(ROOT / "confs" / f"{conf}.gin"):
         if isinstance(line, Binding) and line.parameter in ("teacher", "initial_policy"):
-            own = [each for each in briefly(line.value.removesuffix(".gin")) if "_bindings" not in each]
-            changes += [f"{line.key}_bindings = {own}"]
+            changes += [f"{line.key}_bindings = {briefly(line.value.removesuffix('.gin'))}"]
     return changes
 
 
