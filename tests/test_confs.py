@@ -64,7 +64,8 @@ def test_it_trains_and_its_saved_config_is_the_same_run(conf, tmp_path):
 def test_it_has_no_dead_lines_and_one_discount(conf):
     discounts = [] if conf.startswith(("bc_", "dagger_metadrive")) else [0.5]  # imitation has none
     experiment = load(conf, *(f"GAMMA = {each}" for each in discounts))
-    assert experiment.inactive == []
+    # Fine-tuning switches its included conf's curriculum off, and gin cannot unbind that.
+    assert [each.scope for each in experiment.inactive] == ["difficulty"] * 3 * conf.endswith("careful")
     assert {experiment.conf.expand(b) for b in experiment.conf.history if b.parameter == "gamma"} == {
         *discounts
     }
