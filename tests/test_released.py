@@ -11,6 +11,7 @@ from torch.utils.tensorboard.summary import scalar
 
 import framework
 from algorithms.ppo import PPOAlgorithm
+from framework.monitor.metrics_file import append_metrics, read_metrics
 from framework.run.memory_plan import checked_plan
 from framework.sweeps.definition import read_sweep
 from framework.training.algorithm import MemoryEstimate
@@ -122,3 +123,8 @@ def test_a_released_example_trains(tmp_path, name):
         brief = ["TrainerConfig.num_iterations = 2", "create_environment.num_parallel_environments = 1"]
         result = run("train", "--conf", f"{name}.gin", "--root_dir", "run", gin_params=brief, cwd=tmp_path)
         assert (result.returncode, result.stderr, len(metrics(tmp_path / "run"))) == (0, "", 2)
+
+
+def test_metrics_that_name_no_iteration_read_back(tmp_path):
+    append_metrics(tmp_path, {"env_steps": 8})
+    assert list(read_metrics(tmp_path)) == [{"env_steps": 8}]

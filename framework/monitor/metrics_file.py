@@ -20,6 +20,11 @@ _ITERATION = re.compile(rb'"iteration": *(\d+)')
 
 
 def read_metrics(root_dir: Path) -> Iterator[dict[str, float]]:
+    return read_lines(root_dir / METRICS_FILE)
+
+
+def read_iterations(root_dir: Path) -> Iterator[dict[str, float]]:
+    """Yield the metrics of a run of ours, where a line that names no iteration is damaged."""
     return read_lines(root_dir / METRICS_FILE, METRICS_LINE)
 
 
@@ -41,7 +46,7 @@ def cut_metrics(root_dir: Path, iteration: int) -> list[int]:
     if path.exists():
         with path.open("rb") as file:
             for line in file if iteration else ():
-                # A damaged line among the kept ones stays, for `read_metrics` to name.
+                # A damaged line among the kept ones stays, for `read_iterations` to name.
                 number = int(found[1]) if (found := _ITERATION.search(line)) else None
                 if not line.endswith(b"\n") or (iteration in kept if number is None else number > iteration):
                     break

@@ -18,7 +18,7 @@ from framework.monitor.event_files import cut_event_files, event_file_bytes
 from framework.monitor.health.finding import Finding
 from framework.monitor.health.health import Health
 from framework.monitor.memory import MemoryGauge
-from framework.monitor.metrics_file import append_metrics, cut_metrics, read_metrics, write_metrics
+from framework.monitor.metrics_file import append_metrics, cut_metrics, read_iterations, write_metrics
 from framework.monitor.monitored_run import MonitoredRun
 from framework.monitor.progress import Progress, Status
 from framework.monitor.tensorboard import Summaries
@@ -122,7 +122,7 @@ class Monitor:
 
     def add_evaluation(self, state: RunState, logger: Logger) -> None:
         """Add an evaluation's metrics to the last iteration, which was logged without them."""
-        lines = {line["iteration"]: line for line in read_metrics(self._root_dir)}
+        lines = {line["iteration"]: line for line in read_iterations(self._root_dir)}
         bare = {
             "iteration": state.iteration,
             "wall_seconds": state.wall_seconds,

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from framework.core.run_files import METRICS_FILE
-from framework.monitor.metrics_file import read_metrics
+from framework.monitor.metrics_file import read_iterations
 
 VALIDATION_RETURN, TRAINING_RETURN = "eval_average_return", "average_return"
 MAX_POINTS = 120  # of a curve: about one for every four pixels
@@ -76,7 +76,7 @@ def _read_lines(folder: Path) -> list[dict[str, float]]:
         with (folder / METRICS_FILE).open("rb", buffering=2**20) as file:
             return [orjson.loads(line) for line in file if line.endswith(b"\n")]
     except (FileNotFoundError, orjson.JSONDecodeError):  # the usual reader allows more, and names a bad line
-        return list(read_metrics(folder))
+        return list(read_iterations(folder))
 
 
 def _thin(values: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from framework.config.conf import Conf
 from framework.config.snapshot import learning_settings
 from framework.config.syntax import Binding, Macro, Reference
 from framework.core.errors import UserError
-from framework.monitor.metrics_file import read_metrics
+from framework.monitor.metrics_file import read_iterations
 from framework.run.checkpoints import latest_iteration
 from framework.run.experiment import build_experiment
 from framework.run.footprint import Footprint, measure_footprint
@@ -77,7 +77,7 @@ class Trial:
     def score(self, iteration: int) -> float | None:
         """Return the measure in the first evaluation from `iteration` on, or None if none yet."""
         is_saved = has_policy_after(self.folder, iteration * self.setting.steps_per_iteration)
-        lines = read_metrics(self.folder) if is_saved else ()
+        lines = read_iterations(self.folder) if is_saved else ()
         later = (line for line in lines if line["iteration"] >= iteration)
         if not (line := next((each for each in later if each.get("eval_average_return") is not None), None)):
             return None

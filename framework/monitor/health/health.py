@@ -13,7 +13,7 @@ from framework.core.stored import HEALTH_LINE
 from framework.data.rollout import Rollout
 from framework.monitor.health.diagnostics import Diagnostics
 from framework.monitor.health.finding import Finding, Metrics
-from framework.monitor.metrics_file import append_line, read_lines, read_metrics
+from framework.monitor.metrics_file import append_line, read_iterations, read_lines
 from framework.monitor.monitored_run import MonitoredRun
 
 
@@ -29,7 +29,7 @@ class Health:
         self.diagnostics = Diagnostics(algorithm, environments.spaces, experiment.rollout_size)
         self._checks = self._settings.built_in(algorithm, environments)
         self._extra_checks = list(self._settings.extra_checks)
-        for line in read_metrics(root_dir) if self._settings.enabled else ():
+        for line in read_iterations(root_dir) if self._settings.enabled else ():
             metrics = {name: float("nan") if value is None else value for name, value in line.items()}
             for check in self._checks:
                 check(metrics)
