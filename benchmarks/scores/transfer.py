@@ -3,6 +3,7 @@
 import argparse
 import cmath
 import contextlib
+import copy
 import functools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -16,9 +17,9 @@ import framework
 from envs.metadrive.passability import is_route_closed
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
-from framework.core.spaces import entries_of
+from framework.core.spaces import Arrays, entries_of
 
-SHOWN = ("return", "success", "crash", "off_road", "timeout", "speed", "queue")
+SHOWN = ("return", "success", "crash", "off_road", "timeout", "speed", "cost", "queue")
 _STANDING_M_PER_S, _QUEUE_SIGHT_M = 0.2, 40.0
 _OUTLINE = np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j, 1 + 1j]) / 2
 
@@ -57,18 +58,24 @@ def in_twin(root_dir: Path, num_episodes: int) -> list[dict[str, float]]:
         framework.load_policy(root_dir).algorithm,
         framework.make_environment(root_dir).unwrapped,
     )
-    rows, totals = np.arange(num_episodes), np.zeros(num_episodes)
+    rows, totals, costs = np.arange(num_episodes), np.zeros(num_episodes), np.zeros(num_episodes)
     with contextlib.closing(TwinSimulator(task, MetaDriveTwin())) as twin:  # type: ignore[arg-type]
         twin.start(num_episodes, 2, lambda *progress: None)
         observation, is_driving = twin.reset(rows, rows, np.ones(num_episodes)), np.ones(num_episodes, bool)
         actions = np.zeros((num_episodes, *(task.action_space.shape or ())), task.action_space.dtype)
+        stack: list[Arrays] = []
         while is_driving.any():  # an episode that is over stays as it is
-            entries = entries_of(task.observation_space, observation)
-            frames = {key: torch.from_numpy(each[is_driving]) for key, each in entries.items()}
+            newest = copy.deepcopy(entries_of(task.observation_space, observation))
+            stack = [*stack[1:], newest] if stack else [newest] * algorithm.transformer.stack_size
+            frames = {
+                key: torch.from_numpy(np.stack([each[key][is_driving] for each in stack], 1)).flatten(0, 1)
+                for key in newest
+            }
             actions[is_driving] = algorithm.greedy_action(algorithm.live_input(frames)).numpy()
             observation, reward, *ends = twin.step(actions)
             totals, is_driving = totals + reward, ~np.logical_or(*ends)
-        metrics = twin.episode_metrics(rows) | {"return": totals}
+            costs += twin.costs()
+        metrics = twin.episode_metrics(rows) | {"return": totals, "cost": costs}
     return [{name: column[row] for name, column in metrics.items()} for row in rows]
 
 

@@ -51,10 +51,10 @@ class SetEncoder(nn.Module):
             raise UserError("SetEncoder needs a layer in both object_sizes and hidden_sizes.", "@SetEncoder")
         # The last activation commutes with the maximum, and after it touches one row and not all.
         self.embeddings = nn.ModuleList(
-            _layers(shapes[key][1], object_sizes)[:-1] for key in self._table_keys
+            relu_layers(shapes[key][1], object_sizes)[:-1] for key in self._table_keys
         )
         size = len(self._table_keys) * object_sizes[-1] + sum(shapes[key][0] for key in self._vector_keys)
-        self.layers = _layers(size, hidden_sizes)
+        self.layers = relu_layers(size, hidden_sizes)
 
     def forward(self, observation: Tensor | Tensors) -> Tensor:
         entries = observation if isinstance(observation, dict) else {PLAIN_KEY: observation}
@@ -73,12 +73,12 @@ def _max_over_rows(embed: nn.Module, table: Tensor) -> Tensor:
     return nn.functional.max_pool2d(features.permute(0, 3, 1, 2), (table.shape[1], 1)).flatten(1)
 
 
-def _layers(size: int, sizes: Sequence[int]) -> nn.Sequential:
+def relu_layers(size: int, sizes: Sequence[int]) -> nn.Sequential:
+    """Return fully connected layers from `size` inputs, each with a ReLU after it."""
     layers = nn.Sequential()
     for next_size in sizes:
-        linear = nn.Linear(
-            size, next_size
-        )  # the biases stay random, which spreads the kinks over the inputs' range
+        # The biases stay random, which spreads the kinks over the inputs' range.
+        linear = nn.Linear(size, next_size)
         nn.init.orthogonal_(linear.weight, gain=math.sqrt(2))
         layers.extend([linear, nn.ReLU(inplace=True)])
         size = next_size
