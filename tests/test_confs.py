@@ -45,9 +45,8 @@ def briefly(conf):
         "dqn": ["DQNAlgorithm.initial_collect_env_steps = 0"],
     }.get(conf[:3], [])
     changes += ["suite_highway.load.config = {'vehicles_count': 3}"] * ("highway" in conf)
-    changes += ["suite_metadrive.load.num_scenarios = 25"] * bool(
-        re.search("twin|taught|careful|dagger_meta", conf)
-    )
+    if re.search("twin|taught|careful|dagger_meta|benchmark|safe_meta", conf):
+        changes += ["suite_metadrive.load.num_scenarios = 25"]
     for line in read_statements(ROOT / "confs" / f"{conf}.gin"):
         if isinstance(line, Binding) and line.parameter in ("teacher", "initial_policy"):
             changes += [f"{line.key}_bindings = {briefly(line.value.removesuffix('.gin'))}"]
@@ -66,9 +65,8 @@ def test_it_has_no_dead_lines_and_one_discount(conf):
     experiment = load(conf, *(f"GAMMA = {each}" for each in discounts))
     # Fine-tuning switches its included conf's curriculum off, and gin cannot unbind that.
     assert [each.scope for each in experiment.inactive] == ["difficulty"] * 3 * conf.endswith("careful")
-    assert {experiment.conf.expand(b) for b in experiment.conf.history if b.parameter == "gamma"} == {
-        *discounts
-    }
+    gammas = {experiment.conf.expand(b) for b in experiment.conf.history if b.parameter == "gamma"}
+    assert gammas - {None} == {*discounts}  # with None, a cost takes the reward's
 
 
 @needs_metadrive

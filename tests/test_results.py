@@ -8,7 +8,7 @@ import pytest
 from framework.evaluation.exporting import export_run
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
-from tests.support import ROOT, needs_envpool, needs_metadrive
+from tests.support import ROOT, load, needs_envpool, needs_metadrive
 
 
 @needs_envpool
@@ -44,3 +44,12 @@ def test_the_published_student_drives_from_the_picture_alone(tmp_path):
     export_run(folder, "last", tmp_path / "policy.onnx")  # which checks that it acts the same
     inputs = onnxruntime.InferenceSession(tmp_path / "policy.onnx").get_inputs()
     assert [each.name for each in inputs] == ["bev", "vel"]
+
+
+@needs_metadrive
+@pytest.mark.parametrize("name", ["ppo_metadrive_benchmark", "ppo_safe_metadrive"])
+def test_a_published_lidar_policy_is_its_confs_and_drives_off_at_no_cost(name):
+    folder = ROOT / "benchmarks/results" / name
+    assert load(name).learning_settings == load(folder / "config").learning_settings
+    scores = score_run(Evaluation(folder, 1, 0, ["suite_metadrive.load.horizon = 100"]))
+    assert scores["mean_cost"] == 0 and scores["mean_reward_progress"] > 50

@@ -31,13 +31,13 @@ def drive_straight(env, observation, num_steps=130):
 
 @pytest.mark.parametrize(
     ("task", "class_name", "first", "episode"),
-    [("benchmark", "MetaDriveEnv", 0, 3), ("safe", "SafeMetaDriveEnv", 500, 0)],
+    [("ppo_metadrive_benchmark", "MetaDriveEnv", 0, 3), ("ppo_safe_metadrive", "SafeMetaDriveEnv", 500, 0)],
 )
 def test_a_published_task_is_metadrives_own(task, class_name, first, episode):
     import metadrive.envs as stock_envs
 
     with (
-        open_environments(ROOT, UNMENDED, ROOT / f"confs/common/metadrive_{task}.gin"),
+        open_environments(ROOT, UNMENDED, ROOT / f"confs/{task}.gin"),
         metadrive.load("State") as env,
     ):
         observation, info = env.reset(seed=episode, options={"split": "test"})

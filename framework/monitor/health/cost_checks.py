@@ -48,7 +48,7 @@ class LimitOutOfReach:
             f"The cost of an episode is {cost:,.3g}, above its limit of {limit:,.3g}, and for "
             f"{streak.episodes:,} episodes it has not fallen under the largest multiplier.",
             "no policy can meet the limit, or exploration noise alone costs more than it allows.",
-            "raise CostConstraint.limit, or lower PPOLoss.entropy_regularization.",
+            "raise CostConstraint.limit or its max_multiplier, or lower PPOLoss.entropy_regularization.",
         )
 
 

@@ -51,6 +51,17 @@ def test_a_policy_that_learnt_in_bfloat16_is_exported_in_float32(tmp_path):
     assert_agrees(tmp_path, [space.sample() for _ in range(5)])
 
 
+@needs_metadrive
+def test_a_lidar_policy_is_exported_with_its_stack(tmp_path):
+    in_metadrive = "suite_metadrive.load.twin = None", "suite_metadrive.load.map = 'S'"
+    train(tmp_path, "ppo_metadrive_benchmark", *BRIEFLY, *in_metadrive, *IN_PROCESS)
+    export_run(tmp_path, "last", tmp_path / "policy.onnx")
+    frames = np.random.default_rng(0).uniform(0, 1.5, (2, 259)).clip(0, 1).astype(np.float32)
+    session, policy = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), load_policy(tmp_path)
+    (action,) = session.run(["action"], {"observation": frames[None]})
+    np.testing.assert_allclose(action[0], [policy.act(each) for each in frames][-1], rtol=1e-4, atol=1e-6)
+
+
 def test_a_mask_is_inside(tmp_path):
     train(tmp_path, "dqn_highway", *BRIEFLY, *IN_PROCESS, "suite_highway.load.mask_actions = True",
           "suite_highway.load.config = {'vehicles_count': 2}")  # fmt: skip
