@@ -47,7 +47,7 @@ def test_a_published_task_is_metadrives_own(task, class_name, first, episode):
     with contextlib.closing(getattr(stock_envs, class_name)(config)) as env:
         assert ours == drive_straight(env, env.reset(first + episode)[0])
     costly = [step for step in ours[1:] if step[4]]
-    assert costly and any(not step[2] for step in costly) == (task == "safe")
+    assert costly and any(not step[2] for step in costly) == ("safe" in task)
 
 
 @pytest.mark.parametrize(
