@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from framework.core.annotations import NonNegativeInt, PositiveInt
 from framework.core.errors import UserError
 from framework.networks.encoders import describe_shapes
-from framework.networks.sets import relu_layers
+from framework.networks.sets import max_pool_rows, relu_layers
 
 _RAYS_PER_PATCH, _FEATURES_PER_RAY = 4, 5
 # Lengths are shares of the lidar's range, and chosen for 50 m and 10 frames a second.
@@ -68,10 +68,9 @@ class LidarEncoder(nn.Module):
         change = (newest - frames[:, 0]) / (_CHANGE_UNIT * max(1, self._num_frames - 1))
         features = self._describe_rays(newest[:, first_ray:], change[:, first_ray:])
         patches = torch.stack([each.unflatten(1, (-1, _RAYS_PER_PATCH)) for each in features], 2).flatten(2)
-        ring = self.embedding(patches)[:, None].permute(0, 3, 1, 2)  # an image of one row, channels-last
-        sectors = nn.functional.max_pool2d(ring, (1, self._patches_per_sector)).permute(0, 2, 3, 1)
+        sectors = max_pool_rows(self.embedding(patches), self._patches_per_sector).relu()
         others = 4 * newest[:, :first_ray] - 2, change[:, :first_ray].clamp(-2, 2)
-        return self.layers(torch.cat([sectors.flatten(1).relu(), *others], dim=1))
+        return self.layers(torch.cat([sectors, *others], dim=1))
 
     def _describe_rays(self, distance: Tensor, change: Tensor) -> list[Tensor]:
         """Return each ray's hit, nearness, position ahead and aside, and speed along the ray, or zeros."""

@@ -68,9 +68,14 @@ class SetEncoder(nn.Module):
 def _max_over_rows(embed: nn.Module, table: Tensor) -> Tensor:
     """Return [batch, feature] from a table [batch, object, column], whose absent rows count as zeros."""
     rows = (table * (table[..., :1] > 0)).flatten(0, 1)
-    features = embed(rows).unflatten(0, (-1, table.shape[1], 1))
+    return max_pool_rows(embed(rows).unflatten(0, (-1, table.shape[1])), table.shape[1])
+
+
+def max_pool_rows(features: Tensor, group_size: int) -> Tensor:
+    """Return [batch, group × feature] from [batch, row, feature]: the maxima of consecutive rows."""
     # Pooled as a channels-last image, which makes a gradient step a tenth faster than `amax` does.
-    return nn.functional.max_pool2d(features.permute(0, 3, 1, 2), (table.shape[1], 1)).flatten(1)
+    image = features.unflatten(1, (-1, 1)).permute(0, 3, 1, 2)
+    return nn.functional.max_pool2d(image, (group_size, 1)).permute(0, 2, 3, 1).flatten(1)
 
 
 def relu_layers(size: int, sizes: Sequence[int]) -> nn.Sequential:
