@@ -3,10 +3,13 @@
 import math
 from dataclasses import replace
 
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from algorithms.teaching import disagreement
 from framework.collect.collector import Decision
+from framework.data.minibatch import Batch
+from framework.data.recurrence import STATE_KEY
 from framework.data.store import Tensors
 from framework.networks.encoders import EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork
@@ -31,8 +34,15 @@ class ActorCritic(Algorithm):
             encoding_network_ctor,
             self.has_aux_head,
             value_input_spaces=setup.input_spaces(value_entries) if value_entries else None,
+            memory_ctor=self.config.memory_ctor,
         )
-        self._row_bytes = activation_bytes_per_row(network, setup.transformer.output_spaces)
+        self.recurrent_state_size = network.state_size
+        state_space = (
+            {STATE_KEY: Box(-math.inf, math.inf, (self.recurrent_state_size,))}
+            if self.recurrent_state_size
+            else {}
+        )
+        self._row_bytes = activation_bytes_per_row(network, setup.transformer.output_spaces | state_space)
         self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
             self._row_bytes, self.device
         )
@@ -53,7 +63,7 @@ class ActorCritic(Algorithm):
         }
         if self.network.cost_head is not None:
             extras["cost_value"] = self.network.cost_value(features)
-        return Decision(self.network.head.action(sample), extras)
+        return Decision(self.network.head.action(sample), extras, features.next_state)
 
     def explore_with_advice(self, observation: Tensors, advice: Tensors, env_steps: int) -> Decision:
         decision = super().explore_with_advice(observation, advice, env_steps)
@@ -67,3 +77,19 @@ class ActorCritic(Algorithm):
 
     def value(self, observation: Tensors) -> Tensor:
         return self.network(observation).value
+
+    def next_recurrent_state(self, observation: Tensors) -> Tensor:
+        state = self.network.predict_with_features(observation)[1].next_state
+        assert state is not None
+        return state
+
+    def _in_sequences(self, batch: Batch, length: int) -> Batch:
+        """Return the batch so that a memory runs through each `length` rows, which no split then parts."""
+        return replace(batch, sequence_length=length) if self.recurrent_state_size else batch
+
+    def _warn_of_single_steps(self, length: int, setting: str) -> None:
+        if self.recurrent_state_size and length == 1:
+            self.warnings.append(
+                f"with sequences of one step, no gradient tells the memory what to keep. Raise {setting} to "
+                "the steps that it must bridge, and lower the mini_batch_size, which counts sequences."
+            )

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from algorithms.exploration import EpsilonGreedy, Exploration
 from algorithms.losses import ErrorLoss, element_wise_huber_loss
+from algorithms.off_policy import OffPolicyAlgorithm
 from algorithms.returns import n_step_returns
 from algorithms.shapes import require_same_shape
 from framework.collect.collector import Decision
-from framework.core import ranks
 from framework.core.annotations import Fraction, NonNegativeInt, Positive, PositiveInt, Range, builds
 from framework.core.errors import UserError
 from framework.core.renamed import renamed_argument
@@ -27,14 +27,13 @@ from framework.data.store import Tensors
 from framework.networks.choices import draw_index
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.q_network import QNetwork
-from framework.training.algorithm import Algorithm, MemoryEstimate, Setup
+from framework.training.algorithm import Setup
 from framework.training.learner import Learner
 from framework.training.logger import Logger
 from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import Adam, OptimizerCtor
 from framework.training.remedies import Remedies
 
-_MEMORY_READINGS_PER_FILL = 20  # a reading takes a pass over the replay
 _ROWS_AHEAD = 1024
 
 
@@ -90,7 +89,7 @@ class TargetNetwork:
 
 @gin.register(denylist=["setup"])
 @builds(QNetwork, DQNLoss, TargetNetwork, Replay, EpsilonGreedy)
-class DQNAlgorithm(Algorithm):
+class DQNAlgorithm(OffPolicyAlgorithm):
     """Deep Q-learning from a replay buffer.
 
     An iteration takes `num_updates_per_train_iter` gradient steps on `mini_batch_size` transitions each.
@@ -113,17 +112,14 @@ class DQNAlgorithm(Algorithm):
         learning_rate_schedule: Schedule | None = None,
         max_grad_norm: Positive | None = 10.0,
     ) -> None:
-        super().__init__(setup)
+        super().__init__(setup, initial_collect_env_steps, "DQN")
         actions, inputs = setup.spaces.action, setup.transformer.output_spaces
         if not isinstance(actions, Discrete):
             raise UserError(
-                f"DQN needs one Discrete action, not {actions}. Use PPO, or make the actions discrete.",
+                f"DQN needs one Discrete action, not {actions}. Use PPO or SAC, or make it discrete.",
                 "create_environment.env_name",
             )
         self._first_action = int(actions.start)
-        self._batch_size = self.config.single_step_batch_size(
-            "DQN", "For returns over several steps, set DQNLoss.n_steps."
-        )
         network = QNetwork(inputs, int(actions.n), encoding_network_ctor)
         row_bytes = activation_bytes_per_row(network, inputs)
         self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
@@ -131,32 +127,16 @@ class DQNAlgorithm(Algorithm):
         )
         self.network = network.to(self.device)
         self.target = TargetNetwork(network)  # not an nn.Module, so the policy file leaves it out
-        self.replay = Replay(setup.num_environments)
-        self.replay.require_capacity(self.config.unroll_length)
         self._loss, self._exploration = DQNLoss(), exploration or EpsilonGreedy()
         self._learner = Learner(
             network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
-        self._initial_steps, self._env_steps = initial_collect_env_steps, 0
-        self.memory_estimate = MemoryEstimate(
-            weight_copies=4,
-            buffer_steps=self.replay.capacity,
-            buffer_name="replay",
-            buffer_setting="Replay.capacity_transitions",
-        ).with_minibatch(self._batch_size, self.micro_batch_size, row_bytes)
+        self.memory_estimate = self.memory_estimate.with_minibatch(
+            self._batch_size, self.micro_batch_size, row_bytes
+        )
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
         steadier = f"raise TargetNetwork.interval_env_steps or DQNLoss.n_steps, or {slower}"
         self.remedies = Remedies(f"keep {self._exploration.setting} high for longer", slower, steadier)
-        width = setup.num_environments * ranks.count()
-        if self._initial_steps > self.config.last_iteration(width) * self.config.unroll_length * width:
-            self.warnings.append(
-                f"the run ends before DQNAlgorithm.initial_collect_env_steps ({self._initial_steps:,}), "
-                "so it will learn nothing. Lower that, or lengthen the run."
-            )
-
-    @property
-    def is_learning(self) -> bool:
-        return self._env_steps >= self._initial_steps
 
     def explore(self, observation: Tensors) -> Decision:
         q = self.network(observation)
@@ -174,9 +154,9 @@ class DQNAlgorithm(Algorithm):
     @renamed_argument(report="logger")
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         num_steps, num_updates = rollout.num_env_steps, self.config.num_updates_per_train_iter
-        self.replay.add(rollout)
-        self._env_steps = env_steps + num_steps
-        self._summarize(rollout, env_steps, logger)
+        self._store(rollout, env_steps, logger)
+        for name, value in self._exploration.summaries(env_steps).items():
+            logger.scalar(f"exploration/{name}", value)
         if not self.is_learning:
             return
 
@@ -194,19 +174,9 @@ class DQNAlgorithm(Algorithm):
         super().start_from(policy)
         self.target.network.load_state_dict(self.network.state_dict())
 
-    def training_state(self) -> dict[str, Any]:
-        return {"env_steps": self._env_steps} | {
-            name: part.state_dict() for name, part in self._parts.items()
-        }
-
-    def load_training_state(self, state: Mapping[str, Any]) -> None:
-        self._env_steps = state["env_steps"]
-        for name, part in self._parts.items():
-            part.load_state_dict(state[name])
-
     @property
     def _parts(self) -> dict[str, Any]:
-        return {"optimizer": self._learner.optimizer, "target": self.target.network, "replay": self.replay}
+        return {"optimizer": self._learner.optimizer, "target": self.target.network}
 
     def _draw(self, q: Tensor, env_steps: int) -> Tensor:
         return draw_index(self._exploration.probabilities(q, env_steps)) + self._first_action
@@ -253,12 +223,3 @@ class DQNAlgorithm(Algorithm):
         if not self._loss.double_q:
             return q.amax(1)
         return q.gather(1, self.network(observation).argmax(1, keepdim=True)).squeeze(1)
-
-    def _summarize(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
-        for name, value in self._exploration.summaries(env_steps).items():
-            logger.scalar(f"exploration/{name}", value)
-        interval = max(1, self.replay.capacity * ranks.count() // _MEMORY_READINGS_PER_FILL)
-        if not env_steps or self._env_steps // interval > env_steps // interval:
-            logger.scalar("memory/replay_gb", self.replay.nbytes / 1e9)
-        if logger.debug_summaries:
-            logger.scalar("value/mean", rollout.extras["value"].mean())

@@ -86,6 +86,7 @@ class ImitationAlgorithm(ActorCritic):
     """Learns what `TrainerConfig.teacher` would do, or what was done in `TrainerConfig.dataset`.
 
     An iteration takes `num_updates_per_train_iter` gradient steps on `mini_batch_size` steps of its buffer.
+    With a memory, that counts sequences of `mini_batch_length` steps.
 
     Args:
         teacher_share: the chance that a step takes the teacher's action and not the student's. At 1 this is
@@ -129,8 +130,13 @@ class ImitationAlgorithm(ActorCritic):
         self._is_prioritized = prioritized
         self.needs_teacher_features = self._loss.feature_weight > 0
         self.register_buffer("was_taught_values", torch.tensor(False))
-        self._batch_size = self.config.single_step_batch_size("ImitationAlgorithm")
-        self._buffer = ExampleBuffer(math.ceil(buffer_env_steps / ranks.count()))
+        if self.recurrent_state_size:
+            self._length = self.config.mini_batch_length or self.config.unroll_length
+            self._batch_size = self.config.drawn_batch_size("ImitationAlgorithm")
+            self._warn_of_single_steps(self._length, "TrainerConfig.mini_batch_length")
+        else:
+            self._length, self._batch_size = 1, self.config.single_step_batch_size("ImitationAlgorithm")
+        self._buffer = ExampleBuffer(math.ceil(buffer_env_steps / ranks.count()), self._length)
         self._learner = Learner(
             self.network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
@@ -138,7 +144,7 @@ class ImitationAlgorithm(ActorCritic):
             buffer_steps=self._buffer.capacity,
             buffer_name="examples",
             buffer_setting="ImitationAlgorithm.buffer_env_steps",
-        ).with_minibatch(self._batch_size, self.micro_batch_size, self._row_bytes)
+        ).with_minibatch(self._batch_size * self._length, self.micro_batch_size, self._row_bytes)
         slower = self._learner.learn_slower
         self.remedies = Remedies("check that the teacher's actions vary", slower, slower)
 
@@ -155,7 +161,7 @@ class ImitationAlgorithm(ActorCritic):
         return replace(decision, action=torch.where(is_teachers.to(own.device), advised.to(own.dtype), own))
 
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
-        columns = advice_in(rollout.extras)
+        columns = advice_in(rollout.extras) | rollout.state_columns()
         if self._is_prioritized:
             gap = rollout.extras["disagreement"]
             columns["priority"] = (gap / (gap.mean() + 1e-8)).clamp(*_PRIORITY_RANGE)
@@ -167,10 +173,10 @@ class ImitationAlgorithm(ActorCritic):
             logger.scalar("imitation/teacher_share", value_at(self._teacher_share, env_steps))
             logger.scalar("imitation/disagreement", rollout.extras["disagreement"].mean())
         logger.scalar("learning_rate/policy", self._learner.follow_schedule(env_steps))
-        num_rows, num_updates = ranks.share_of(self._batch_size), self.config.num_updates_per_train_iter
+        count, num_updates = ranks.share_of(self._batch_size), self.config.num_updates_per_train_iter
         with logger.phase("imitate", num_updates) as advance:
-            for sample in self._learner.feed(self._buffer.sample(num_rows) for _ in range(num_updates)):
-                minibatch = replace(sample, share=num_rows / self._batch_size)
+            for sample in self._learner.feed(self._buffer.sample(count) for _ in range(num_updates)):
+                minibatch = replace(sample, share=count / self._batch_size)
                 logger.losses(self._learner.step(minibatch.to(self.device), self._imitation_loss))
                 advance()
 

@@ -25,6 +25,18 @@ def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clipping: float) ->
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clipping, 1 + clipping) * advantage)
 
 
+def clipped_value_loss(
+    value: Tensor, old_value: Tensor, target: Tensor, clipping: float, error_loss: ErrorLoss
+) -> Tensor:
+    """Return the larger error of `value` and of `value` held within `clipping` of `old_value`, [batch].
+
+    So a value gains nothing by moving further than that towards its target. All tensors are [batch].
+    """
+    require_same_shape(value=value, old_value=old_value, target=target)
+    clipped = value.clamp(old_value - clipping, old_value + clipping)
+    return torch.maximum(error_loss(value, target), error_loss(clipped, target))
+
+
 def standardize(advantage: Tensor, share: float | None = None) -> Tensor:
     """Return advantages of any shape with zero mean and unit deviation.
 

@@ -100,6 +100,7 @@ class PPGAlgorithm(PPOAlgorithm):
         if self._options.enabled:
             buffer_rows = self._options.interval * self._rollout_rows
             self._add_to_memory_estimate(buffer_rows, self._options.mini_batch_size, self._aux_length)
+            self._warn_of_single_steps(self._aux_length, "PPGAuxOptions.mini_batch_length")
             self.memory_estimate = replace(
                 self.memory_estimate,
                 weight_copies=5,
@@ -122,12 +123,14 @@ class PPGAlgorithm(PPOAlgorithm):
             return
 
         advantage = self._advantages(rollout, next_value, self._aux_loss.gamma, self._aux_loss.td_lambda)
-        self._aux_buffer.add(rollout, target=advantage + rollout.extras["value"], **cost_target)
+        target = advantage + rollout.extras["value"]
+        self._aux_buffer.add(rollout, target=target, **rollout.state_columns(), **cost_target)
         logger.scalar("memory/aux_buffer_gb", self._aux_buffer.nbytes / 1e9)
         epoch_seconds = logger.phase_seconds["policy"] / self.config.num_updates_per_train_iter
         self.deferred_seconds += epoch_seconds * self._options.num_updates_per_train_iter
         if self._aux_buffer.num_rollouts >= self._options.interval:
-            self._aux_phase(self._aux_buffer.gather_all(), env_steps, logger)
+            batch = self._in_sequences(self._aux_buffer.gather_all(), self._aux_length)
+            self._aux_phase(batch, env_steps, logger)
             self._aux_buffer.clear()
             self.deferred_seconds = 0.0
 

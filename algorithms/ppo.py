@@ -10,7 +10,13 @@ from torch import Tensor
 
 from algorithms.actor_critic import ActorCritic
 from algorithms.constraints import CostConstraint, LagrangeMultiplier, costs_of, lagrangian_advantages
-from algorithms.losses import ErrorLoss, clipped_surrogate_loss, element_wise_squared_loss, standardize
+from algorithms.losses import (
+    ErrorLoss,
+    clipped_surrogate_loss,
+    clipped_value_loss,
+    element_wise_squared_loss,
+    standardize,
+)
 from algorithms.returns import generalized_advantages
 from algorithms.shapes import require_same_shape
 from algorithms.teaching import advice_in, teacher_divergence
@@ -41,6 +47,9 @@ class PPOLoss:
         normalize_advantages: give Â zero mean and unit deviation.
         compute_advantages_internally: normalise Â in each minibatch, not over the whole rollout.
         teacher_weight: a number or a schedule: the weight of the divergence from a teacher.
+        value_clipping: how far V may move from its value at collection before that stops paying, in units of
+            transformed rewards.
+        target_kl: an update ends with the first minibatch whose `approx_kl` exceeds it.
     """
 
     gamma: Fraction = 0.99
@@ -52,6 +61,8 @@ class PPOLoss:
     normalize_advantages: bool = True
     compute_advantages_internally: bool = False
     teacher_weight: NonNegative | Schedule = 0.0
+    value_clipping: Positive | None = None
+    target_kl: Positive | None = None
 
     def __post_init__(self) -> None:
         if self.compute_advantages_internally and not self.normalize_advantages:
@@ -70,6 +81,7 @@ class PPOLoss:
         entropy: Tensor,
         env_steps: int = 0,
         divergence: Tensor | None = None,
+        old_value: Tensor | None = None,
     ) -> Tensors:
         """Return the scalar loss as 'total', and terms to log. All tensor arguments are [batch].
 
@@ -78,13 +90,14 @@ class PPOLoss:
             target: the λ-return that `value` learns.
             env_steps: the run's environment steps so far, for the weights' schedules.
             divergence: the `teacher_divergence`, in a run with a teacher.
+            old_value: the value at collection, for `value_clipping`.
         """
         require_same_shape(
             log_ratio=log_ratio, advantage=advantage, value=value, target=target, entropy=entropy
         )
         ratio, clipping = log_ratio.exp(), self.importance_ratio_clipping
         policy_loss = clipped_surrogate_loss(ratio, advantage, clipping).mean()
-        value_loss = self.td_error_loss_fn(value, target).mean()
+        value_loss = self._value_errors(value, old_value, target).mean()
         entropy = entropy.mean()
         entropy_weight = value_at(self.entropy_regularization, env_steps)
         total = policy_loss.add(value_loss, alpha=self.td_loss_weight)
@@ -103,6 +116,12 @@ class PPOLoss:
             "clip_fraction": (change.abs() > clipping).float().mean(),
             **taught,
         }
+
+    def _value_errors(self, value: Tensor, old_value: Tensor | None, target: Tensor) -> Tensor:
+        if self.value_clipping is None:
+            return self.td_error_loss_fn(value, target)
+        assert old_value is not None
+        return clipped_value_loss(value, old_value, target, self.value_clipping, self.td_error_loss_fn)
 
 
 @gin.configurable
@@ -161,6 +180,7 @@ class PPOAlgorithm(ActorCritic):
         self._rollout_rows = setup.num_environments * self.config.unroll_length
         length = self.config.mini_batch_length or self.config.unroll_length
         self._add_to_memory_estimate(self._rollout_rows, self.config.mini_batch_size, length)
+        self._warn_of_single_steps(length, "TrainerConfig.mini_batch_length")
         self.gamma, slower = self._loss.gamma, self._learner.learn_slower
         self.remedies = Remedies("raise PPOLoss.entropy_regularization", slower, slower)
 
@@ -206,11 +226,13 @@ class PPOAlgorithm(ActorCritic):
             log_prob=extras["log_prob"],
             advantage=advantage,
             target=target,
+            old_value=extras["value"],
+            **rollout.state_columns(),
             **cost_target,
             **advice_in(extras),
         )
         length = config.sequence_length(config.mini_batch_length, "TrainerConfig.mini_batch_length")
-        minibatches = buffer.gather_all().minibatches(
+        minibatches = self._in_sequences(buffer.gather_all(), length).minibatches(
             config.mini_batch_size, length, config.num_updates_per_train_iter
         )
 
@@ -221,7 +243,7 @@ class PPOAlgorithm(ActorCritic):
         held = self.network.policy_parameters() if self._warmup.holds_policy(env_steps) else ()
         policy_loss = functools.partial(self._policy_loss, env_steps=env_steps)
         with logger.phase("policy", len(minibatches)) as advance:
-            for minibatch in self._learner.feed(minibatches):
+            for num_steps, minibatch in enumerate(self._learner.feed(minibatches), 1):  # noqa: B007
                 # What depends on the whole minibatch is settled before it is split into micro-batches.
                 minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
                 if loss.compute_advantages_internally:
@@ -232,14 +254,19 @@ class PPOAlgorithm(ActorCritic):
                 logger.scalar("health/entropy", terms["entropy"])
                 logger.scalar("health/kl", terms["approx_kl"])
                 advance()
+                if loss.target_kl and terms["approx_kl"] > loss.target_kl:  # which all ranks agree on
+                    break
+        if loss.target_kl:
+            logger.scalar("policy/share_of_steps_taken", num_steps / len(minibatches))
         return cost_target
 
     def _policy_loss(self, batch: Batch, env_steps: int) -> Tensors:
         head, ((policy, value, _), features) = self.network.head, self._predict_with_features(batch)
         log_ratio = head.distribution(policy).log_prob(batch["sample"]) - batch["log_prob"]
         entropy = head.entropy(policy, batch["noise"])
-        taught = [teacher_divergence(head, policy, batch.columns)] if self.needs_teacher else []
-        terms = self._loss(log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps, *taught)
+        divergence = teacher_divergence(head, policy, batch.columns) if self.needs_teacher else None
+        advantage, target, old_value = batch["advantage"], batch["target"], batch["old_value"]
+        terms = self._loss(log_ratio, advantage, value, target, entropy, env_steps, divergence, old_value)
         return self._with_cost_value_loss(terms, features, batch, self._loss.td_loss_weight)
 
     def _with_cost_value_loss(
@@ -266,8 +293,7 @@ class PPOAlgorithm(ActorCritic):
         """
         next_value, unseen = value.roll(-1, dims=0), rollout.truncated.clone()
         unseen[-1] = True
-        last = Batch(rollout.frames, rollout.next_frame_index[unseen], {})
-        next_value[unseen] = self._learner.predict(last, predict)
+        next_value[unseen] = self._learner.predict(rollout.after(unseen), predict)
         return next_value
 
     def _cost_advantages(self, rollout: Rollout, constraint: CostConstraint) -> Tensor:

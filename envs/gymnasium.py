@@ -8,7 +8,7 @@ import gymnasium
 
 from framework.core.annotations import PositiveInt
 from framework.core.errors import UserError, suggest
-from framework.core.imports import import_named
+from framework.core.imports import import_env_module
 from framework.core.spaces import ImageLayout
 
 _WRONG_ARGUMENTS = ("keyword argument", "required positional argument", "multiple values for")
@@ -32,7 +32,7 @@ def load(
     """
     module, _, env_id = env_name.rpartition(":")
     if module:
-        _import(module)
+        import_env_module(module)
     kwargs = {**(env_kwargs or {}), **({"render_mode": render_mode} if render_mode else {})}
     try:
         env = gymnasium.make(env_id, max_episode_steps, disable_env_checker=True, **kwargs)
@@ -64,13 +64,3 @@ def load(
         preload.append("__main__")  # the running script may be what registers it
     env.metadata = {**env.metadata, **declared, "preload_modules": preload}
     return env
-
-
-def _import(module: str) -> None:
-    try:
-        import_named(module)
-    except (ImportError, TypeError) as error:  # TypeError: a name that starts with a dot
-        raise UserError(
-            f"cannot import {module}: {error}. Write the module's name without .py, and keep it in the "
-            "working folder or on PYTHONPATH."
-        ) from None

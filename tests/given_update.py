@@ -27,6 +27,12 @@ CASES = {
         "PPGAuxOptions.interval = 1",
         "PPGAuxOptions.mini_batch_size = 3",
     ),
+    "ppo_cartpole_memory": (
+        "TrainerConfig.mini_batch_size = None",
+        "create_environment.num_parallel_environments = 10",
+        "TrainerConfig.mini_batch_length = 5",
+    ),
+    "sac_pendulum": ("TrainerConfig.mini_batch_size = 200", "SACAlgorithm.initial_collect_env_steps = 0"),
     "dqn_cartpole": ("TrainerConfig.mini_batch_size = 200", "DQNAlgorithm.initial_collect_env_steps = 0"),
 }
 
@@ -38,6 +44,7 @@ def update(conf, rollout):
     with (
         mock.patch("torch.randperm", lambda n: torch.arange(n).view(2 // ranks.count(), -1).T.flatten()),
         mock.patch("torch.randint", lambda n, size: torch.arange(n)),
+        mock.patch("torch.randn", lambda *shape: torch.full(shape, 0.5)),
     ):
         algorithm.transformer.observe_rewards(rollout)
         algorithm.update(rollout, 0, logger)

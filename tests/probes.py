@@ -606,3 +606,55 @@ class Tolled(Probe):
         self.steps += 1
         info = {self.key: max(effort, self.least_cost)}
         return self.observe(), weight * (2 * effort - effort**2), self.steps == 10, False, info
+
+
+@register
+class LongRecall(Probe):
+    """Shows a cue, then nothing for `delay` steps, and pays for answering it at the last."""
+
+    def __init__(self, delay=30):
+        self.delay = delay
+
+    def observe(self):
+        if self.steps == 0:
+            self.cue = int(self.np_random.integers(2))
+        return np.array([0 if self.steps else 2 * self.cue - 1], np.float32)
+
+    def outcome(self, action):
+        return float(self.steps > self.delay and action == self.cue), self.steps > self.delay, False
+
+
+@register
+class Steady(TimeLimited):
+    action_space = Box(0, 10, (1,))
+
+
+@register
+class Reach(Probe):
+    """A point that pays −1 a step until it is within 0.1 of its goal, which chance seldom brings about."""
+
+    observation_space = Dict(
+        {key: Box(-9, 9, (2,)) for key in ("observation", "achieved_goal", "desired_goal")}
+    )
+
+    def __init__(self, is_discrete=False, takes_batches=True):
+        self.is_discrete, self.axis = is_discrete, -1 if takes_batches else None
+        self.action_space = Discrete(4) if is_discrete else Box(-1, 1, (2,))
+
+    def observe(self):
+        if self.steps == 0:
+            self.point, self.goal = (self.np_random.integers(-4, 5, (2, 2)) / 4).astype(np.float32)
+        return {"observation": self.point, "achieved_goal": self.point, "desired_goal": self.goal}
+
+    def outcome(self, action):
+        self.point = (self.point + (Beacon.MOVES[action] if self.is_discrete else action) / 4).astype(
+            np.float32
+        )
+        has_arrived = self.compute_terminated(self.point, self.goal, {})
+        return self.compute_reward(self.point, self.goal, {}), bool(has_arrived), self.steps == 20
+
+    def compute_reward(self, achieved, desired, info):
+        return self.compute_terminated(achieved, desired, info) - 1.0
+
+    def compute_terminated(self, achieved, desired, info):
+        return np.abs(achieved - desired).max(self.axis) < 0.1

@@ -47,7 +47,13 @@ def train(root_dir, conf, *gin_params, device=CPU):
 def collect(experiment, length=None):
     algorithm, environments = experiment.algorithm, experiment.environments
     with environments.for_training() as envs:
-        collector = Collector(envs, algorithm.transformer.stack_size, 0, [0] * environments.size)
+        collector = Collector(
+            envs,
+            algorithm.transformer.stack_size,
+            0,
+            [0] * environments.size,
+            state_size=algorithm.recurrent_state_size,
+        )
         length = length or experiment.config.unroll_length
         return collector.collect(lambda frames: algorithm.explore(algorithm.live_input(frames)), length)[0]
 

@@ -43,7 +43,9 @@ def briefly(conf):
     changes += {
         "ppg": ["PPGAuxOptions.interval = 2"],
         "dqn": ["DQNAlgorithm.initial_collect_env_steps = 0"],
+        "sac": ["SACAlgorithm.initial_collect_env_steps = 0"],
     }.get(conf[:3], [])
+    changes += ["TrainerConfig.mini_batch_length = 4"] * ("memory" in conf)
     changes += ["suite_highway.load.config = {'vehicles_count': 3}"] * ("highway" in conf)
     if re.search("twin|taught|careful|dagger_meta|benchmark|safe_meta", conf):
         changes += ["suite_metadrive.load.num_scenarios = 25"]

@@ -84,7 +84,10 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    ["configuration", "costs", "dqn", "highway", "imitation", pytest.param("twin", marks=needs_metadrive)],
+    [
+        *["configuration", "costs", "dqn", "highway", "imitation", "memory", "ppo", "sac"],
+        pytest.param("twin", marks=needs_metadrive),
+    ],
 )
 def test_the_conf_on_a_page_loads(tmp_path, page):
     (example,) = re.findall(r"```gin\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)

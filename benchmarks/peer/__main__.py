@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import statistics
 import sys
 import tempfile
@@ -14,7 +15,13 @@ from benchmarks.peer.plot import plot
 from framework.monitor.metrics_file import read_metrics
 
 # The mean return of the last 10 training episodes that counts as having learnt the task.
-TARGETS = {"cartpole_ppo": 475, "cartpole_dqn": 200, "birdeye_ppo": None, "twin_ppo": None}
+TARGETS = {
+    "cartpole_ppo": 475,
+    "cartpole_dqn": 200,
+    "pendulum_sac": -200,
+    "birdeye_ppo": None,
+    "twin_ppo": None,
+}
 _SIMULATOR_STEPS_PER_ACTION = {("twin_ppo", "phasedrive"): 2}
 TRAINERS = ("phasedrive", "Stable-Baselines3")
 
@@ -28,7 +35,9 @@ def measure(case: str, trainer: str, seed: int, gin_params: Sequence[str]) -> di
         peak_bytes = run_for_peak_bytes([sys.executable, "-m", *(ours if trainer == TRAINERS[0] else theirs)])
         first, *_, last = lines = list(read_metrics(Path(folder)))
     target = TARGETS[case]
-    reached = (line["wall_seconds"] for line in lines if target and line.get("average_return", 0) >= target)
+    reached = (
+        line["wall_seconds"] for line in lines if target and line.get("average_return", -math.inf) >= target
+    )
     # The first iteration also starts the environments and warms torch up.
     steps, seconds = (last[key] - first[key] for key in ("env_steps", "wall_seconds"))
     return {

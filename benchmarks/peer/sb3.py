@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 import torch
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -70,6 +70,23 @@ def cartpole_dqn(seed: int) -> tuple[Any, int]:
     return DQN("MlpPolicy", "CartPole-v1", 2.3e-3, seed=seed, device="cpu", **settings), 50_000
 
 
+def pendulum_sac(seed: int) -> tuple[Any, int]:
+    torch.set_num_threads(1)
+    settings = {
+        "learning_starts": 1000,
+        "batch_size": 128,
+        "tau": 0.01,
+        "gamma": 0.98,
+        "train_freq": 4,
+        "gradient_steps": 20,
+        "n_steps": 2,
+        "ent_coef": "auto_0.2",
+        "policy_kwargs": {"net_arch": [128, 128]},
+    }
+    envs = make_vec_env("Pendulum-v1", 10, seed)
+    return SAC("MlpPolicy", envs, 1e-3, seed=seed, device="cpu", **settings), 20_000
+
+
 def birdeye_ppo(seed: int) -> tuple[Any, int]:
     envs = make_vec_env(_stock_birdeye, 8, seed, vec_env_cls=SubprocVecEnv)
     settings = {"n_steps": 128, "batch_size": 256, "n_epochs": 3, "gamma": 0.999, "ent_coef": 0.01}
@@ -98,9 +115,8 @@ def _stock_birdeye() -> gymnasium.Env:
 
 def main() -> None:
     case, root_dir, seed = sys.argv[1:]
-    model, num_steps = {each.__name__: each for each in (cartpole_ppo, cartpole_dqn, birdeye_ppo, twin_ppo)}[
-        case
-    ](int(seed))
+    cases = cartpole_ppo, cartpole_dqn, pendulum_sac, birdeye_ppo, twin_ppo
+    model, num_steps = {each.__name__: each for each in cases}[case](int(seed))
     model.learn(num_steps, Log(Path(root_dir)))
     model.env.close()
 

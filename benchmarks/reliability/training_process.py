@@ -29,6 +29,11 @@ CONFS = {
     "dqn_cartpole": ("Replay.prioritized = True", "Replay.capacity_transitions = 5000"),
     "ppo_pendulum": ("create_environment.num_workers = 2",),
     "ppg_cartpole": ("PPGAuxOptions.interval = 7",),
+    "sac_pendulum": ("Replay.prioritized = True", "Replay.capacity_transitions = 5000"),
+    "ppo_cartpole_memory": (
+        "create_environment.num_parallel_environments = 8",
+        "create_environment.num_workers = 2",
+    ),
     "ppo_metadrive_twin": (
         "TrainerConfig.data_transformer_ctor = [@RewardScaling]",
         "TrainerConfig.eval_interval = 150",

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from envs.highway.suite import TASKS
+from envs.highway.tasks import TASKS, TWINNED_TASKS
 from framework.core.errors import UserError, suggest
 
 MakePool = Callable[..., Any]
@@ -17,11 +17,14 @@ def task_spec(env_name: str, options: Mapping[str, Any] | None = None) -> Any:
     # Under its other names, a driving task would be scored on EnvPool and not on highway-env.
     registered = envpool.registration.registry.specs
     names = [
-        name for name, (module, *_) in registered.items() if name in TASKS or module != "envpool.highway"
+        name
+        for name, (module, *_) in registered.items()
+        if name in TWINNED_TASKS or module != "envpool.highway"
     ]
     if env_name not in names:
+        advice = "Train it with @suite_highway.load." if env_name in TASKS else suggest(env_name, names)
         raise UserError(
-            f"the EnvPool suite has no task '{env_name}'. {suggest(env_name, names)}",
+            f"the EnvPool suite has no task '{env_name}'. {advice}",
             "create_environment.env_name",
         )
     return envpool.make_spec(env_name, **(options or {}))

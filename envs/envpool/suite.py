@@ -11,7 +11,8 @@ from envs import highway
 from envs.envpool.native import PoolEnv
 from envs.envpool.pool import pool_metadata
 from envs.envpool.twin import make_twin
-from envs.highway.suite import TASKS, RenderMode
+from envs.highway.suite import RenderMode
+from envs.highway.tasks import TWINNED_TASKS
 from framework.core.annotations import builds
 from framework.core.errors import UserError
 
@@ -28,7 +29,7 @@ def load(
     Args:
         options: EnvPool's own, for any other task.
     """
-    if env_name in TASKS:
+    if env_name in TWINNED_TASKS:
         if options:
             raise UserError(
                 f"{env_name} is evaluated on highway-env, so give its options to suite_highway.load.",

@@ -6,7 +6,7 @@ from typing import Any
 from envs.envpool.library import MakePool, pool_maker, task_spec
 from envs.envpool.pool import PoolSimulator
 from envs.highway.env import HighwayTask
-from envs.highway.suite import default_options
+from envs.highway.tasks import default_options
 from framework.core.errors import UserError
 
 _SAME_NAME = (

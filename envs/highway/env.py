@@ -1,5 +1,6 @@
 """A highway-env task with our reward terms, action masks and episode metrics."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from envs.driving import METRIC_UNITS, OUTCOMES, Ride, name_terms
 from envs.highway.camera import Camera, frames_per_second
 from envs.highway.idm import idm_action, seat_idm
 from envs.highway.rewards import HighwayState, RewardTerm
+from envs.highway.tasks import family_of
 from framework.core.masks import MASK_KEY
 from framework.core.spaces import PLAIN_KEY
 
@@ -32,6 +34,7 @@ class HighwayTask(gymnasium.Wrapper):
     ) -> None:
         super().__init__(env)
         self.simulator = cast(Any, env.unwrapped)
+        self._family = family_of(type(self.simulator))
         self.name, self.options, self.mask_actions = name, options, mask_actions
         self.reward_terms = name_terms(reward_terms, taken=["simulator"])
         self._render_mode = render_mode
@@ -47,19 +50,22 @@ class HighwayTask(gymnasium.Wrapper):
                 else frames_per_second(options["simulation_frequency"])
             ),
             "image_layout": "CHW",
-            "has_time_limit": True,
+            "has_time_limit": self._step_limit is not None,
             "is_slow": True,
             "metrics_group": "Highway",
             "metric_units": METRIC_UNITS,
             "outcomes": OUTCOMES,
-            "drivers": ["IDM"],
+            "drivers": [] if self._family in ("parking", "lane-keeping") else ["IDM"],  # IDM can do neither
             "action_names": _action_names(self.simulator.action_type),
         }
         if options["observation"]["type"] == "Kinematics":
             self.metadata["vehicle_features"] = self.simulator.observation_type.features
         if mask_actions:
-            mask_space = MultiBinary(len(self.simulator.action_type.actions))
-            self.observation_space = Dict({PLAIN_KEY: env.observation_space, MASK_KEY: mask_space})
+            space, mask_space = env.observation_space, MultiBinary(len(self.simulator.action_type.actions))
+            entries = dict(space.spaces) if isinstance(space, Dict) else {PLAIN_KEY: space}
+            self.observation_space = Dict(entries | {MASK_KEY: mask_space})
+        if self._family == "parking" and not hasattr(self.simulator, "compute_terminated"):
+            self.compute_terminated = self._is_parked  # for hindsight, beside the task's compute_reward
 
     @property
     def render_mode(self) -> str | None:  # type: ignore[override]
@@ -72,20 +78,21 @@ class HighwayTask(gymnasium.Wrapper):
         says what it would do next, in info['advised_action'].
         """
         driver, self._advisor = ((options or {}).get(role) for role in ("driver", "advisor"))
-        if unknown := {driver, self._advisor} - {None, "IDM"}:
-            raise ValueError(f"highway-env has no driver {unknown.pop()!r}, only 'IDM'.")
+        if unknown := {driver, self._advisor} - {None, *(drivers := self.metadata["drivers"])}:
+            others = f"only {drivers[0]!r}" if drivers else "nor any other for this task"
+            raise ValueError(f"highway-env has no driver {unknown.pop()!r}, {others}.")
         self._draw_oval(seed)
         observation, info = self.env.reset(seed=seed, options=options)
         route = getattr(self.simulator.vehicle, "route", None)
         self._exit = route[-1][1] if route else self.options.get("destination")
         self._ignored_action = seat_idm(self.simulator, self._exit) if driver else None
         self._ride = Ride(self._velocity, 1 / self.options["simulation_frequency"])
-        self._goal_m = _distance_to_goal(self.name, self.simulator.vehicle)
+        self._goal_m = _distance_to_goal(self._family, self.simulator)
         self._approach_m = _rest_of_lane_m(self.simulator.vehicle)
         self._camera = Camera(self.simulator) if self._render_mode == "rgb_array_list" else None
         self._speeds: list[float] = []
         self._reward_sums = dict.fromkeys(["simulator", *self.reward_terms], 0.0)
-        del info["action"]  # highway-env draws it at random, whatever the seed
+        info.pop("action", None)  # highway-env draws it at random, whatever the seed
         info.pop("rewards", None)
         return self._observe(observation), info | self._advice()
 
@@ -105,10 +112,13 @@ class HighwayTask(gymnasium.Wrapper):
         for name, each in rewards.items():
             self._reward_sums[name] += each
         vehicle = self.simulator.vehicle
-        self._speeds.append(float(vehicle.speed))
+        is_parking = self._family == "parking"  # where reversing is driving, and only the bays are lanes
+        self._speeds.append(abs(float(vehicle.speed)) if is_parking else float(vehicle.speed))
         if terminated or truncated:
-            is_off_road = not vehicle.on_road or self._took_wrong_exit()
-            metrics = outcome(self.name, bool(terminated), bool(vehicle.crashed), is_off_road)
+            is_off_road = not (vehicle.on_road or is_parking) or self._took_wrong_exit()
+            metrics = outcome(
+                self._family, bool(terminated), bool(vehicle.crashed), is_off_road, info.get("is_success")
+            )
             info["episode_metrics"] = {
                 **metrics,
                 "speed": float(np.mean(self._speeds)),
@@ -128,16 +138,26 @@ class HighwayTask(gymnasium.Wrapper):
     def _velocity(self) -> complex:
         return complex(*self.simulator.vehicle.velocity)
 
+    @property
+    def _step_limit(self) -> float | None:
+        if self.spec and self.spec.max_episode_steps:
+            return self.spec.max_episode_steps
+        duration_seconds = self.options.get("duration")
+        return duration_seconds and duration_seconds * self.options["policy_frequency"]
+
+    def _is_parked(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> np.ndarray:
+        return self.simulator._is_success(achieved_goal, desired_goal)
+
     def _draw_oval(self, seed: int | None) -> None:
         """Draw the oval's length, if that is 0, from the episode's seed, which highway-env would not use."""
-        if self.options.get("length") == 0:
+        if self._family == "racetrack" and self.options.get("length") == 0:
             generator = self.np_random if seed is None else np.random.default_rng([seed, 1])
             self.simulator.configure({"length": int(generator.integers(*_OVAL_LENGTHS_M))})
 
     def _took_wrong_exit(self) -> bool:
         """highway-env ends the intersection on any lane that leads out, even the one beside the entry."""
         vehicle = self.simulator.vehicle
-        if not (self.name.startswith("intersection") and self.simulator.has_arrived(vehicle)):
+        if not (self._family == "intersection" and self.simulator.has_arrived(vehicle)):
             return False
         # With no destination, a car that has no route may take any exit but the way it came.
         return vehicle.lane_index[1] not in ([self._exit] if self._exit else ["o1", "o2", "o3"])
@@ -152,33 +172,47 @@ class HighwayTask(gymnasium.Wrapper):
 
     def _completion(self) -> float:
         """Return the fraction covered of the way to the goal, or with no goal, of the time limit."""
+        if (
+            self._family == "exit"
+        ):  # every car comes as far as the exit, so count the lanes crossed towards it
+            return self.simulator.vehicle.lane_index[2] / self.options["lanes_count"]
+        if self._goal_m and self._family == "parking":
+            return max(0.0, 1 - _distance_to_bay_m(self.simulator.vehicle) / self._goal_m)
         if self._goal_m:
             is_astray = self._took_wrong_exit()  # then nothing beyond the approach led towards the goal
             return min(self._ride.distance_m, self._approach_m if is_astray else self._goal_m) / self._goal_m
-        assert self.spec
-        limit = self.spec.max_episode_steps or self.options["duration"] * self.options["policy_frequency"]
-        return min(1.0, (len(self._speeds) - 1) / limit)
+        return min(1.0, (len(self._speeds) - 1) / (self._step_limit or math.inf))
 
-    def _observe(self, observation: np.ndarray) -> Any:
+    def _observe(self, observation: Any) -> Any:
         if not self.mask_actions:
             return observation
         mask = np.zeros(self.simulator.action_space.n, np.int8)
         mask[self.simulator.get_available_actions()] = 1
-        return {PLAIN_KEY: observation, MASK_KEY: mask}
+        return {
+            **(observation if isinstance(observation, dict) else {PLAIN_KEY: observation}),
+            MASK_KEY: mask,
+        }
 
 
 def has_goal(env_name: str) -> bool:
     return env_name.startswith(("merge", "intersection"))
 
 
-def _distance_to_goal(env_name: str, vehicle: Any) -> float | None:
-    if env_name.startswith("merge"):
-        return _MERGE_GOAL_X_M - float(vehicle.position[0])
-    if not has_goal(env_name):
+def _distance_to_goal(family: str, simulator: Any) -> float | None:
+    vehicle = simulator.vehicle
+    if family == "merge":
+        return float(getattr(simulator, "end_position", _MERGE_GOAL_X_M) - vehicle.position[0])
+    if family == "parking":
+        return _distance_to_bay_m(vehicle)
+    if family != "intersection":
         return None
     route = getattr(vehicle, "route", None)  # a car with continuous steering has none
     crossing_m = vehicle.road.network.get_lane(route[1]).length if route else _STRAIGHT_CROSSING_M
     return float(_rest_of_lane_m(vehicle) + crossing_m + _INTERSECTION_EXIT_M)
+
+
+def _distance_to_bay_m(vehicle: Any) -> float:
+    return math.dist(vehicle.position, vehicle.goal.position)
 
 
 def _rest_of_lane_m(vehicle: Any) -> float:
@@ -193,11 +227,17 @@ def _action_names(action_type: Any) -> list[str] | None:
     return ["throttle"] * action_type.longitudinal + ["steering"] * action_type.lateral
 
 
-def outcome(env_name: str, terminated: bool, crashed: bool, is_off_road: bool) -> dict[str, bool]:
-    """Return four flags for how an episode ended, exactly one true. With no goal, surviving is success."""
+def outcome(
+    env_name: str, terminated: bool, crashed: bool, is_off_road: bool, is_success: bool | None = None
+) -> dict[str, bool]:
+    """Return four flags for how an episode ended, exactly one true. With no goal, surviving is success.
+
+    `is_success` is the task's own verdict, if it gives one. An unharmed car that fails it has timed out.
+    """
     is_off_road = is_off_road and not crashed
     is_unharmed = not crashed and not is_off_road
-    timeout = is_unharmed and not terminated and has_goal(env_name)
+    has_missed = not terminated and has_goal(env_name) if is_success is None else not is_success
+    timeout = is_unharmed and has_missed
     return {
         "success": is_unharmed and not timeout,
         "crash": crashed,

@@ -14,6 +14,10 @@ _PARTS: dict[str, dict[str, type]] = {
         "GrayscaleObservation": observation.GrayscaleObservation,
         "OccupancyGrid": observation.OccupancyGridObservation,
         "TimeToCollision": observation.TimeToCollisionObservation,
+        "LidarObservation": observation.LidarObservation,
+        "KinematicsGoal": observation.KinematicsGoalObservation,
+        "ExitObservation": observation.ExitObservation,
+        "AttributesObservation": observation.AttributesObservation,
     },
     "action": {
         "DiscreteMetaAction": action.DiscreteMetaAction,
@@ -32,9 +36,9 @@ _VEHICLE_FEATURES = (
     "ang_off",
 )  # fmt: skip
 _ORDERS = ("sorted", "shuffled")
-_WHOLE = {"policy_frequency", "simulation_frequency", "lanes_count", "vehicles_count", "stack_size"}
+_WHOLE = {"policy_frequency", "simulation_frequency", "lanes_count", "vehicles_count", "stack_size", "cells"}
 _COUNTS = _WHOLE | {"initial_vehicle_count", "other_vehicles", "no_lanes"}
-_POSITIVE = _WHOLE | {"duration", "vehicles_density", "horizon", "scaling"}
+_POSITIVE = _WHOLE | {"duration", "vehicles_density", "horizon", "scaling", "maximum_range"}
 # What a family of tasks declares and never reads, with what to do about it.
 _DEAD = {
     ("highway", "lane_change_reward"): "Add @LaneChangeCost() to suite_highway.load.reward_terms instead.",
@@ -42,12 +46,19 @@ _DEAD = {
     ("two-way", "collision_reward"): "Write a reward term that reads state.vehicle.crashed instead.",
     ("two-way", "left_lane_constraint"): "Remove it.",
     ("u-turn", "offroad_terminal"): "Remove it.",
+    ("exit", "lane_change_reward"): "Add @LaneChangeCost() to suite_highway.load.reward_terms instead.",
+    ("exit", "offroad_terminal"): "Remove it.",
+    ("exit", "initial_lane_id"): "Remove it.",
+    ("parking", "steering_range"): "Set the 'steering_range' of suite_highway.load.action instead.",
 }
 # More of those. The first release took them, so they get a warning and its runs still open.
 _UNREAD = {
     "racetrack": ("other_vehicles_type", "speed_limit"),
     "racetrack-large": ("other_vehicles_type",),
     "racetrack-oval": ("other_vehicles_type", "speed_limit"),
+    **dict.fromkeys(
+        ("parking", "parking-parked", "parking-ActionRepeat", "lane-keeping"), ("other_vehicles_type",)
+    ),
 }
 _MAX_COUNT = 10_000
 _KINDS = {bool: "True or False", int: "a number", float: "a number", str: "a quoted string", dict: "a dict"}
@@ -137,7 +148,7 @@ def _refuse_ineffective(env_name: str, key: str, value: Any, default: Any) -> No
     if value == default:
         return
     for (family, dead_key), remedy in _DEAD.items():
-        if key == dead_key and env_name.startswith(family):
+        if key == dead_key and env_name.startswith(family) and ":" not in env_name:  # a subclass may read it
             raise UserError(f"{env_name} declares {key}, but never reads it. {remedy}")
     if key in ("manual_control", "controlled_vehicles"):
         raise UserError(f"a policy drives one car, by itself. Remove the option '{key}'.")
@@ -151,7 +162,9 @@ def _resolve_part(part: str, given: dict[str, Any], default: dict[str, Any]) -> 
     base = default if kind == default["type"] else {"type": kind}
     if kind == "GrayscaleObservation":
         base = _GRAYSCALE | base
-    declared = inspect.signature(classes[kind]).parameters
+    declared = dict(inspect.signature(classes[kind]).parameters)
+    if kind == "KinematicsGoal":  # of what it passes on to Kinematics, it reads only these
+        declared["features"] = inspect.signature(classes["Kinematics"]).parameters["features"]
     valid = {
         key: base.get(key, each.default) for key, each in declared.items() if key not in ("env", "kwargs")
     }

@@ -1,27 +1,26 @@
 """`suite_highway.load`: highway-env's tasks, with checked options."""
 
 import contextlib
+import functools
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import gin
 import gymnasium
-from gymnasium.envs.registration import load_env_creator
 from highway_env.envs.common.action import DiscreteMetaAction
 from highway_env.utils import class_from_path
 
 from envs.highway.env import HighwayTask
 from envs.highway.options import option_warnings, resolve_options, setting_of
 from envs.highway.rewards import RewardTerm
+from envs.highway.tasks import TASKS, default_options, family_of, takes_config, task_class, task_spec
 from framework.core.annotations import PositiveInt
-from framework.core.errors import UserError, suggest
+from framework.core.errors import UserError
 from framework.core.imports import import_named
 from framework.core.screen import default_to_offscreen
 
-_FAMILIES = "highway|highway-fast|merge|roundabout|intersection|racetrack(-large|-oval)?|two-way|u-turn"
-TASKS = [name for name in gymnasium.registry if re.fullmatch(rf"({_FAMILIES})-v\d", name)]
+__all__ = ["TASKS", "RenderMode", "default_options", "load"]
 
 # With 'rgb_array_list', render() returns all frames since its last call, at metadata['render_fps'].
 RenderMode = Literal["rgb_array", "rgb_array_list"]
@@ -42,14 +41,13 @@ def load(
     reward_terms: Sequence[RewardTerm] = (),
     render_mode: RenderMode | None = None,
 ) -> HighwayTask:
-    """Make a task. docs/highway.md explains each setting.
+    """Make a task, or a user's own subclass named 'module:Name-v0'. docs/highway.md explains each setting.
 
     Args:
         config: highway-env's options. The four before it are options too, named so that a conf can
             override each alone.
     """
-    if env_name not in TASKS:
-        raise UserError(f"the highway-env suite has no task '{env_name}'. {suggest(env_name, TASKS)}")
+    defaults = default_options(env_name)
     named = {
         "observation": observation,
         "action": action,
@@ -57,7 +55,7 @@ def load(
         "simulation_frequency": simulation_frequency,
     }
     named = {key: value for key, value in named.items() if value is not None}
-    options = resolve_options(env_name, default_options(env_name), named, config or {})
+    options = resolve_options(env_name, defaults, named, config or {})
     with contextlib.suppress(ImportError, ValueError):  # building reports those
         import_named(options["other_vehicles_type"].rpartition(".")[0])
     try:
@@ -80,13 +78,8 @@ def load(
             "suite_highway.load.mask_actions",
         )
     task = HighwayTask(simulator, env_name, options, mask_actions, reward_terms, render_mode)
-    task.metadata["warnings"] = option_warnings(env_name, options, default_options(env_name))
+    task.metadata["warnings"] = option_warnings(env_name, options, defaults)
     return task
-
-
-def default_options(env_name: str) -> dict[str, Any]:
-    simulator_class: Any = load_env_creator(str(gymnasium.spec(env_name).entry_point))
-    return simulator_class.default_config()
 
 
 def _find_culprit(env_name: str, options: dict[str, Any], changed: list[str]) -> str:
@@ -108,13 +101,20 @@ def _make_simulator(env_name: str, options: dict[str, Any], render_mode: str | N
     default_to_offscreen()
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # SDL would swallow SIGTERM
 
-    family = env_name.rpartition("-")[0]
+    spec, simulator_class = task_spec(env_name), task_class(env_name)
+    family = family_of(simulator_class)
     if family == "intersection":
         options = options | {"other_vehicles_type": _private_subclass(options["other_vehicles_type"])}
     limit = _LIMIT_SECONDS[family] * options["policy_frequency"] if family in _LIMIT_SECONDS else None
     # Given a spec and not a name, Gymnasium does not warn that a task has a later version.
-    spec = gymnasium.spec(env_name)
-    return gymnasium.make(spec, limit, disable_env_checker=True, config=options, render_mode=render_mode)
+    make = functools.partial(gymnasium.make, spec, spec.max_episode_steps or limit, disable_env_checker=True)
+    if takes_config(simulator_class):
+        env = make(config=options)
+    else:
+        (env := make()).get_wrapper_attr("configure")(options)
+        env.unwrapped.reset()  # which builds the spaces anew
+    env.unwrapped.render_mode = render_mode  # not every constructor takes one
+    return env
 
 
 def _private_subclass(path: str) -> str:

@@ -15,6 +15,7 @@ from framework.collect.episode import Episode
 from framework.collect.failures import EnvFailure, FailureLimit
 from framework.collect.journal import Journal
 from framework.collect.unroll import Decision, Unroll
+from framework.data.recurrence import STATE_KEY
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore, Tensors
 
@@ -29,11 +30,14 @@ class InFlight:
     frames: ObservationStore  # the last rollout's, which nothing changes any more
     stack: np.ndarray
     simulator: Mapping[str, Any] | None = None  # the state of a batched simulator that can save it
+    recurrent_state: np.ndarray | None = None  # [environment, state], of a policy with memory
 
     def state_dict(self) -> dict[str, Any]:
         frames = ObservationStore()
         stack = torch.from_numpy(frames.extend(self.frames, self.stack))
         state = {"journal": self.journal.state_dict(), "frames": frames.state_dict(), "stack": stack}
+        if self.recurrent_state is not None:
+            state["recurrent_state"] = torch.from_numpy(self.recurrent_state)
         return state | {"simulator": self.simulator} if self.simulator else state
 
 
@@ -53,20 +57,24 @@ class Collector:
         failures: FailureLimit | None = None,
         may_run_ahead: bool = False,
         difficulty: float | None = None,
+        state_size: int = 0,
     ) -> None:
         """Rebuild the episodes `in_flight`, or start new ones.
 
         With `may_run_ahead`, environments do not wait for a stalled one. That changes no result.
+        For a policy with memory, it holds `state_size` numbers for each episode, which start as zeros.
         """
         size = len(episodes_started)
         self._envs, self._failures, self._may_run_ahead = envs, failures or FailureLimit(), may_run_ahead
         self._journal, self._num_steps = Journal(run_seed, episodes_started), 0
         # The frames that the next step looks at: `stack_size` for each environment, oldest first.
         self._frames, self._stack = ObservationStore(), np.zeros((size, stack_size), np.int64)
+        self._state = np.zeros((size, state_size), np.float32)
         if in_flight:
             self._journal.load_state_dict(in_flight["journal"])
             self._frames.load_state_dict(in_flight["frames"])
             self._stack = in_flight["stack"].numpy().copy()
+            self._state[:] = in_flight["recurrent_state"].numpy() if state_size else 0
         self.set_difficulty(difficulty)
         self._cut_at_start: set[int] = set()
         self._simulator = envs if isinstance(envs, SimulatorBatch) else None  # which saves its own episodes
@@ -86,14 +94,14 @@ class Collector:
     ) -> tuple[Rollout, list[Episode]]:
         """Take `length` steps in each environment, and return the rollout and the episodes that ended.
 
-        `explore` receives raw frames, [environment × stack, ...].
+        `explore` receives raw frames, [environment × stack, ...], and any state under `STATE_KEY`.
         """
         # The last rollout's size foretells the first frames of new episodes.
         frames = ObservationStore(
             max(self._stack.size + length * len(self._stack), len(self._frames)) * 51 // 50
         )
         self._frames, self._stack = frames, frames.extend(self._frames, self._stack)
-        self._unroll = unroll = Unroll(length, *self._stack.shape)
+        self._unroll = unroll = Unroll(length, *self._stack.shape, state_size=self._state.shape[1])
         self._is_decided = np.zeros(len(self._stack), bool)  # whether a row's next action is chosen
         self._lost_at: dict[int, int] = {}  # by row, the step at which its worker was last lost
         self._episodes: dict[tuple[int, int], Episode] = {}  # by the step that ended them, and their row
@@ -113,7 +121,12 @@ class Collector:
 
     def in_flight(self) -> InFlight:
         simulator = self._simulator.state_dict() if self._simulator else None
-        return InFlight(self._journal.copy(), self._frames, self._stack, simulator)
+        state = self._state.copy() if self._state.size else None
+        return InFlight(self._journal.copy(), self._frames, self._stack, simulator, state)
+
+    def _policy_input(self) -> Tensors:
+        frames = self._frames.read(self._stack)
+        return frames | {STATE_KEY: torch.tensor(self._state)} if self._state.size else frames
 
     def _advance(self, explore: Explore) -> None:
         """Step the environments that are ready, and record the steps that finish."""
@@ -126,7 +139,7 @@ class Collector:
         for step in steps:
             is_there = is_ready & (unroll.steps_taken == step)
             if len(rows := np.flatnonzero(is_there & ~self._is_decided)):
-                unroll.decide(step, rows, lambda: explore(self._frames.read(self._stack)))
+                unroll.decide(step, rows, lambda: explore(self._policy_input()))
             actions = unroll.actions[step].copy() if actions is None else actions
             actions[is_there] = unroll.actions[step][is_there]
         self._is_decided |= is_ready
@@ -152,6 +165,8 @@ class Collector:
         newest = self._frames.append(stepped, stack[:, -1])
         self._stack[rows] = next_stack = np.concatenate([stack[:, 1:], newest[:, None]], axis=1)
         self._journal.add(rows, unroll.actions)
+        if self._state.size:
+            self._state[rows] = unroll.exchange_state(rows, self._state[rows])
         unroll.record(rows, stack, next_stack, buffers)
         self._is_decided[rows] = False
         for episode in ended:
@@ -212,3 +227,4 @@ class Collector:
     def _take_first_frames(self, rows: list[int]) -> None:
         first_frames = {key: first[rows] for key, first in self._envs.buffers.started.items()}
         self._stack[rows] = self._frames.append(first_frames)[:, None]
+        self._state[rows] = 0

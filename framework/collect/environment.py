@@ -23,6 +23,7 @@ from framework.core.errors import UserError, suggest
 from framework.core.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fraction, value_at
 from framework.core.spaces import Spaces
 from framework.core.threads import num_cores
+from framework.data.hindsight import GoalRules
 
 MAX_ENVIRONMENTS = 65_536
 MAX_WORKERS = 1_024
@@ -41,6 +42,7 @@ class Environments:
     max_failures: int
     difficulty: float | Schedule | None
     advisor: str | None = None  # the suite's own driver whose next action each observation carries
+    goal_rules: GoalRules | None = None  # if it is a goal environment
 
     @property
     def total_size(self) -> int:
@@ -231,6 +233,7 @@ def create_environment(
             metadata = dict(env.metadata)
             metadata["warnings"] = [*metadata.get("warnings", ()), *wrapper_warnings(env)]
             spaces = Spaces(env.observation_space, env.action_space, metadata.get("image_layout"))
+            goal_rules = GoalRules.of(env)
         spaces.check(env_name)
     except UserError as error:
         raise UserError(error.message, error.setting or "create_environment.env_name") from None
@@ -246,9 +249,8 @@ def create_environment(
         num_workers = math.ceil(num_workers / ranks.count())
     elif num_workers is None:
         num_workers = _default_num_workers(metadata, size)
-    return Environments(
-        env_name, spaces, metadata, size, min(num_workers, size), timeout_seconds, max_failures, difficulty
-    )
+    limits = min(num_workers, size), timeout_seconds, max_failures
+    return Environments(env_name, spaces, metadata, size, *limits, difficulty, goal_rules=goal_rules)
 
 
 def _default_num_workers(metadata: Mapping[str, Any], size: int) -> int:

@@ -18,12 +18,13 @@ class Decision:
 
     action: Tensor  # [environment, *action shape], as the environments take it
     extras: Tensors = field(default_factory=dict)  # each [environment, ...]; returned in `Rollout.extras`
+    next_state: Tensor | None = None  # [environment, state], from a policy with memory
 
 
 class Unroll:
     """The decisions and results of one rollout while it is being collected."""
 
-    def __init__(self, length: int, size: int, stack_size: int) -> None:
+    def __init__(self, length: int, size: int, stack_size: int, state_size: int = 0) -> None:
         self.length = length
         self.steps_taken = np.zeros(size, np.int64)
         self.actions: list[np.ndarray] = []  # for each step that some environment has come to
@@ -33,6 +34,7 @@ class Unroll:
         self._reward, self._cost = np.zeros((2, length, size), np.float32)
         self._terminated, self._truncated = np.zeros((2, length, size), bool)
         self._follows_cut = np.zeros(size, bool)
+        self._state, self._next_state = np.zeros((2, length, size, state_size), np.float32)
 
     def decide(self, step: int, rows: np.ndarray, explore: Callable[[], Decision]) -> None:
         """Choose the actions of `rows` at `step`, as they would be if all environments were at that step.
@@ -44,6 +46,7 @@ class Unroll:
             self._random_states.append(_random_state())
             self._decisions.append(explore())
             self.actions.append(self._decisions[step].action.cpu().numpy().copy())
+            self._keep_next_state(step, rows, self._decisions[step])
             return
         latest = _random_state()
         _set_random_state(self._random_states[step])
@@ -52,6 +55,17 @@ class Unroll:
         extras = {key: _with_rows(each, late.extras[key], rows) for key, each in early.extras.items()}
         self._decisions[step] = Decision(_with_rows(early.action, late.action, rows), extras)
         self.actions[step][rows] = late.action.cpu().numpy()[rows]
+        self._keep_next_state(step, rows, late)
+
+    def _keep_next_state(self, step: int, rows: np.ndarray, decision: Decision) -> None:
+        if decision.next_state is not None:
+            self._next_state[step, rows] = decision.next_state.cpu().numpy()[rows]
+
+    def exchange_state(self, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """Note the state with which `rows` began the step that they are in, and return that after it."""
+        at = self.steps_taken[rows], rows
+        self._state[at] = state
+        return self._next_state[at]
 
     def record(
         self, rows: np.ndarray, stack: np.ndarray, next_stack: np.ndarray, buffers: StepBuffers
@@ -72,7 +86,7 @@ class Unroll:
             self._follows_cut[row] = True
 
     def rollout(self, frames: ObservationStore) -> Rollout:
-        decisions = self._decisions
+        decisions, has_state = self._decisions, self._state.size > 0
         return Rollout(
             frames,
             frame_index=torch.from_numpy(self._frame_index),
@@ -86,6 +100,8 @@ class Unroll:
             },
             follows_cut=self._follows_cut,
             cost=torch.from_numpy(self._cost),
+            state=torch.from_numpy(self._state) if has_state else None,
+            next_state=torch.from_numpy(self._next_state) if has_state else None,
         )
 
 

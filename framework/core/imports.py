@@ -81,3 +81,14 @@ def _announce(stored_file: Path, module: str, place: str) -> None:
             "allow_imports=False."
         )
     print(f"{stored_file} imports {what}", file=sys.stderr, flush=True)
+
+
+def import_env_module(module: str) -> None:
+    """Import the module of a 'module:Name-v0', which registers that environment."""
+    try:
+        import_named(module)
+    except (ImportError, TypeError) as error:  # TypeError: a name that starts with a dot
+        raise UserError(
+            f"cannot import {module}: {error}. Write the module's name without .py, and keep it in the "
+            "working folder or on PYTHONPATH."
+        ) from None

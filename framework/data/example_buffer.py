@@ -1,5 +1,6 @@
 """The latest labelled steps, for supervised learning."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +13,15 @@ from framework.data.store import ObservationStore, Tensors
 
 
 class ExampleBuffer:
-    """Keeps the latest `capacity` steps on the CPU, with their pictures compressed."""
+    """Keeps the latest `capacity` steps on the CPU, with their pictures compressed.
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity, self._frames, self._columns = capacity, ObservationStore(), Tensors()
+    They are kept and drawn in sequences of one environment's consecutive steps. `sequence_length` must divide
+    a rollout's length.
+    """
+
+    def __init__(self, capacity: int, sequence_length: int = 1) -> None:
+        self.capacity, self._length = math.ceil(capacity / sequence_length) * sequence_length, sequence_length
+        self._frames, self._columns = ObservationStore(), Tensors()
 
     def __len__(self) -> int:
         return len(self._columns.get("frame_index", ()))
@@ -28,19 +34,21 @@ class ExampleBuffer:
         """Keep a rollout's frames, with the given [time, environment, ...] columns, and drop the oldest."""
         frame_index = torch.from_numpy(self._frames.extend(rollout.frames, rollout.frame_index.numpy()))
         for name, column in (columns | {"frame_index": frame_index}).items():
-            new = column.flatten(0, 1)[-self.capacity :]
+            new = column.unflatten(0, (-1, self._length)).transpose(1, 2).flatten(0, 2)[-self.capacity :]
             old = self._columns.get(name, new[:0])
             self._columns[name] = torch.cat([old[max(0, len(old) + len(new) - self.capacity) :], new])
         self._frames.discard_before(int(self._columns["frame_index"].min()))
 
-    def sample(self, num_rows: int) -> Batch:
-        """Draw steps with replacement: uniformly, or in proportion to their column 'priority'."""
+    def sample(self, num_sequences: int) -> Batch:
+        """Draw sequences with replacement: uniformly, or in proportion to their column 'priority'."""
         if "priority" in self._columns:
-            rows = torch.multinomial(self._columns["priority"], num_rows, replacement=True)
+            priority = self._columns["priority"].view(-1, self._length).sum(1)
+            chosen = torch.multinomial(priority, num_sequences, replacement=True)
         else:
-            rows = torch.randint(len(self), (num_rows,))
+            chosen = torch.randint(len(self) // self._length, (num_sequences,))
+        rows = (chosen[:, None] * self._length + torch.arange(self._length)).flatten()
         columns = {name: each[rows] for name, each in self._columns.items()}
-        return Batch(self._frames, columns.pop("frame_index"), columns)
+        return Batch(self._frames, columns.pop("frame_index"), columns, sequence_length=self._length)
 
     def state_dict(self) -> dict[str, Any]:
         return {"frames": self._frames.state_dict(), "columns": dict(self._columns)}

@@ -19,6 +19,7 @@ class Batch:
     frame_index: Tensor  # [row, stack], always on the CPU
     columns: Tensors  # each [row, ...]
     share: float | None = None  # this rank's fraction of all ranks' minibatch; None means equal parts
+    sequence_length: int = 1  # a memory runs through so many consecutive rows
 
     def __len__(self) -> int:
         return self.frame_index.shape[0]
@@ -37,7 +38,8 @@ class Batch:
         return replace(self, columns={name: column.to(device) for name, column in self.columns.items()})
 
     def split(self, size: int) -> Iterator["Batch"]:
-        """Yield consecutive parts of at most `size` rows."""
+        """Yield consecutive parts of whole sequences: at most `size` rows, or else one sequence."""
+        size = max(1, size // self.sequence_length) * self.sequence_length
         for start in range(0, len(self), size):
             yield self if len(self) <= size else self.select(slice(start, start + size))
 
@@ -46,7 +48,7 @@ class Batch:
 
     def select(self, rows: Tensor | slice) -> "Batch":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Batch(self.frames, self.frame_index[rows], columns)
+        return Batch(self.frames, self.frame_index[rows], columns, sequence_length=self.sequence_length)
 
 
 @dataclass(frozen=True)

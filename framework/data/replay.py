@@ -13,6 +13,7 @@ from framework.core import ranks
 from framework.core.annotations import Range, builds
 from framework.core.errors import UserError
 from framework.core.spaces import Arrays
+from framework.data.hindsight import GoalRules, Hindsight, Path
 from framework.data.minibatch import Batch
 from framework.data.priorities import Priorities
 from framework.data.rollout import Rollout
@@ -33,13 +34,15 @@ class Sample:
     terminated: Tensor  # [row]: whether the last step terminated
 
 
-@gin.configurable(denylist=["num_environments"])
+@gin.configurable(denylist=["num_environments", "goal_rules"])
 @builds(Priorities)
 class Replay:
     """A ring buffer of transitions. They index an observation store, so each observation is kept once.
 
     Args:
         prioritized: draw by `Priorities`, and not uniformly.
+        hindsight: `@Hindsight()` gives drawn transitions the goals that their episodes went on to reach.
+        goal_rules: the environment's, for that.
     """
 
     def __init__(
@@ -47,7 +50,10 @@ class Replay:
         num_environments: int,
         capacity_transitions: Annotated[int, Range(1, MAX_CAPACITY)] = 100_000,
         prioritized: bool = False,
+        hindsight: Hindsight | None = None,
+        goal_rules: GoalRules | None = None,
     ) -> None:
+        self.hindsight, self._goal_rules = hindsight, goal_rules
         self._width = num_environments  # of this rank, which holds its share of the capacity
         self._length = capacity_transitions // (num_environments * ranks.count())
         self.capacity = self._length * self._width
@@ -87,6 +93,8 @@ class Replay:
             "next_frame_index": index_here[rollout.next_frame_index.numpy()],
             **{name: getattr(rollout, name).numpy() for name in ("action", "reward", "terminated", "ended")},
         }
+        if self.hindsight:
+            columns["episode"] = self._episode_numbers(columns["ended"])
         slots = self._slots(self._num_added, rollout.reward.numel())
         self._write(
             slots, {name: each.reshape(len(slots), *each.shape[2:]) for name, each in columns.items()}
@@ -112,20 +120,25 @@ class Replay:
         num_newer = (self._num_added - 1 - slots) % self.capacity
         goes_on = ~self._columns["ended"][path[:-1]] & (ahead[1:] <= num_newer)
         num_steps = 1 + goes_on.cumprod(axis=0).sum(axis=0)
-        last = path[num_steps - 1, np.arange(size)]
+        path = np.take_along_axis(path, np.minimum(np.arange(n_steps)[:, None], num_steps - 1), axis=0)
 
         def take(name: str, index: np.ndarray) -> Tensor:
             return torch.from_numpy(self._columns[name][index])
 
         columns = {"action": take("action", slots), "weight": torch.from_numpy(weight).float()}
-        return Sample(
-            slots,
-            first=Batch(self._frames, take("frame_index", slots), columns, share),
-            last=Batch(self._frames, take("next_frame_index", last), {}),
-            reward=take("reward", path),
-            num_steps=torch.from_numpy(num_steps),
-            terminated=take("terminated", last),
+        first = Batch(self._frames, take("frame_index", slots), columns, share)
+        steps = Path(
+            take("next_frame_index", path),
+            take("reward", path),
+            take("terminated", path),
+            torch.from_numpy(num_steps),
         )
+        if not self.hindsight:
+            return Sample(slots, first, *steps.outcome(self._frames))
+        assert self._goal_rules
+        goal_slots = slots + self.hindsight.draw_delays(self._num_later_in_episode(slots)) * self._width
+        goal_frames = self._columns["next_frame_index"][goal_slots % self.capacity, -1]
+        return Sample(slots, *self.hindsight.relabel(first, steps, goal_frames, self._goal_rules))
 
     def update_priorities(self, slots: np.ndarray, error: Tensor) -> None:
         if self._priorities:
@@ -148,6 +161,27 @@ class Replay:
 
     def _slots(self, first: int, count: int) -> np.ndarray:
         return np.arange(first, first + count) % self.capacity
+
+    def _episode_numbers(self, ended: np.ndarray) -> np.ndarray:
+        """Count each environment's episodes: return the number of each new step's, [time, environment]."""
+        earlier = np.zeros(self._width, np.int64)
+        if self._num_added:
+            newest = self._slots(self._num_added - self._width, self._width)
+            earlier = self._columns["episode"][newest] + self._columns["ended"][newest]
+        return earlier + ended.cumsum(axis=0) - ended
+
+    def _num_later_in_episode(self, slots: np.ndarray) -> np.ndarray:
+        """Return how many stored transitions follow each one in its episode.
+
+        An environment's episode numbers never fall, so a bisection finds where they change.
+        """
+        episode = self._columns["episode"]
+        least, most = np.zeros_like(slots), (self._num_added - 1 - slots) % self.capacity // self._width
+        while (least < most).any():
+            middle = (least + most + 1) // 2
+            is_same = episode[(slots + middle * self._width) % self.capacity] == episode[slots]
+            least, most = np.where(is_same, middle, least), np.where(is_same, most, middle - 1)
+        return least
 
     def _write(self, slots: np.ndarray, columns: Arrays) -> None:
         for name, values in columns.items():

@@ -144,28 +144,22 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
         return {f"top_probability/{i}": each for i, each in enumerate(parameters.amax(2).exp().unbind(1))}
 
 
-class _NormalHead(ProjectionNetwork):
-    """The base of normal heads. Parameters are [batch, (mean, std), dimension]; bounded actions span ±1."""
+class ContinuousHead(ProjectionNetwork):
+    """The base of heads for a Box. They work in unit actions, in which a bounded dimension spans ±1."""
 
-    samples_row_by_row = True
     low: Tensor
     high: Tensor
     centre: Tensor
     half_range: Tensor
     is_bounded: Tensor
 
-    def __init__(
-        self, size: int, space: Space, state_dependent_std: bool, squash_mean: bool, scale_distribution: bool
-    ) -> None:
+    def __init__(self, space: Space) -> None:
         super().__init__()
         name = type(self).__name__
         if not isinstance(space, Box):
             raise UserError(f"{name} needs continuous actions, not {space}.", f"@{name}")
         low, high = (torch.tensor(bound, dtype=torch.float64).float() for bound in (space.low, space.high))
         bounded = torch.tensor(is_bounded(space))
-        if (scale_distribution or squash_mean) and not bounded.all():
-            option = f"{name}.{'scale_distribution' if scale_distribution else 'squash_mean'}"
-            raise UserError(f"{option} needs bounded actions, not {space}. Set it to False.", option)
         centre = torch.where(bounded, (high + low) / 2, torch.zeros_like(low).clamp(low, high))
         half_range = torch.where(bounded, (high - low) / 2, 1.0)
         buffers = {
@@ -177,12 +171,44 @@ class _NormalHead(ProjectionNetwork):
         }
         for key, tensor in buffers.items():
             self.register_buffer(key, tensor, persistent=False)
+        self.num_dimensions, self._whole_numbers = low.numel(), np.issubdtype(space.dtype, np.integer)
 
+    def from_unit(self, unit: Tensor) -> Tensor:
+        """Return the environment's actions, [batch, *action shape], for unit actions, [batch, dimension]."""
+        action = (self.centre + self.half_range * unit.view(-1, *self.low.shape)).clamp(self.low, self.high)
+        return action.round() if self._whole_numbers else action
+
+    def to_unit(self, action: Tensor) -> Tensor:
+        """Undo `from_unit`."""
+        return ((action.float() - self.centre) / self.half_range).nan_to_num().reshape(len(action), -1)
+
+    @property
+    def log_scale(self) -> Tensor:
+        """The entropy of an action less that of its unit action. A dimension with low == high adds none."""
+        return torch.where(self.half_range > 0, self.half_range, 1.0).log().sum()
+
+
+def log_tanh_slope(sample: Tensor) -> Tensor:
+    """Return log(1 − tanh²) of each element, in a form that stays finite where tanh saturates."""
+    return 2 * (math.log(2) - sample - softplus(-2 * sample))
+
+
+class _NormalHead(ContinuousHead):
+    """The base of normal heads. Parameters are [batch, (mean, std), dimension]."""
+
+    samples_row_by_row = True
+
+    def __init__(
+        self, size: int, space: Space, state_dependent_std: bool, squash_mean: bool, scale_distribution: bool
+    ) -> None:
+        super().__init__(space)
+        if (scale_distribution or squash_mean) and not self.is_bounded.all():
+            option = f"{type(self).__name__}.{'scale_distribution' if scale_distribution else 'squash_mean'}"
+            raise UserError(f"{option} needs bounded actions, not {space}. Set it to False.", option)
         self._scaled, self._squashed_mean = scale_distribution, squash_mean and not scale_distribution
-        self._whole_numbers = np.issubdtype(space.dtype, np.integer)
-        self.mean_layer = linear_head(size, low.numel(), gain=0.01)
-        self.std_layer = linear_head(size, low.numel(), gain=0.01) if state_dependent_std else None
-        self.std_bias = None if state_dependent_std else nn.Parameter(torch.zeros(low.numel()))
+        self.mean_layer = linear_head(size, self.num_dimensions, gain=0.01)
+        self.std_layer = linear_head(size, self.num_dimensions, gain=0.01) if state_dependent_std else None
+        self.std_bias = None if state_dependent_std else nn.Parameter(torch.zeros(self.num_dimensions))
 
     @abc.abstractmethod
     def mean_and_std(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -201,16 +227,14 @@ class _NormalHead(ProjectionNetwork):
         return Independent(Normal(mean, std, validate_args=False), 1, validate_args=False)
 
     def action(self, sample: Tensor) -> Tensor:
-        unit = (sample.tanh() if self._scaled else sample).view(-1, *self.low.shape)
-        action = (self.centre + self.half_range * unit).clamp(self.low, self.high)
-        return action.round() if self._whole_numbers else action
+        return self.from_unit(sample.tanh() if self._scaled else sample)
 
     @property
     def family(self) -> str:
         return "squashed normal" if self._scaled else "normal"
 
     def sample_for(self, action: Tensor) -> Tensor:
-        unit = ((action.float() - self.centre) / self.half_range).nan_to_num().reshape(len(action), -1)
+        unit = self.to_unit(action)
         return unit.clamp(-_NEAR_BOUND, _NEAR_BOUND).atanh() if self._scaled else unit
 
     def as_target(self, parameters: Tensor) -> Tensor:
@@ -221,18 +245,14 @@ class _NormalHead(ProjectionNetwork):
         return torch.stack([mean.clamp(-reach, reach), std], dim=1)
 
     def draw_noise(self, batch_size: int) -> Tensor:
-        return torch.randn(batch_size, self.low.numel() if self._scaled else 0)
+        return torch.randn(batch_size, self.num_dimensions if self._scaled else 0)
 
     def entropy(self, parameters: Tensor, noise: Tensor) -> Tensor:
         """Return the action's entropy, [batch]. A tanh's Jacobian is estimated from one sample."""
-        # A dimension with low == high has no entropy to count.
-        log_half_range = torch.where(self.half_range > 0, self.half_range, 1.0).log().sum()
-        entropy = self.distribution(parameters).entropy() + log_half_range
+        entropy = self.distribution(parameters).entropy() + self.log_scale
         if not self._scaled:
             return entropy
-        sample = parameters[:, 0] + parameters[:, 1] * noise
-        # log(1 − tanh²), in a form that stays finite where tanh saturates.
-        return entropy + (2 * (math.log(2) - sample - softplus(-2 * sample))).sum(-1)
+        return entropy + log_tanh_slope(parameters[:, 0] + parameters[:, 1] * noise).sum(-1)
 
     def histograms(self, parameters: Tensor) -> dict[str, Tensor]:
         named = zip(("mean", "std"), parameters.unbind(1), strict=True)

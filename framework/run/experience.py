@@ -1,6 +1,7 @@
 """Where a run's rollouts come from: its environments, with any teacher's advice, or a dataset."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
@@ -14,6 +15,7 @@ from framework.core import ranks
 from framework.core.spaces import leaf_spaces
 from framework.core.threads import torch_threads
 from framework.data.chain import newest_frames
+from framework.data.recurrence import STATE_KEY
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
 from framework.run.experiment import Experiment
@@ -66,6 +68,7 @@ class LiveExperience:
             FailureLimit(self._environments.max_failures, warn),
             self._algorithm.explores_row_by_row,
             self._environments.difficulty_at(state.env_steps),
+            self._algorithm.recurrent_state_size + (teacher.state_size if teacher else 0),  # side by side
         )
         if saved and not saved["in_flight"]:
             warn(
@@ -82,7 +85,7 @@ class LiveExperience:
             rollout, episodes = self._collector.collect(
                 lambda frames: self._explore(frames, state.env_steps), length, advance
             )
-        return rollout.only(self._keys, self._own_stack_size), episodes
+        return rollout.only(self._keys, self._own_stack_size, self._algorithm.recurrent_state_size), episodes
 
     def commit(self, state: RunState) -> None:
         self._in_flight: InFlight = self._collector.in_flight()
@@ -96,11 +99,19 @@ class LiveExperience:
     def _explore(self, frames: Tensors, env_steps: int) -> Decision:
         self._before_step()
         own = newest_frames({key: frames[key] for key in self._keys}, self._stack_size, self._own_stack_size)
-        observation = self._algorithm.live_input(own)
+        size = self._algorithm.recurrent_state_size
+        observation = self._algorithm.live_input(
+            own | ({STATE_KEY: frames[STATE_KEY][:, :size]} if size else {})
+        )
         if self._teacher is None:
             return self._algorithm.explore(observation)
-        advice = self._teacher.advise(frames, self._stack_size)
-        return self._algorithm.explore_with_advice(observation, advice, env_steps)
+        teacher_state = frames[STATE_KEY][:, size:] if self._teacher.state_size else None
+        seen = {key: each for key, each in frames.items() if key != STATE_KEY}
+        advice = self._teacher.advise(seen, self._stack_size, teacher_state)
+        teacher_state = advice.pop(STATE_KEY, None)
+        decision = self._algorithm.explore_with_advice(observation, advice, env_steps)
+        states = [each for each in (decision.next_state, teacher_state) if each is not None]
+        return replace(decision, next_state=torch.cat(states, 1)) if states else decision
 
 
 class RecordedExperience:

@@ -26,6 +26,7 @@ from framework.core.random_streams import random_streams_kept, seed_random_strea
 from framework.core.spaces import leaf_spaces
 from framework.core.threads import num_cores, torch_threads
 from framework.data.chain import create_data_transformer
+from framework.data.hindsight import check_goal_environment
 from framework.monitor.callbacks import AnyCallback, Logging
 from framework.monitor.health.checks import HealthChecks
 from framework.run import (
@@ -209,7 +210,10 @@ def build_experiment(
             seed_random_streams(config.random_seed)
             transformer = create_data_transformer(config.data_transformer_ctor, spaces, device)
             with contextlib.nullcontext() if config.ignore_memory_plan else resources.weights_that_fit():
-                algorithm = build_algorithm(Setup(config, spaces, transformer, device, environments.size))
+                setup = Setup(config, spaces, transformer, device, environments.size, environments.goal_rules)
+                algorithm = build_algorithm(setup)
+        if algorithm.relabels_goals:
+            check_goal_environment(environments.name, spaces.observation, environments.goal_rules)
         refuse_blind_attention(algorithm, environments.metadata)
         check_teaching(algorithm, environments)
         dataset = (

@@ -115,12 +115,13 @@ def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Requirement
     else:
         yield Requirement("Memory", "environments", environment_bytes, _FEWER_ENVIRONMENTS)
     # The previous rollout is kept until the next is complete.
-    rollout_bytes = 2 * experiment.rollout_size * (step.stored + _ROLLOUT_BYTES_PER_STEP)
+    state_bytes = _state_bytes(experiment)  # a rollout has one before and one after each step
+    rollout_bytes = 2 * experiment.rollout_size * (step.stored + 2 * state_bytes + _ROLLOUT_BYTES_PER_STEP)
     yield Requirement(
         "Memory", "rollout", rollout_bytes, f"TrainerConfig.unroll_length or {_FEWER_ENVIRONMENTS}"
     )
     if num_steps := _buffer_steps(experiment, experiment.last_iteration):
-        step_bytes = step.stored + step.while_saving + _BUFFER_BYTES_PER_STEP
+        step_bytes = step.stored + step.while_saving + 2 * state_bytes + _BUFFER_BYTES_PER_STEP
         yield Requirement(
             "Memory", memory_estimate.buffer_name, num_steps * step_bytes, memory_estimate.buffer_setting
         )
@@ -145,13 +146,17 @@ def _disk_need(experiment: Experiment, step: Footprint) -> Requirement:
     # A replay fills as the run goes. Ten checkpoints stand for any number.
     mean_steps = sum(_buffer_steps(experiment, last * tenth / 10) for tenth in range(1, 11)) / 10
     num_steps = count * mean_steps + others * _buffer_steps(experiment, last)
-    buffer_bytes = num_steps * (step.on_disk + _BUFFER_BYTES_PER_STEP)
+    buffer_bytes = num_steps * (step.on_disk + _state_bytes(experiment) + _BUFFER_BYTES_PER_STEP)
     weight_bytes = (count + others) * algorithm.memory_estimate.weight_copies * _weight_bytes(algorithm)
     return Requirement("Disk", "checkpoints", buffer_bytes + weight_bytes, "TrainerConfig.num_checkpoints")
 
 
 def _buffer_steps(experiment: Experiment, iteration: float) -> float:
     return min(experiment.algorithm.memory_estimate.buffer_steps, iteration * experiment.rollout_size)
+
+
+def _state_bytes(experiment: Experiment) -> int:
+    return 4 * experiment.algorithm.recurrent_state_size
 
 
 def _weight_bytes(module: nn.Module) -> int:

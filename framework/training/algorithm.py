@@ -15,7 +15,9 @@ from framework.core.errors import NonFiniteError, UserError
 from framework.core.renamed import forwarded_attribute
 from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.chain import TransformerChain, move
+from framework.data.hindsight import GoalRules
 from framework.data.minibatch import Batch
+from framework.data.recurrence import IS_FIRST_KEY, STATE_KEY
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
 from framework.networks.policy_value import DisjointPolicyValueNetwork
@@ -33,6 +35,7 @@ class Setup:
     transformer: TransformerChain  # its `output_spaces` are the networks' input spaces
     device: torch.device  # where its networks belong
     num_environments: int = 1  # in a rollout; under torchrun, each rank has so many
+    goal_rules: GoalRules | None = None  # of a goal environment; a loaded policy has no environment
 
     def input_spaces(self, entries: Sequence[str] | None) -> dict[str, Box]:
         """Return the transformed inputs of a network that reads these entries of the observation."""
@@ -69,9 +72,12 @@ class Algorithm(nn.Module, abc.ABC):
 
     It stays in eval mode, so that dropout and batch norm cannot make learning see another policy than the one
     that acted. `explore`, `greedy_action` and `value` record no gradients. Their `observation` is a dict of
-    transformed entries, each [batch, ...] on `device`.
+    transformed entries, each [batch, ...] on `device`. With a memory it also holds the state, under
+    `STATE_KEY`.
     """
 
+    # The numbers in the state of its memory, or 0. `explore` returns the next as `Decision.next_state`.
+    recurrent_state_size = 0
     micro_batch_size: int | None = None  # saved with the run
     memory_estimate = MemoryEstimate()
     # Whether `explore` keeps no state, and gives each row the same draws from torch whatever the other rows
@@ -89,6 +95,8 @@ class Algorithm(nn.Module, abc.ABC):
     needs_teacher = learns_from_datasets = False
     # Whether the teacher's advice should include the output of its encoder.
     needs_teacher_features = False
+    # Whether it gives stored steps other goals, for which it needs `Setup.goal_rules`.
+    relabels_goals = False
 
     appetite = forwarded_attribute("memory_estimate")  # its released name
 
@@ -123,6 +131,10 @@ class Algorithm(nn.Module, abc.ABC):
     @abc.abstractmethod
     def value(self, observation: Tensors) -> Tensor:
         """Return each observation's value, [batch], in units of transformed rewards."""
+
+    def next_recurrent_state(self, observation: Tensors) -> Tensor:
+        """Return the memory's state after the observation, [batch, state]."""
+        raise NotImplementedError(f"{type(self).__name__} has a memory, so it needs next_recurrent_state.")
 
     @abc.abstractmethod
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
@@ -179,14 +191,38 @@ class Algorithm(nn.Module, abc.ABC):
                     f"clip them in the environment, or {self.remedies.learn_slower}.",
                 )
 
+    def no_memory_error(self) -> UserError:
+        return UserError(
+            f"{type(self).__name__} cannot train a memory. Use PPO or PPG, or set "
+            "TrainerConfig.memory_ctor to None and show it the latest frames with @FrameStacker.",
+            "TrainerConfig.memory_ctor",
+        )
+
     def live_input(self, frames: Tensors) -> Tensors:
-        """Return a network's input, [batch, ...] on `device`, from raw frames, [batch × stack, ...]."""
-        return self.transformer.transform_observation(move(frames, self.device))
+        """Return a network's input, [batch, ...] on `device`, from raw frames, [batch × stack, ...].
+
+        A memory's state, [batch, state], passes through.
+        """
+        frames = move(frames, self.device)
+        state = {STATE_KEY: frames[STATE_KEY]} if STATE_KEY in frames else {}
+        return self.transformer.transform_observation(frames) | state
 
     def stored_input(self, batch: Batch) -> Tensors:
         """Return a network's input, [batch, ...], from stored rows. The transformers use their device."""
         frames = move(batch.read_frames(), self.transformer.device)
-        return move(self.transformer.transform_observation(frames), self.device)
+        observation, length = self.transformer.transform_observation(frames), batch.sequence_length
+        if self.recurrent_state_size:
+            observation = observation | {STATE_KEY: batch[STATE_KEY][::length]}
+            observation |= {IS_FIRST_KEY: batch[IS_FIRST_KEY].view(-1, length)} if length > 1 else {}
+        return move(observation, self.device)
+
+    def initial_recurrent_state(self, num_rows: int) -> Tensors:
+        """Return what to add to the frames or the input at an episode's start: nothing without a memory."""
+        return (
+            {STATE_KEY: torch.zeros(num_rows, self.recurrent_state_size, device=self.device)}
+            if self.recurrent_state_size
+            else {}
+        )
 
 
 def policy_value_network(algorithm: Algorithm) -> DisjointPolicyValueNetwork | None:
@@ -210,6 +246,8 @@ def build_algorithm(setup: Setup) -> Algorithm:
             "TrainerConfig.value_entries, or use PPO or PPG.",
             "TrainerConfig.value_entries",
         )
+    if setup.config.memory_ctor and not algorithm.recurrent_state_size:
+        raise algorithm.no_memory_error()
     for module in algorithm.eval().modules():
         if isinstance(module, nn.RNNBase):  # cuDNN gives a recurrent layer no gradients in eval mode
             module.train().dropout = 0.0

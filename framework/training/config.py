@@ -15,6 +15,7 @@ from framework.core.annotations import NonNegativeInt, Operational, PositiveInt,
 from framework.core.errors import UserError, suggest
 from framework.core.masks import MASK_KEY
 from framework.data.chain import TransformerCtor
+from framework.networks.memory import MemoryCtor
 
 
 @gin.configurable
@@ -58,6 +59,7 @@ class TrainerConfig:
     initial_policy_bindings: Sequence[str] = ()
     dataset: str | None = None
     tf32: Operational[bool] = False
+    memory_ctor: MemoryCtor | None = None
 
     def __post_init__(self) -> None:
         if self.value_entries is not None and self.policy_entries is None:
@@ -65,6 +67,12 @@ class TrainerConfig:
                 "with TrainerConfig.value_entries, also name what the policy reads in "
                 "TrainerConfig.policy_entries.",
                 "TrainerConfig.value_entries",
+            )
+        if self.memory_ctor and self.dataset:
+            raise UserError(
+                "a dataset is read as single steps, from which a memory cannot learn. Give "
+                "TrainerConfig.teacher in its place, or remove TrainerConfig.memory_ctor.",
+                "TrainerConfig.memory_ctor",
             )
         if not self.num_iterations and not self.num_env_steps:
             raise UserError(
@@ -122,6 +130,10 @@ class TrainerConfig:
                 + advice,
                 "TrainerConfig.mini_batch_length",
             )
+        return self.drawn_batch_size(algorithm)
+
+    def drawn_batch_size(self, algorithm: str) -> int:
+        """Return `mini_batch_size` for an algorithm that draws from a buffer, where it has no default."""
         if self.mini_batch_size is None:
             raise UserError(
                 f"{algorithm} needs TrainerConfig.mini_batch_size, the transitions of one gradient step. "

@@ -2,11 +2,23 @@
 
 from framework.collect import environment
 from framework.core import schedules
-from framework.data import chain, replay, rollout_buffer, transformers
-from framework.networks import attention, encoders, heads, lidar, patches, policy_value, q_network, sets
+from framework.data import chain, hindsight, replay, rollout_buffer, transformers
+from framework.networks import (
+    attention,
+    beta_head,
+    encoders,
+    heads,
+    lidar,
+    memory,
+    patches,
+    policy_value,
+    q_network,
+    sets,
+)
 from framework.training import config, optimizers, soap
 
 __all__ = [
-    "attention", "chain", "config", "encoders", "environment", "heads", "lidar", "optimizers", "patches",
-    "policy_value", "q_network", "replay", "rollout_buffer", "schedules", "sets", "soap", "transformers",
+    "attention", "beta_head", "chain", "config", "encoders", "environment", "heads", "hindsight", "lidar",
+    "memory", "optimizers", "patches", "policy_value", "q_network", "replay", "rollout_buffer", "schedules",
+    "sets", "soap", "transformers",
 ]  # fmt: skip

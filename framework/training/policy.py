@@ -7,6 +7,7 @@ import torch
 
 from framework.core.masks import MASK_KEY, is_empty
 from framework.core.spaces import Arrays, Spaces, as_action, flatten, leaf_spaces
+from framework.data.recurrence import STATE_KEY
 from framework.data.store import Tensors
 from framework.training.algorithm import Algorithm
 
@@ -14,7 +15,7 @@ from framework.training.algorithm import Algorithm
 class Policy:
     """A trained policy that takes one raw observation at a time, without a batch axis.
 
-    Call `reset()` between episodes: it holds the frame stack.
+    Call `reset()` between episodes: it holds the frame stack, and the state of any memory.
 
     Args:
         spaces: the environment's. `observation_space` has only the entries that acting needs.
@@ -32,7 +33,7 @@ class Policy:
             for key, space in leaf_spaces(spaces.observation).items()
             if key not in self._own_keys
         }
-        self._stack: list[Arrays] = []
+        self.reset()
 
     @property
     def has_critic_entries(self) -> bool:
@@ -45,18 +46,21 @@ class Policy:
         return {key: torch.from_numpy(each).expand(num_rows, *each.shape) for key, each in blanks}
 
     def reset(self) -> None:
-        self._stack = []
+        self._stack: list[Arrays] = []
+        # What the memory met the latest observation with, and what it meets the next with.
+        self._state = self._next_state = self.algorithm.initial_recurrent_state(1)
 
     @torch.no_grad()
     def act(self, observation: Any) -> Any:
-        """Return the greedy action, ready for `env.step`, and add the observation to the frame stack."""
+        """Return the greedy action, ready for `env.step`, and remember the observation."""
         action = self.algorithm.greedy_action(self.see(self._flatten(observation)))
         return as_action(self.action_space, action.cpu().numpy()[0])
 
     def value(self, observation: Any) -> float:
         """Return the expected discounted return from an observation, with any reward scaling undone.
 
-        It adds nothing to the frame stack, so call it before or after `act` on the same observation.
+        It remembers nothing, so call it before or after `act` on the same observation. One that equals the
+        latest counts as that one: where an observation can repeat, call it after `act`.
         """
         frame = self._flatten(observation)
         if missing := self._critic_blanks.keys() - frame.keys():
@@ -64,12 +68,18 @@ class Policy:
                 f"this policy's value also reads {sorted(missing)}, which the observation lacks."
             )
         was_acted_on = self._stack and all(np.array_equal(frame[k], v) for k, v in self._stack[-1].items())
-        return self.value_of(self._input(self._stack if was_acted_on else self._stack_with(frame)))
+        if was_acted_on:
+            return self.value_of(self._input(self._stack, self._state))
+        return self.value_of(self._input(self._stack_with(frame), self._next_state))
 
+    @torch.no_grad()
     def see(self, frame: Arrays) -> Tensors:
-        """Add a flattened observation to the stack, and give the network's input as a batch of one."""
-        self._stack = self._stack_with(frame)
-        return self._input(self._stack)
+        """Remember a flattened observation, and give the network's input as a batch of one."""
+        self._stack, self._state = self._stack_with(frame), self._next_state
+        network_input = self._input(self._stack, self._state)
+        if self._state:
+            self._next_state = {STATE_KEY: self.algorithm.next_recurrent_state(network_input)}
+        return network_input
 
     @torch.no_grad()
     def value_of(self, network_input: Tensors) -> float:
@@ -90,6 +100,6 @@ class Policy:
         frame = {key: frame[key].copy() for key in (*self._own_keys, *self._critic_blanks)}
         return [*self._stack[1:], frame] if self._stack else [frame] * self.algorithm.transformer.stack_size
 
-    def _input(self, stack: list[Arrays]) -> Tensors:
+    def _input(self, stack: list[Arrays], state: Tensors) -> Tensors:
         frames = {key: torch.from_numpy(np.stack([frame[key] for frame in stack])) for key in stack[0]}
-        return self.algorithm.live_input(frames)
+        return self.algorithm.live_input(frames | state)

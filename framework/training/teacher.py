@@ -3,10 +3,12 @@
 from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from framework.collect.signals import ADVISED_ACTION
 from framework.core.spaces import Spaces, describe_misfit
 from framework.data.chain import newest_frames
+from framework.data.recurrence import STATE_KEY
 from framework.data.store import Tensors
 from framework.training.algorithm import Algorithm, policy_value_network
 from framework.training.policy import Policy
@@ -14,13 +16,15 @@ from framework.training.policy import Policy
 
 class Teacher(Protocol):
     stack_size: int  # the latest frames that it looks at
+    state_size: int  # of its memory, or 0
 
-    def advise(self, frames: Tensors, stack_size: int) -> Tensors:
+    def advise(self, frames: Tensors, stack_size: int, state: Tensor | None = None) -> Tensors:
         """Return its advice, each [batch, ...] on the training device, from raw frames, [batch × stack, ...].
 
         It has 'teacher_action', the greedy action, and may have 'teacher_value', in unscaled rewards, and
         'teacher_policy', the parameters of its distribution as the student's head reads them, and
-        'teacher_features', its encoder's output.
+        'teacher_features', its encoder's output. A teacher with a memory is given its `state`,
+        [batch, state], and returns the next under `STATE_KEY`.
         """
 
 
@@ -30,6 +34,7 @@ class PolicyTeacher:
     def __init__(self, policy: Policy, student: Algorithm, spaces: Spaces) -> None:
         """`spaces` are the environment's. If they lack what the policy's critic reads, it gives no value."""
         self._policy, self.stack_size = policy, policy.algorithm.transformer.stack_size
+        self.state_size = policy.algorithm.recurrent_state_size
         self._lacks_entries = bool(describe_misfit(policy.spaces, spaces, "it", "this run"))
         self._has_value = policy.algorithm.has_values and not self._lacks_entries
         self._gives_features = student.needs_teacher_features
@@ -38,19 +43,21 @@ class PolicyTeacher:
             self._network and students and self._network.head.family == students.head.family
         )
 
-    def advise(self, frames: Tensors, stack_size: int) -> Tensors:
+    def advise(self, frames: Tensors, stack_size: int, state: Tensor | None = None) -> Tensors:
         algorithm, frames = self._policy.algorithm, newest_frames(frames, stack_size, self.stack_size)
         if self._lacks_entries:
             frames = frames | self._policy.critic_blanks(len(next(iter(frames.values()))))
-        observation = algorithm.live_input(frames)
+        observation = algorithm.live_input(frames if state is None else frames | {STATE_KEY: state})
         if self._network:
             head = self._network.head
             (parameters, value, _), features = self._network.predict_with_features(observation)
             advice = {"teacher_action": head.greedy_action(parameters)}
             advice |= {"teacher_policy": head.as_target(parameters)} if self._has_distribution else {}
             advice |= {"teacher_features": features.policy} if self._gives_features else {}
+            advice |= {} if features.next_state is None else {STATE_KEY: features.next_state}
         else:
             advice = {"teacher_action": algorithm.greedy_action(observation)}
+            advice |= {STATE_KEY: algorithm.next_recurrent_state(observation)} if self.state_size else {}
             value = algorithm.value(observation)
         return advice | (
             {"teacher_value": algorithm.transformer.restore_value(value)} if self._has_value else {}
@@ -60,10 +67,10 @@ class PolicyTeacher:
 class DriverTeacher:
     """One of a suite's own drivers, whose advice the environment has added to each frame."""
 
-    stack_size = 1
+    stack_size, state_size = 1, 0
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
-    def advise(self, frames: Tensors, stack_size: int) -> Tensors:
+    def advise(self, frames: Tensors, stack_size: int, state: Tensor | None = None) -> Tensors:
         return {"teacher_action": newest_frames(frames, stack_size, 1)[ADVISED_ACTION].to(self._device)}

@@ -14,11 +14,13 @@ from framework.config.syntax import Binding
 from framework.core.errors import UserError
 from framework.core.random_observations import draw_observations
 from framework.core.spaces import describe_misfit
+from framework.data.recurrence import STATE_KEY
 from framework.training.algorithm import Algorithm, policy_value_network
 from framework.training.policy import Policy
 
 _NUM_PROBES = 32
 _TOLERANCE = 1e-4
+_NETWORK_CTORS = ("encoding_network_ctor", "data_transformer_ctor", "memory_ctor")
 
 
 class MisfitError(Exception):
@@ -78,7 +80,7 @@ def _network_settings(conf: Conf) -> dict[str, str]:
     def shapes_a_network(binding: Binding) -> bool:
         owner = registry.target(binding.name)
         is_part = inspect.isclass(owner) and issubclass(owner, nn.Module) and not issubclass(owner, Algorithm)
-        return is_part or binding.parameter in ("encoding_network_ctor", "data_transformer_ctor")
+        return is_part or binding.parameter in _NETWORK_CTORS
 
     return {
         key: each for key, each in learning_settings(conf).items() if shapes_a_network(conf.bindings[key])
@@ -92,7 +94,10 @@ def _outputs(policy: Policy, probed: Policy) -> dict[str, Tensor]:
     num_rows = _NUM_PROBES * stack_size
     entries = draw_observations(probed.spaces.observation, probed.action_space, (num_rows,))
     frames = {key: torch.from_numpy(each) for key, each in entries.items()}
-    observation = algorithm.live_input(policy.critic_blanks(num_rows) | frames)
+    frames = policy.critic_blanks(num_rows) | frames | algorithm.initial_recurrent_state(_NUM_PROBES)
+    observation = algorithm.live_input(frames)
+    if algorithm.recurrent_state_size:  # an empty state would hide the weights that read it
+        observation[STATE_KEY] = algorithm.next_recurrent_state(observation)
     outputs = {
         "an action": algorithm.greedy_action(observation),
         "value": algorithm.transformer.restore_value(algorithm.value(observation)),

@@ -5,6 +5,7 @@ import pytest
 
 from framework import load_policy
 from framework.collect.seeding import evaluation_seeds
+from framework.evaluation.exporting import export_run
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
 from tests.probes import Beacon
@@ -116,6 +117,13 @@ def test_each_head_learns_and_the_loaded_policy_keeps_its_statistics(tmp_path, c
     narrow = ["NormalProjectionNetwork.init_std = 0.2"] if action == "box" else []
     train(tmp_path, conf, *probe("Match", action=action), *iterations(25), NORMALISED, *narrow)
     assert score_run(Evaluation(tmp_path, 20))["mean_return"] > 0.85
+
+
+def test_the_beta_head_learns_and_is_exported(tmp_path):
+    head = "DisjointPolicyValueNetwork.continuous_projection_net_ctor = @BetaProjectionNetwork"
+    train(tmp_path, "ppo_cartpole", *probe("Match", action="box"), *iterations(25), NORMALISED, head)
+    assert score_run(Evaluation(tmp_path, 20))["mean_return"] > 0.85
+    assert "actions within" in export_run(tmp_path, "last", tmp_path / "policy.onnx")[-1]
 
 
 def test_the_stable_head_learns_through_tanh(tmp_path):

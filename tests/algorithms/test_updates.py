@@ -158,3 +158,22 @@ def test_the_aux_phase_runs_each_interval(enabled, expected):
     for has_phase in expected:
         assert experiment.algorithm.next_update_is_long == has_phase
         assert ("loss/aux_total" in update(experiment)) == has_phase
+
+
+def test_a_clipped_value_gains_nothing_beyond_its_range():
+    value, zero = torch.tensor([0.1, 3.0, -3.0], requires_grad=True), torch.zeros(3)
+    terms = PPOLoss(value_clipping=1, td_loss_weight=1)(zero, zero, value, zero + 4, zero, old_value=zero)
+    terms["total"].backward()
+    assert terms["value"].item() == pytest.approx((3.9**2 + 3**2 + 7**2) / 3)
+    assert value.grad.tolist() == pytest.approx([-7.8 / 3, 0, -14 / 3])
+
+
+@pytest.mark.parametrize("conf", ["ppo_cartpole", "ppg_cartpole"])
+def test_a_kl_target_ends_the_update_early(conf):
+    steps = "TrainerConfig.mini_batch_size = None", "TrainerConfig.num_updates_per_train_iter = 8"
+    shares = [
+        update(load(conf, *steps, "PPOLoss.value_clipping = 0.2", f"PPOLoss.target_kl = {target}"))
+        for target in (1e-7, 10)
+    ]
+    # The first step is taken from the policy that acted, and the second shows how far that went.
+    assert [each["policy/share_of_steps_taken"] for each in shares] == [2 / 8, 1]

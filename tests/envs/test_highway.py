@@ -5,9 +5,11 @@ import subprocess
 import sys
 import weakref
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from highway_env.envs.merge_env import MergeEnv
 from highway_env.vehicle.behavior import IDMVehicle
 from highway_env.vehicle.kinematics import Vehicle
 
@@ -258,8 +260,9 @@ def test_changing_an_option_that_a_task_never_reads_is_refused_or_warned_of(name
         env.reset(seed=0), env.step(env.action_space.sample()), env.render()
         assert env.metadata["warnings"] == []
     defaults = default_options(name)
-    for key in defaults.keys() - options.read:
-        other = "other.Class" if isinstance(defaults[key], str) else type(defaults[key])(not defaults[key])
+    for key in defaults.keys() - options.read - {"manual_control"}:  # which is refused in any task
+        kind = int if defaults[key] is None else type(defaults[key])
+        other = "other.Class" if kind is str else kind(not defaults[key])
         try:
             options = resolve_options(name, defaults, {}, {key: other})
             (said,) = option_warnings(name, options, defaults)
@@ -306,3 +309,82 @@ def test_the_ovals_random_length_follows_the_seed():
         env.reset(seed=seed)
         sizes.append(env.simulator.road.network.graph["a"]["b"][0].length)
     assert sizes[0] == sizes[2] != sizes[1]
+
+
+def drive(env, action, seed=0):
+    env.reset(seed=seed)
+    while "episode_metrics" not in (info := env.step(action(env.simulator))[4]):
+        pass
+    return info["episode_metrics"]
+
+
+@pytest.mark.filterwarnings("ignore:.*(infinity|unwrapped)")
+@pytest.mark.parametrize(
+    ("task", "observation"),
+    [
+        ("parking-parked-v0", None),
+        ("exit-v0", None),
+        ("lane-keeping-v0", None),
+        ("merge-generic-v0", {"type": "LidarObservation", "cells": 8}),
+    ],
+)
+def test_the_further_tasks_pass_the_checker_and_are_filmed(task, observation):
+    env = highway.load(task, observation, render_mode="rgb_array")
+    check_env(env, skip_render_check=True, skip_close_check=True)
+    assert np.ptp(env.render()) > 100 and (not observation or env.observation_space.shape == (8, 2))
+
+
+def test_parking_succeeds_in_its_bay_and_times_out_elsewhere():
+    def put_in_the_bay(simulator):
+        ego = simulator.vehicle
+        ego.position, ego.heading = ego.goal.position.copy(), ego.goal.heading
+        return np.zeros(2)
+
+    env = highway.load("parking-parked-v0", config={"duration": 1}, reward_terms=[LaneChangeCost()])
+    parked, idle = drive(env, put_in_the_bay), drive(env, lambda _: np.zeros(2))
+    assert (parked["success"], idle["timeout"], idle["route_completion"]) == (True, True, 0)
+    assert len(env.simulator.road.vehicles) == 11 and env.metadata["drivers"] == []
+    goals = np.zeros((2, 6)), np.array([[0.01, 0, 0, 0, 0, 0], [0.02, 0, 0, 0, 0, 0]])
+    assert env.compute_terminated(*goals, None).tolist() == [True, False]
+
+
+def test_the_exit_must_be_taken():
+    env = highway.load("exit-v0", config={"vehicles_count": 0})
+    taken, missed = drive(env, lambda _: RIGHT), drive(env, lambda _: IDLE)
+    assert (taken["success"], missed["timeout"], missed["route_completion"]) == (True, True, 0)
+
+
+class ShortMerge(MergeEnv):
+    @classmethod
+    def default_config(cls):
+        return super().default_config() | {"end_m": 370}
+
+    def _is_terminated(self):
+        return self.vehicle.crashed or self.vehicle.position[0] > self.config["end_m"]
+
+
+gymnasium.register("ShortMerge-v0", ShortMerge, kwargs={"config": {"end_m": 50}})
+
+
+def test_a_users_subclass_has_its_own_options_and_its_parents_scorecard():
+    name = f"{__name__}:ShortMerge-v0"
+    env = highway.load(name)
+    assert drive(env, lambda _: IDLE)["success"] and env.simulator.time == 1
+    assert env.spec.max_episode_steps == 200
+    with pytest.raises(UserError, match="Did you mean 'end_m'"):
+        highway.load(name, config={"end": 5})
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("intersection-multi-agent-v0", "has several agents"),
+        ("random-road-v0", "Train it with @suite_gym.load"),
+        ("tests.probes:Counter-v0", "no subclass of highway-env's AbstractEnv"),
+        ("tests.probes:Nothing-v0", "registers no 'Nothing-v0'"),
+        ("no_module:Nothing-v0", "cannot import no_module"),
+    ],
+)
+def test_a_task_outside_the_suite_is_refused_with_the_reason(name, message):
+    with pytest.raises(UserError, match=message):
+        highway.load(name)

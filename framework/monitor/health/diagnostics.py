@@ -13,6 +13,7 @@ from gymnasium.spaces import Box
 from framework.collect.episode import Episode
 from framework.core.masks import MASK_KEY, choice_counts
 from framework.core.spaces import Spaces, is_bounded
+from framework.data.recurrence import STATE_KEY
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
 from framework.monitor.health.finding import Metrics
@@ -29,7 +30,7 @@ class _Sample(NamedTuple):
 
     frames: Tensors  # a stack of them for each row
     next_frame: Tensors
-    columns: Tensors  # 'action', 'ended' and, if decisions have one, 'value'
+    columns: Tensors  # 'action', 'ended' and, if decisions have them, 'value' and a memory's state
 
 
 class Diagnostics:
@@ -74,6 +75,8 @@ class Diagnostics:
         if "value" in columns:
             diagnostics["value_size"] = np.abs(columns["value"]).mean()
         if algorithm.is_learning:
+            if algorithm.recurrent_state_size:
+                network_input[STATE_KEY] = sample.columns[STATE_KEY].to(algorithm.device)
             greedy = algorithm.greedy_action(network_input).cpu().numpy()
             diagnostics |= _actions(
                 self._action_space, columns["action"], greedy, before.get(MASK_KEY), entropy
@@ -88,6 +91,8 @@ def _sample(rollout: Rollout, rows: np.ndarray) -> _Sample:
     columns = {"action": rollout.action, "ended": rollout.ended}
     if "value" in rollout.extras:
         columns["value"] = rollout.extras["value"]
+    if rollout.state is not None:
+        columns[STATE_KEY] = rollout.state
     return _Sample(
         rollout.frames.read(pick(rollout.frame_index)),
         rollout.frames.read(pick(rollout.next_frame_index)[:, -1]),

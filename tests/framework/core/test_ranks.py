@@ -13,7 +13,7 @@ import torch
 
 from framework.core.errors import UserError
 from tests import given_update
-from tests.support import BRIEFLY, ROOT, collect, command, load, metrics, outcome, probe, train
+from tests.support import BRIEFLY, ROOT, collect, command, examples_on, load, metrics, outcome, probe, train
 
 LEARNING = (
     "TrainerConfig.num_env_steps = 15_000",
@@ -23,12 +23,12 @@ LEARNING = (
 )
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, cwd=ROOT):
     line = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d"]
     line += ["--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1", *map(str, arguments)]
     environ = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     return psutil.Popen(
-        line, cwd=ROOT, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        line, cwd=cwd, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
 
 
@@ -55,6 +55,15 @@ def unbroken(tmp_path_factory):
     status, output = finish(start(root_dir, "ppo_cartpole", *LEARNING))
     assert status == 0, output
     return root_dir, output
+
+
+def test_the_manuals_off_policy_algorithm_learns_on_two_ranks(tmp_path):
+    for file in ("qlearning.py", "qlearning.gin"):
+        (tmp_path / file).write_text(examples_on(ROOT / "docs/extending.md")[file])
+    arguments = command("train", "--conf", "qlearning.gin", "--root_dir", "run")[1:]
+    status, output = finish(torchrun(*arguments, cwd=tmp_path))
+    assert status == 0, output
+    assert metrics(tmp_path / "run")[-1]["average_return"] > 60
 
 
 def test_an_update_equals_that_of_a_single_process(tmp_path):

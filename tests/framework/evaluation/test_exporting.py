@@ -62,6 +62,12 @@ def test_a_lidar_policy_is_exported_with_its_stack(tmp_path):
     np.testing.assert_allclose(action[0], [policy.act(each) for each in frames][-1], rtol=1e-4, atol=1e-6)
 
 
+def test_sac_is_exported_with_its_critics_value(tmp_path):
+    train(tmp_path, "sac_pendulum", *BRIEFLY, *probe("AnySpaces", observation="matrix", action="box"))
+    export_run(tmp_path, "last", tmp_path / "policy.onnx")
+    assert_agrees(tmp_path, np.random.default_rng(0).uniform(-1, 1, (9, 3, 4)))
+
+
 def test_a_mask_is_inside(tmp_path):
     train(tmp_path, "dqn_highway", *BRIEFLY, *IN_PROCESS, "suite_highway.load.mask_actions = True",
           "suite_highway.load.config = {'vehicles_count': 2}")  # fmt: skip

@@ -9,6 +9,7 @@ from torch import tensor
 from torch.distributions import AffineTransform, Normal, TanhTransform, TransformedDistribution
 
 from framework.core.errors import UserError
+from framework.networks.beta_head import BetaProjectionNetwork
 from framework.networks.heads import (
     CategoricalProjectionNetwork,
     NormalProjectionNetwork,
@@ -96,3 +97,16 @@ def test_heads_follow_their_device(space, accelerator):
     parameters = head(torch.zeros(3, 4, device=accelerator))
     action = head.action(head.distribution(parameters).mode)
     assert (action.device, action.shape) == (accelerator, (3, *space.shape))
+
+
+def test_the_beta_head_literal():
+    head, parameters = BetaProjectionNetwork(4, BOUNDED), tensor([[[2.0], [2]], [[4.0], [2]]])
+    assert head.greedy_action(parameters).flatten().tolist() == approx([5, 20 / 3])
+    assert head.action(head.sample_for(tensor([[2.5]]))) == 2.5
+    assert head.distribution(parameters).log_prob(head.sample_for(tensor([[0.0], [10]]))).isfinite().all()
+    # 6x(1 − x) is 1.5 in the middle, and its entropy is 5/3 − log 6.
+    assert head.distribution(parameters).log_prob(tensor([[0.5]]))[0] == approx(math.log(1.5))
+    assert head.entropy(parameters, head.draw_noise(2))[0] == approx(5 / 3 - math.log(6) + math.log(10))
+    assert head.kl(parameters[:1], parameters[1:]) == approx(math.log(6 / 20) + 5 / 3)
+    with pytest.raises(UserError, match="needs bounded actions"):
+        BetaProjectionNetwork(4, ACTION_SPACES["unbounded"])

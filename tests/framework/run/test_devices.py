@@ -76,15 +76,17 @@ def test_a_run_trains_and_resumes_there_and_its_policy_loads_on_the_cpu(
         ("dqn_cartpole", (*probe("Beacon"), "Replay.prioritized = True")),
         ("dqn_cartpole", (*probe("Beacon"), "DQNAlgorithm.exploration = @Boltzmann()")),
         ("ppo_cartpole", probe("Beacon")),
+        ("ppo_cartpole_memory", (*probe("Beacon"), "TrainerConfig.mini_batch_length = 4")),
+        ("sac_pendulum", (*probe("Reach"), "Replay.hindsight = @Hindsight()", "Replay.prioritized = True")),
         ("dqn_highway_cnn", HIGHWAY),
         ("dqn_highway", (*HIGHWAY, "DQNAlgorithm.encoding_network_ctor = @EgoAttentionEncoder")),
     ],
 )
-def test_dqn_and_masks_train_and_resume_there(tmp_path, device, conf, environment):
+def test_replays_masks_and_memories_train_and_resume_there(tmp_path, device, conf, environment):
     changes = [*BRIEFLY, *environment, "create_environment.num_parallel_environments = 1"]
     changes += [f"Adam.fused = {device != DEVICE}"]
-    if "dqn" in conf:
-        changes += ["DQNAlgorithm.initial_collect_env_steps = 0"]
+    if conf.startswith(("dqn", "sac")):
+        changes += [f"{conf[:3].upper()}Algorithm.initial_collect_env_steps = 0"]
     for count in (1, 2):
         experiment = train(tmp_path, conf, *changes, f"TrainerConfig.num_iterations = {count}", device=device)
     assert {each.device for each in experiment.algorithm.network.parameters()} == {device}

@@ -77,6 +77,17 @@ def test_a_killed_process_ends_with_the_same_weights_and_logs(tmp_path, conf):
     assert tensorboard_steps(killed) == tensorboard_steps(tmp_path / "straight")
 
 
+def test_sac_with_hindsight_resumes_exactly(tmp_path):
+    replay = (
+        "Replay.hindsight = @Hindsight()",
+        "Replay.prioritized = True",
+        "Replay.capacity_transitions = 200",
+    )
+    settings = *EVERYTHING, *probe("Reach"), *replay, "SACAlgorithm.initial_collect_env_steps = 0"
+    straight, resumed = straight_and_resumed(tmp_path, "sac_pendulum", *settings, stop=3, end=6)
+    assert straight == resumed
+
+
 def test_tensorboard_forgets_the_iterations_that_are_redone(tmp_path):
     train(tmp_path, "ppo_cartpole", *BRIEFLY, iterations(4), "TrainerConfig.num_checkpoints = 2")
     expected = tensorboard_steps(tmp_path)
