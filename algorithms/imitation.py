@@ -132,7 +132,7 @@ class ImitationAlgorithm(ActorCritic):
         self.register_buffer("was_taught_values", torch.tensor(False))
         if self.recurrent_state_size:
             self._length = self.config.mini_batch_length or self.config.unroll_length
-            self._batch_size = self.config.drawn_batch_size("ImitationAlgorithm")
+            self._batch_size = self.config.drawn_batch_size("ImitationAlgorithm", "sequence")
             self._warn_of_single_steps(self._length, "TrainerConfig.mini_batch_length")
         else:
             self._length, self._batch_size = 1, self.config.single_step_batch_size("ImitationAlgorithm")
@@ -144,7 +144,9 @@ class ImitationAlgorithm(ActorCritic):
             buffer_steps=self._buffer.capacity,
             buffer_name="examples",
             buffer_setting="ImitationAlgorithm.buffer_env_steps",
-        ).with_minibatch(self._batch_size * self._length, self.micro_batch_size, self._row_bytes)
+        ).with_minibatch(
+            self._batch_size * self._length, self.micro_batch_size, self._row_bytes, self._length
+        )
         slower = self._learner.learn_slower
         self.remedies = Remedies("check that the teacher's actions vary", slower, slower)
 

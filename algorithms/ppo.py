@@ -188,7 +188,7 @@ class PPOAlgorithm(ActorCritic):
         """Raise the memory estimate to cover minibatches of `length`-step sequences out of `num_rows`."""
         num_rows = min(num_rows, (mini_batch_size or num_rows) * length)
         self.memory_estimate = self.memory_estimate.with_minibatch(
-            num_rows, self.micro_batch_size, self._row_bytes
+            num_rows, self.micro_batch_size, self._row_bytes, length if self.recurrent_state_size else 1
         )
 
     @renamed_argument(report="logger")
@@ -264,9 +264,13 @@ class PPOAlgorithm(ActorCritic):
         head, ((policy, value, _), features) = self.network.head, self._predict_with_features(batch)
         log_ratio = head.distribution(policy).log_prob(batch["sample"]) - batch["log_prob"]
         entropy = head.entropy(policy, batch["noise"])
-        divergence = teacher_divergence(head, policy, batch.columns) if self.needs_teacher else None
-        advantage, target, old_value = batch["advantage"], batch["target"], batch["old_value"]
-        terms = self._loss(log_ratio, advantage, value, target, entropy, env_steps, divergence, old_value)
+        optional = (
+            {"divergence": teacher_divergence(head, policy, batch.columns)} if self.needs_teacher else {}
+        )
+        optional |= {"old_value": batch["old_value"]} if self._loss.value_clipping else {}
+        terms = self._loss(
+            log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps, **optional
+        )
         return self._with_cost_value_loss(terms, features, batch, self._loss.td_loss_weight)
 
     def _with_cost_value_loss(

@@ -185,7 +185,8 @@ class SACAlgorithm(OffPolicyAlgorithm):
         return n_step_returns(reward, sample.num_steps, next_value, sample.terminated, self._loss.gamma)
 
     def start_from(self, policy: Mapping[str, Any]) -> None:
-        super().start_from(policy)
+        is_fixed = self._loss.entropy_per_dimension is None  # then this run's conf says what it is
+        super().start_from({**policy, "log_temperature": self.log_temperature} if is_fixed else policy)
         self._target["critic"].load_state_dict(self.network.critic.state_dict())
 
     @property

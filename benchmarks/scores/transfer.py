@@ -73,7 +73,7 @@ def in_twin(root_dir: Path, num_episodes: int) -> list[dict[str, float]]:
                 key: torch.from_numpy(np.stack([each[key][is_driving] for each in stack], 1)).flatten(0, 1)
                 for key in newest
             }
-            seen = algorithm.live_input(frames | {STATE_KEY: state[is_driving]})
+            seen = algorithm.live_input(frames | ({STATE_KEY: state[is_driving]} if state.numel() else {}))
             actions[is_driving] = algorithm.greedy_action(seen).numpy()
             if algorithm.recurrent_state_size:
                 state[is_driving] = algorithm.next_recurrent_state(seen)

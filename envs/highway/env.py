@@ -14,6 +14,7 @@ from envs.highway.camera import Camera, frames_per_second
 from envs.highway.idm import idm_action, seat_idm
 from envs.highway.rewards import HighwayState, RewardTerm
 from envs.highway.tasks import family_of
+from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY
 from framework.core.spaces import PLAIN_KEY
 
@@ -146,6 +147,13 @@ class HighwayTask(gymnasium.Wrapper):
         return duration_seconds and duration_seconds * self.options["policy_frequency"]
 
     def _is_parked(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> np.ndarray:
+        own, observed = self.simulator.PARKING_OBS["observation"], self.options["observation"]
+        if any(list(observed.get(key, ())) != own[key] for key in ("features", "scales")):
+            raise UserError(
+                "parking's reward reads goals with its own features and scales, so hindsight needs those. "
+                "Remove them from suite_highway.load.observation, and scale with @ObservationScaling.",
+                "suite_highway.load.observation",
+            )
         return self.simulator._is_success(achieved_goal, desired_goal)
 
     def _draw_oval(self, seed: int | None) -> None:
@@ -172,10 +180,9 @@ class HighwayTask(gymnasium.Wrapper):
 
     def _completion(self) -> float:
         """Return the fraction covered of the way to the goal, or with no goal, of the time limit."""
-        if (
-            self._family == "exit"
-        ):  # every car comes as far as the exit, so count the lanes crossed towards it
-            return self.simulator.vehicle.lane_index[2] / self.options["lanes_count"]
+        if self._family == "exit":  # every car comes as far as that, so count the lanes crossed
+            _, end, lane = self.simulator.vehicle.lane_index
+            return 1.0 if end == "exit" else lane / self.options["lanes_count"]
         if self._goal_m and self._family == "parking":
             return max(0.0, 1 - _distance_to_bay_m(self.simulator.vehicle) / self._goal_m)
         if self._goal_m:

@@ -48,6 +48,8 @@ def load(
             override each alone.
     """
     defaults = default_options(env_name)
+    if defaults["action"]["type"] == "MultiAgentAction":
+        raise UserError(f"{env_name} has several agents, and a policy drives one car. Use a task with one.")
     named = {
         "observation": observation,
         "action": action,
@@ -106,8 +108,10 @@ def _make_simulator(env_name: str, options: dict[str, Any], render_mode: str | N
     if family == "intersection":
         options = options | {"other_vehicles_type": _private_subclass(options["other_vehicles_type"])}
     limit = _LIMIT_SECONDS[family] * options["policy_frequency"] if family in _LIMIT_SECONDS else None
+    if ":" in env_name:  # a user's own limit stands
+        limit = spec.max_episode_steps or limit
     # Given a spec and not a name, Gymnasium does not warn that a task has a later version.
-    make = functools.partial(gymnasium.make, spec, spec.max_episode_steps or limit, disable_env_checker=True)
+    make = functools.partial(gymnasium.make, spec, limit, disable_env_checker=True)
     if takes_config(simulator_class):
         env = make(config=options)
     else:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from framework.collect.env_batch import StepBuffers
+from framework.core.errors import UserError
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore, Tensors
 
@@ -58,8 +59,14 @@ class Unroll:
         self._keep_next_state(step, rows, late)
 
     def _keep_next_state(self, step: int, rows: np.ndarray, decision: Decision) -> None:
-        if decision.next_state is not None:
-            self._next_state[step, rows] = decision.next_state.cpu().numpy()[rows]
+        if not self._state.size:
+            return
+        if decision.next_state is None or decision.next_state.shape != self._state.shape[1:]:
+            raise UserError(
+                "the algorithm has a memory, but its explore does not return the new state. Give the "
+                "Decision a next_state, as ActorCritic.explore does, or set TrainerConfig.memory_ctor to None."
+            )
+        self._next_state[step, rows] = decision.next_state.cpu().numpy()[rows]
 
     def exchange_state(self, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
         """Note the state with which `rows` began the step that they are in, and return that after it."""

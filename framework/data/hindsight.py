@@ -45,6 +45,8 @@ class GoalRules:
         arguments = achieved.numpy(), desired.numpy(), np.full(len(achieved), {})
         reward = np.asarray(self.compute_reward(*arguments), np.float32)
         ends = np.asarray(self.compute_terminated(*arguments) if self.compute_terminated else False, bool)
+        if ends.any() and ends.shape != (len(achieved),):  # one False may stand for all
+            raise ValueError(f"compute_terminated gave shape {list(ends.shape)} for {len(achieved)} goals")
         return torch.tensor(reward), torch.tensor(np.broadcast_to(ends, len(achieved)))
 
 
@@ -156,6 +158,8 @@ def check_goal_environment(env_name: str, space: gymnasium.Space, rules: GoalRul
     blank = torch.from_numpy(np.ones((_NUM_CHECKED_ROWS, *achieved.shape), achieved.dtype))
     try:
         shape = list(rules.judge(blank, blank)[0].shape)
+    except UserError:
+        raise
     except Exception as error:
         raise UserError(
             f"{env_name} failed on a batch of goals ({type(error).__name__}: {error}). {contract}. The same "

@@ -11,6 +11,11 @@ from framework.core import ranks
 from framework.data.store import Frames, Tensors
 
 
+def in_whole_sequences(num_rows: int, sequence_length: int) -> int:
+    """Round a number of rows down to whole sequences, but not below one."""
+    return max(1, num_rows // sequence_length) * sequence_length
+
+
 @dataclass(frozen=True)
 class Batch:
     """Rows of training data: named columns, and indices of frames that stay undecoded until `read_frames`."""
@@ -39,7 +44,7 @@ class Batch:
 
     def split(self, size: int) -> Iterator["Batch"]:
         """Yield consecutive parts of whole sequences: at most `size` rows, or else one sequence."""
-        size = max(1, size // self.sequence_length) * self.sequence_length
+        size = in_whole_sequences(size, self.sequence_length)
         for start in range(0, len(self), size):
             yield self if len(self) <= size else self.select(slice(start, start + size))
 

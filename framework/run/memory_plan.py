@@ -136,7 +136,10 @@ def _network_needs(experiment: Experiment, place: str) -> Iterator[Requirement]:
     weight_bytes = (algorithm.memory_estimate.weight_copies + num_gradients) * _weight_bytes(algorithm)
     yield Requirement(place, "network", weight_bytes, "the encoder's size")
     activation_bytes = _ACTIVATION_COPIES * at_once * algorithm.memory_estimate.activation_bytes
-    yield Requirement(place, "activations", activation_bytes, "TrainerConfig.micro_batch_size")
+    setting = "TrainerConfig.micro_batch_size" + " and mini_batch_length" * (
+        algorithm.recurrent_state_size > 0
+    )
+    yield Requirement(place, "activations", activation_bytes, setting)
 
 
 def _disk_need(experiment: Experiment, step: Footprint) -> Requirement:

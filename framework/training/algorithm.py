@@ -16,7 +16,7 @@ from framework.core.renamed import forwarded_attribute
 from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.chain import TransformerChain, move
 from framework.data.hindsight import GoalRules
-from framework.data.minibatch import Batch
+from framework.data.minibatch import Batch, in_whole_sequences
 from framework.data.recurrence import IS_FIRST_KEY, STATE_KEY
 from framework.data.rollout import Rollout
 from framework.data.store import Tensors
@@ -55,8 +55,14 @@ class MemoryEstimate:
     buffer_name: str = "buffer"  # what the plan calls that store
     buffer_setting: str = "the buffer's size"  # the setting to lower if it does not fit
 
-    def with_minibatch(self, num_rows: int, micro_batch_size: int, row_bytes: int) -> "MemoryEstimate":
-        """Return the estimate, raised to cover a gradient step on so many rows of activations."""
+    def with_minibatch(
+        self, num_rows: int, micro_batch_size: int, row_bytes: int, sequence_length: int = 1
+    ) -> "MemoryEstimate":
+        """Return the estimate, raised to cover a gradient step on so many rows of activations.
+
+        With a memory, a micro-batch holds whole sequences of `sequence_length` rows.
+        """
+        micro_batch_size = in_whole_sequences(micro_batch_size, sequence_length)
         return replace(
             self,
             activation_bytes=max(self.activation_bytes, row_bytes * min(micro_batch_size, num_rows)),

@@ -132,17 +132,17 @@ class TrainerConfig:
             )
         return self.drawn_batch_size(algorithm)
 
-    def drawn_batch_size(self, algorithm: str) -> int:
+    def drawn_batch_size(self, algorithm: str, unit: str = "transition") -> int:
         """Return `mini_batch_size` for an algorithm that draws from a buffer, where it has no default."""
         if self.mini_batch_size is None:
             raise UserError(
-                f"{algorithm} needs TrainerConfig.mini_batch_size, the transitions of one gradient step. "
+                f"{algorithm} needs TrainerConfig.mini_batch_size, the {unit}s of one gradient step. "
                 "32 is usual.",
                 "TrainerConfig.mini_batch_size",
             )
         if self.mini_batch_size < ranks.count():
             raise UserError(
-                f"each of the {ranks.count()} ranks needs a transition. Raise TrainerConfig.mini_batch_size.",
+                f"each of the {ranks.count()} ranks needs a {unit}. Raise TrainerConfig.mini_batch_size.",
                 "TrainerConfig.mini_batch_size",
             )
         return self.mini_batch_size

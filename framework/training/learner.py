@@ -126,7 +126,13 @@ class Learner:
             try:
                 return work(self._micro_batch_size)
             except torch.OutOfMemoryError:
-                if not (smaller := min(self._micro_batch_size, len(batch)) // 2):
+                size = min(self._micro_batch_size, len(batch))
+                if batch.sequence_length > 1 and size < 2 * batch.sequence_length:
+                    raise RunError(
+                        f"the GPU has no memory for even one sequence of {batch.sequence_length} steps. "
+                        "Lower mini_batch_length, stop its other jobs, or shrink the encoder."
+                    ) from None
+                if not (smaller := size // 2):
                     raise RunError(
                         "the GPU has no memory for even one row. Stop its other jobs, or shrink the encoder."
                     ) from None

@@ -51,9 +51,10 @@ class PolicyTeacher:
         if self._network:
             head = self._network.head
             (parameters, value, _), features = self._network.predict_with_features(observation)
+            encoded = features.policy[:, : self._network.num_features]  # without a memory's output
             advice = {"teacher_action": head.greedy_action(parameters)}
             advice |= {"teacher_policy": head.as_target(parameters)} if self._has_distribution else {}
-            advice |= {"teacher_features": features.policy} if self._gives_features else {}
+            advice |= {"teacher_features": encoded} if self._gives_features else {}
             advice |= {} if features.next_state is None else {STATE_KEY: features.next_state}
         else:
             advice = {"teacher_action": algorithm.greedy_action(observation)}

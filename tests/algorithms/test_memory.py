@@ -205,7 +205,15 @@ def test_the_loaded_policy_and_the_onnx_file_carry_the_state(recaller, tmp_path)
 def test_a_student_with_memory_learns_from_a_teacher_with_memory(recaller, tmp_path):
     student = LSTM, "LSTMMemory.hidden_size = 16", SHARED, "TrainerConfig.num_updates_per_train_iter = 8"
     teacher = f"TrainerConfig.teacher = '{recaller}'", "Adam.lr = 1e-2", "TrainerConfig.num_iterations = 4"
-    train(tmp_path, "dagger_cartpole", *RECALL, *student, *teacher, "ImitationAlgorithm.prioritized = True")
+    train(
+        tmp_path,
+        "dagger_cartpole",
+        *RECALL,
+        *student,
+        *teacher,
+        "ImitationAlgorithm.prioritized = True",
+        "ImitationLoss.feature_weight = 0.01",
+    )
     assert score_run(Evaluation(tmp_path, 20))["mean_return"] == 1
 
 
@@ -226,6 +234,18 @@ def test_a_warm_start_takes_the_memory_or_is_refused(recaller, tmp_path):
 def test_dqn_and_sac_refuse_a_memory(conf):
     with pytest.raises(UserError, match=r"cannot train a memory. Use PPO or PPG.*@FrameStacker"):
         load(conf, GRU, "TrainerConfig.mini_batch_length = 2")
+
+
+def test_the_plan_counts_a_whole_sequence():
+    settings = GRU, "TrainerConfig.mini_batch_length = 50", "TrainerConfig.micro_batch_size = 8"
+    algorithm = load("ppo_cartpole", *settings).algorithm
+    assert algorithm.memory_estimate.activation_bytes == 50 * algorithm._row_bytes
+
+
+def test_a_decision_without_its_state_is_refused():
+    envs = LocalBatch(Counter, range(1), StepBuffers.allocate(Counter.observation_space, 1))
+    with pytest.raises(UserError, match="Give the Decision a next_state"):
+        Collector(envs, 1, 0, [0], state_size=1).collect(lambda _: Decision(torch.zeros(1).long()), 1)
 
 
 def test_sequences_of_one_step_get_a_warning():

@@ -116,6 +116,14 @@ def test_it_learns_from_a_picture_and_the_temperature_finds_the_entropy(tmp_path
     assert entropy == approx(-0.5 + math.log(5), abs=0.25)  # the action spans 10, not 2
 
 
+@pytest.mark.parametrize(("entropy", "expected"), [(None, 0.01), (-1, 0.2)])
+def test_a_warm_start_takes_the_temperature_unless_it_is_fixed(entropy, expected):
+    source = load("sac_pendulum").algorithm.state_dict()
+    settings = "SACAlgorithm.initial_temperature = 0.01", f"SACLoss.entropy_per_dimension = {entropy}"
+    (algorithm := load("sac_pendulum", *settings).algorithm).start_from(source)
+    assert algorithm.log_temperature.exp().item() == approx(expected)
+
+
 @pytest.mark.parametrize(
     ("gin_params", "message"),
     [

@@ -354,6 +354,20 @@ def test_the_exit_must_be_taken():
     assert (taken["success"], missed["timeout"], missed["route_completion"]) == (True, True, 0)
 
 
+def test_the_two_way_road_lasts_15_seconds_at_any_frequency():
+    assert highway.load("two-way-v0", policy_frequency=5).spec.max_episode_steps == 75
+
+
+def test_hindsight_refuses_goals_that_parkings_reward_would_misread():
+    task = (
+        "create_environment.env_load_fn = @suite_highway.load",
+        "create_environment.env_name = 'parking-v0'",
+    )
+    scales = "suite_highway.load.observation = {'scales': [10, 10, 5, 5, 1, 1]}"
+    with pytest.raises(UserError, match="scale with @ObservationScaling"):
+        load("sac_pendulum", "import envs.highway", *task, scales, "Replay.hindsight = @Hindsight()")
+
+
 class ShortMerge(MergeEnv):
     @classmethod
     def default_config(cls):
@@ -379,6 +393,7 @@ def test_a_users_subclass_has_its_own_options_and_its_parents_scorecard():
     ("name", "message"),
     [
         ("intersection-multi-agent-v0", "has several agents"),
+        ("highway_env:intersection-multi-agent-v0", "has several agents"),
         ("random-road-v0", "Train it with @suite_gym.load"),
         ("tests.probes:Counter-v0", "no subclass of highway-env's AbstractEnv"),
         ("tests.probes:Nothing-v0", "registers no 'Nothing-v0'"),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from framework.collect.collector import Collector, Decision
 from framework.collect.env_batch import LocalBatch, StepBuffers
 from framework.core.errors import UserError
-from framework.data.hindsight import GoalRules, Hindsight
+from framework.data.hindsight import GoalRules, Hindsight, check_goal_environment
 from framework.data.replay import Replay
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
@@ -137,6 +137,12 @@ def test_a_sparse_goal_is_learnt(tmp_path, conf, settings):
     assert score_run(Evaluation(tmp_path, 20))["mean_length"] < 9  # of 20, and about 6 is the least
 
 
+def test_one_reward_for_a_whole_batch_is_refused():
+    rules = GoalRules(lambda achieved, desired, info: -np.linalg.norm(achieved - desired))
+    with pytest.raises(UserError, match=r"rewards of shape \[\] for 37 goals"):
+        check_goal_environment("Mine-v0", Numbered.observation_space, rules)
+
+
 @pytest.mark.parametrize(
     ("gin_params", "message"),
     [
@@ -145,7 +151,7 @@ def test_a_sparse_goal_is_learnt(tmp_path, conf, settings):
             (*probe("Reach"), "TrainerConfig.policy_entries = ['desired_goal']"),
             "entries that the policy reads",
         ),
-        (probe("Reach", takes_batches=False), r"rewards of shape \[\] for 37 goals"),
+        (probe("Reach", takes_batches=False), r"compute_terminated gave shape \[\] for 37 goals"),
     ],
 )
 def test_an_environment_that_does_not_fit_is_refused(gin_params, message):
