@@ -64,7 +64,7 @@ class Unroll:
         if decision.next_state is None or decision.next_state.shape != self._state.shape[1:]:
             raise UserError(
                 "the algorithm has a memory, but its explore does not return the new state. Give the "
-                "Decision a next_state, as ActorCritic.explore does, or set TrainerConfig.memory_ctor to None."
+                "Decision a next_state, as in ActorCritic, or set TrainerConfig.memory_ctor to None."
             )
         self._next_state[step, rows] = decision.next_state.cpu().numpy()[rows]
 

@@ -347,12 +347,13 @@ def test_accidents_are_as_frequent_as_metadrives():
     assert shares == pytest.approx([0.2, 0.8 * 0.67 / 2, 0.8 * 0.67 / 2, 0.8 * 0.33], abs=0.03)
 
 
-@pytest.mark.parametrize("ends", [True, False])
-def test_each_step_through_a_barrier_costs(ends):
-    config = {"accident_prob": 1, "crash_object_done": ends, "crash_object_cost": 3}
+@pytest.mark.parametrize(("task_ends", "twin_ends"), [(True, False), (False, True), (False, False)])
+def test_each_step_through_a_barrier_costs(task_ends, twin_ends):
+    config = {"accident_prob": 1, "crash_object_done": task_ends, "crash_object_cost": 3}
+    twin, ends = MetaDriveTwin(crashes_end_episodes=twin_ends), task_ends or twin_ends
     for seed in range(100):
         _, simulator, _ = start(
-            seeds=[seed], map="S", num_scenarios=1, traffic_density=0, horizon=300, config=config
+            seeds=[seed], map="S", num_scenarios=1, traffic_density=0, horizon=300, config=config, twin=twin
         )
         ego, barrier = simulator.cars[0, :2].copy()
         if barrier["model"] == BARRIER_MODEL and abs((barrier["position"] - ego["position"]).imag) < 0.1:

@@ -21,6 +21,7 @@ class MetaDriveTwin:
         car_margin_m: coming so near to a car counts as a crash.
         traffic_factors: each episode multiplies its traffic density by a number between these two.
         success_reward, crash_penalty, out_of_road_penalty: in place of those of `suite_metadrive.load`.
+        crashes_end_episodes: also in a task that drives on after a crash.
     """
 
     line_margin_m: Margin = 0.0
@@ -29,3 +30,4 @@ class MetaDriveTwin:
     success_reward: NonNegative | None = None
     crash_penalty: NonNegative | None = None
     out_of_road_penalty: NonNegative | None = None
+    crashes_end_episodes: bool = False

@@ -42,7 +42,10 @@ class TwinSimulator(BatchedSimulator):
         )
         self._options = {key: task.simulator_config.get(key, each) for key, each in TWIN_DEFAULTS.items()}
         self._accident_prob = float(self._options["accident_prob"])
-        ends = self._options["crash_vehicle_done"], self._options["crash_object_done"]
+        ends = [
+            settings.crashes_end_episodes or self._options[f"crash_{each}_done"]
+            for each in ("vehicle", "object")
+        ]
         rules = settings.line_margin_m, settings.car_margin_m, horizon, idm_drives, *ends
         self._rules = np.array([rules], RULES)[0]
         overrides = {
