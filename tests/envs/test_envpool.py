@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from highway_env.envs.highway_env import HighwayEnvFast
 
 from envs import envpool, highway
-from envs.highway.suite import TASKS
+from envs.highway.tasks import TWINNED_TASKS
 from framework.core.errors import RunError, UserError
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
@@ -76,7 +76,7 @@ def test_the_pool_and_highway_env_pay_alike_under_changed_options():
 
 
 @needs_envpool
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", TWINNED_TASKS)
 def test_each_twin_has_many_scenes_or_says_so_and_pays_an_idle_car_as_highway_env_does(name):
     gin.bind_parameter("suite_highway.load.config", {"vehicles_count": 4} if "highway" in name else {})
     env = envpool.load(name)
