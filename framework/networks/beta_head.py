@@ -22,6 +22,8 @@ class BetaProjectionNetwork(ContinuousHead):
     Parameters are [batch, (α, β), dimension], and samples lie between 0 and 1.
     """
 
+    parameter_names = ("alpha", "beta")
+
     def __init__(self, input_size: int, action_space: Space) -> None:
         super().__init__(action_space)
         if not self.is_bounded.all():
@@ -54,7 +56,3 @@ class BetaProjectionNetwork(ContinuousHead):
 
     def entropy(self, parameters: Tensor, noise: Tensor) -> Tensor:
         return self.distribution(parameters).entropy() + self.num_dimensions * math.log(2) + self.log_scale
-
-    def histograms(self, parameters: Tensor) -> dict[str, Tensor]:
-        named = zip(("alpha", "beta"), parameters.unbind(1), strict=True)
-        return {f"{name}/{i}": each for name, values in named for i, each in enumerate(values.unbind(1))}

@@ -147,6 +147,7 @@ class CategoricalProjectionNetwork(ProjectionNetwork):
 class ContinuousHead(ProjectionNetwork):
     """The base of heads for a Box. They work in unit actions, in which a bounded dimension spans ±1."""
 
+    parameter_names: tuple[str, ...]  # along the second axis of its parameters
     low: Tensor
     high: Tensor
     centre: Tensor
@@ -187,6 +188,10 @@ class ContinuousHead(ProjectionNetwork):
         """The entropy of an action less that of its unit action. A dimension with low == high adds none."""
         return torch.where(self.half_range > 0, self.half_range, 1.0).log().sum()
 
+    def histograms(self, parameters: Tensor) -> dict[str, Tensor]:
+        named = zip(self.parameter_names, parameters.unbind(1), strict=True)
+        return {f"{name}/{i}": each for name, values in named for i, each in enumerate(values.unbind(1))}
+
 
 def log_tanh_slope(sample: Tensor) -> Tensor:
     """Return log(1 − tanh²) of each element, in a form that stays finite where tanh saturates."""
@@ -196,6 +201,7 @@ def log_tanh_slope(sample: Tensor) -> Tensor:
 class _NormalHead(ContinuousHead):
     """The base of normal heads. Parameters are [batch, (mean, std), dimension]."""
 
+    parameter_names = ("mean", "std")
     samples_row_by_row = True
 
     def __init__(
@@ -253,10 +259,6 @@ class _NormalHead(ContinuousHead):
         if not self._scaled:
             return entropy
         return entropy + log_tanh_slope(parameters[:, 0] + parameters[:, 1] * noise).sum(-1)
-
-    def histograms(self, parameters: Tensor) -> dict[str, Tensor]:
-        named = zip(("mean", "std"), parameters.unbind(1), strict=True)
-        return {f"{name}/{i}": each for name, values in named for i, each in enumerate(values.unbind(1))}
 
 
 @gin.configurable(denylist=["input_size", "action_space"])
