@@ -105,6 +105,8 @@ class HighwayTask(gymnasium.Wrapper):
         )
         observation, reward, terminated, truncated, info = self.env.step(action)
         info |= taken | self._advice()
+        for velocity in getattr(self.simulator, "ego_velocities", ())[:-1]:  # compiled ticks call no hook
+            self._ride.add(velocity)
         self._after_tick()
         rewards = {
             "simulator": float(reward),

@@ -1,6 +1,7 @@
 """`suite_highway.load`: highway-env's tasks, with checked options."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any, Literal
 
 import gin
 import gymnasium
+import highway_env
 from highway_env.envs.common.action import DiscreteMetaAction
 from highway_env.utils import class_from_path
 
@@ -27,6 +29,7 @@ RenderMode = Literal["rgb_array", "rgb_array_list"]
 
 # highway-env gives these no duration, and a car that stands still would never end its episode.
 _LIMIT_SECONDS = {"merge": 200, "two-way": 15}
+_COMPILED_VERSION = "1.12"  # of highway-env, whose physics envs.highway.fast has
 
 
 @gin.configurable(module="suite_highway", denylist=["env_name", "render_mode"])
@@ -40,12 +43,14 @@ def load(
     mask_actions: bool = False,
     reward_terms: Sequence[RewardTerm] = (),
     render_mode: RenderMode | None = None,
+    stock_stepping: bool = True,
 ) -> HighwayTask:
     """Make a task, or a user's own subclass named 'module:Name-v0'. docs/highway.md explains each setting.
 
     Args:
         config: highway-env's options. The four before it are options too, named so that a conf can
             override each alone.
+        stock_stepping: if False, compiled code moves the cars, unless the task is filmed.
     """
     defaults = default_options(env_name)
     if defaults["action"]["type"] == "MultiAgentAction":
@@ -60,8 +65,11 @@ def load(
     options = resolve_options(env_name, defaults, named, config or {})
     with contextlib.suppress(ImportError, ValueError):  # building reports those
         import_named(options["other_vehicles_type"].rpartition(".")[0])
+    is_compiled = not (stock_stepping or render_mode)  # a film needs every tick
     try:
-        simulator = _make_simulator(env_name, options, render_mode and "rgb_array")
+        simulator = _make_simulator(env_name, options, render_mode and "rgb_array", is_compiled)
+    except UserError:
+        raise
     except Exception as error:
         changed = [*named, *(config or ())]
         if not changed:
@@ -81,6 +89,11 @@ def load(
         )
     task = HighwayTask(simulator, env_name, options, mask_actions, reward_terms, render_mode)
     task.metadata["warnings"] = option_warnings(env_name, options, defaults)
+    if is_compiled and not highway_env.__version__.startswith(f"{_COMPILED_VERSION}."):
+        task.metadata["warnings"].append(
+            f"the compiled stepping has the physics of highway-env {_COMPILED_VERSION}, and this is "
+            f"{highway_env.__version__}. Score policies with suite_highway.load.stock_stepping = True."
+        )
     return task
 
 
@@ -96,7 +109,9 @@ def _find_culprit(env_name: str, options: dict[str, Any], changed: list[str]) ->
     return key
 
 
-def _make_simulator(env_name: str, options: dict[str, Any], render_mode: str | None) -> gymnasium.Env:
+def _make_simulator(
+    env_name: str, options: dict[str, Any], render_mode: str | None, is_compiled: bool = False
+) -> gymnasium.Env:
     # Under 'dummy' highway-env draws nothing, and grayscale frames would be all zeros.
     if os.environ.get("SDL_VIDEODRIVER") == "dummy":
         os.environ["SDL_VIDEODRIVER"] = "offscreen"
@@ -110,6 +125,10 @@ def _make_simulator(env_name: str, options: dict[str, Any], render_mode: str | N
     limit = _LIMIT_SECONDS[family] * options["policy_frequency"] if family in _LIMIT_SECONDS else None
     if ":" in env_name:  # a user's own limit stands
         limit = spec.max_episode_steps or limit
+    if is_compiled:
+        from envs.highway.fast.stepping import compiled_class  # numba is slow to import
+
+        spec = dataclasses.replace(spec, entry_point=compiled_class(simulator_class))
     # Given a spec and not a name, Gymnasium does not warn that a task has a later version.
     make = functools.partial(gymnasium.make, spec, limit, disable_env_checker=True)
     if takes_config(simulator_class):

@@ -1,0 +1,1 @@
+"""Steps highway-env's own tasks with compiled physics, and observes them without pandas."""

@@ -1,0 +1,85 @@
+"""Puts the compiled physics into a highway-env task. Its scenes, rewards and endings stay its own code."""
+
+import functools
+from typing import Any
+
+from highway_env.envs.common.abstract import AbstractEnv
+from highway_env.envs.intersection_env import IntersectionEnv
+
+from envs.highway.fast.bodies import check_class
+from envs.highway.fast.compiling import unsupported
+from envs.highway.fast.observations import speed_up
+from envs.highway.fast.road import advance, prepare
+
+
+@functools.cache
+def compiled_class(task: Any) -> type:
+    """Return a subclass of a task's class that steps with compiled code."""
+    if task._simulate is not AbstractEnv._simulate:
+        raise unsupported(f"{task.__name__}, which has a _simulate of its own")
+    has_warm_up = getattr(task, "_make_vehicles", None) is IntersectionEnv._make_vehicles
+    return type(task.__name__, (_WarmUp if has_warm_up else CompiledStepping, task), {})
+
+
+class CompiledStepping(AbstractEnv):  # type: ignore[misc]
+    """A mixin for a task.
+
+    Attributes:
+        ego_velocities: after each tick of the latest step, as complex numbers in m/s.
+    """
+
+    ego_velocities: list[complex]
+
+    @property
+    def road(self) -> Any:
+        return self._road
+
+    @road.setter
+    def road(self, road: Any) -> None:
+        if road is not None:
+            prepare(road)
+        self._road = road
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict]:
+        start = super().reset(**kwargs)
+        for each in self.road.vehicles + self.road.objects:
+            check_class(type(each))  # now, and not in the first step
+        return start
+
+    def define_spaces(self) -> None:
+        super().define_spaces()
+        speed_up(self.observation_type)
+        if hasattr(self, "observation_type_parking"):  # from which parking takes its reward
+            speed_up(self.observation_type_parking)
+
+    def _simulate(self, action: Any = None) -> None:
+        frequency = self.config["simulation_frequency"]
+        num_ticks = int(frequency // self.config["policy_frequency"])
+        if action is not None:
+            self.action_type.act(action)
+        velocities = advance(self.road, num_ticks, 1 / frequency)
+        self.ego_velocities = velocities[:, self.road.vehicles.index(self.vehicle)].tolist()
+        self.steps += num_ticks
+
+
+class _WarmUp(CompiledStepping):
+    """The intersection lets its traffic run for seconds before it spawns the last cars of a scene.
+
+    Those ticks are only counted, and then all run in one call.
+    """
+
+    _ticks_due = 0
+
+    def _make_vehicles(self, *args: Any, **kwargs: Any) -> None:
+        self.road.act, self.road.step = lambda: None, self._count_tick
+        super()._make_vehicles(*args, **kwargs)
+        del self.road.act, self.road.step
+
+    def _count_tick(self, seconds: float) -> None:
+        self._ticks_due += 1
+
+    def _spawn_vehicle(self, *args: Any, **kwargs: Any) -> Any:
+        if self._ticks_due:
+            advance(self.road, self._ticks_due, 1 / self.config["simulation_frequency"])
+            self._ticks_due = 0
+        return super()._spawn_vehicle(*args, **kwargs)
