@@ -64,19 +64,13 @@ _REPLACED = (
 
 
 @functools.cache
-def check_class(body_class: type) -> int:
-    """Return the kind of a vehicle's or an object's class. Refuse one that compiled code would get wrong."""
+def _describe(body_class: type) -> tuple[int, Any, tuple]:
+    """Return a class's kind, a getter of the settings that it has, and zeros for the others."""
     base = next((each for each in body_class.__mro__ if each in _CLASSES), None)
     method = functools.partial(inspect.getattr_static, default=None)
     if base is None or any(method(body_class, name) is not method(base, name) for name in _REPLACED):
         raise unsupported(f"the class {body_class.__name__}, which moves by rules of its own")
-    return _CLASSES.index(base)
-
-
-@functools.cache
-def _describe(body_class: type) -> tuple[int, Any, tuple]:
-    """Return a class's kind, a getter of the settings that it has, and zeros for the others."""
-    kind = check_class(body_class)
+    kind = _CLASSES.index(base)
     names = _SHAPE + _LIMITS * (kind >= FREE) + _GAINS * (kind > FREE) + _MANNERS * (kind == IDM)
     return kind, operator.attrgetter(*names), (0,) * (len(_SETTINGS) - len(names))
 

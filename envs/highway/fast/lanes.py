@@ -39,7 +39,7 @@ OVERHANG_M = AbstractLane.VEHICLE_LENGTH  # a car this far beyond a lane's end s
 
 
 class LaneTable:
-    """The rows of a network's lanes, with highway-env's index and object for each."""
+    """The rows of a network's lanes, with the last point and highway-env's index and object of each."""
 
     def __init__(self, network: RoadNetwork) -> None:
         lanes = network.lanes_dict()
@@ -54,6 +54,7 @@ class LaneTable:
             road = (self.row_of[start, end, 0], len(network.graph[start][end]))
             rows.append((*_shape(lane), *rules, *ends, *road))
         self.rows = np.array(rows, LANE)
+        self.ends = _ends(self.rows).tolist()
 
 
 class CompiledNetwork(RoadNetwork):  # type: ignore[misc]
@@ -146,6 +147,11 @@ def heading_at(lane: Lane, along_m: float) -> float:
 def distance_m(lane: Lane, along_m: float, aside_m: float) -> float:
     """Return the way from a located point to the lane: sideways, and then to its nearer end."""
     return abs(aside_m) + max(along_m - lane["length_m"], 0.0) + max(-along_m, 0.0)
+
+
+@entry_point
+def _ends(lanes: np.ndarray) -> np.ndarray:
+    return np.array([middle_at(lane, lane["length_m"]) for lane in lanes])
 
 
 @entry_point

@@ -6,7 +6,6 @@ from typing import Any
 from highway_env.envs.common.abstract import AbstractEnv
 from highway_env.envs.intersection_env import IntersectionEnv
 
-from envs.highway.fast.bodies import check_class
 from envs.highway.fast.compiling import unsupported
 from envs.highway.fast.observations import speed_up
 from envs.highway.fast.road import advance, prepare
@@ -30,6 +29,11 @@ class CompiledStepping(AbstractEnv):  # type: ignore[misc]
 
     ego_velocities: list[complex]
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # No tick passes. But a scene is refused now, and workers will find the compiled code in the cache.
+        advance(self.road, 0, 1 / self.config["simulation_frequency"])
+
     @property
     def road(self) -> Any:
         return self._road
@@ -39,12 +43,6 @@ class CompiledStepping(AbstractEnv):  # type: ignore[misc]
         if road is not None:
             prepare(road)
         self._road = road
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict]:
-        start = super().reset(**kwargs)
-        for each in self.road.vehicles + self.road.objects:
-            check_class(type(each))  # now, and not in the first step
-        return start
 
     def define_spaces(self) -> None:
         super().define_spaces()

@@ -1,0 +1,175 @@
+"""The compiled stepping beside highway-env's own."""
+
+import gymnasium
+import highway_env
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from highway_env.envs.merge_env import MergeEnv
+from highway_env.road.lane import StraightLane
+from highway_env.road.road import Road, RoadNetwork
+from highway_env.vehicle.behavior import IDMVehicle
+from highway_env.vehicle.controller import ControlledVehicle
+from highway_env.vehicle.kinematics import Vehicle
+
+from envs import highway
+from envs.highway.rewards import LaneChangeCost, SafeDistanceCost
+from framework.core.errors import UserError
+
+EVERY_FEATURE = {
+    "type": "Kinematics",
+    "features": list(Vehicle.create_random(Road(RoadNetwork.straight_road_network())).to_dict()),
+    "see_behind": True,
+    "observe_intentions": True,
+}
+GRID = {"type": "OccupancyGrid", "features": ["on_road", *EVERY_FEATURE["features"]]}
+SPARSE = {"initial_vehicle_count": 5}
+
+
+class PoliteVehicle(IDMVehicle):
+    POLITENESS, TIME_WANTED = 0.5, 1.0
+
+
+class WiderMerge(MergeEnv):
+    """It adds a lane after its road is in use, and vehicles of the other kinds."""
+
+    def _make_vehicles(self):
+        super()._make_vehicles()
+        self.road.network.add_lane("a", "b", StraightLane([0, -4], [230, -4]))
+        self.road.vehicles += [
+            ControlledVehicle(self.road, [100, -4], speed=20, target_speed=50),
+            Vehicle(self.road, [150, 0], speed=15),
+        ]
+
+
+class TeleportingMerge(MergeEnv):
+    def _simulate(self, action=None):
+        self.vehicle.position[0] += 100
+
+
+gymnasium.register("WiderMerge-v0", WiderMerge)
+gymnasium.register("TeleportingMerge-v0", TeleportingMerge)
+
+
+def numbers(env, observation, *rest):
+    cars = [[*each.position, each.heading, each.speed] for each in env.simulator.road.vehicles]
+    return np.r_[gymnasium.spaces.flatten(env.observation_space, observation), np.ravel(cars), *rest]
+
+
+def flags(env):
+    road = env.simulator.road
+    names = ("lane_index", "target_lane_index", "route", "crashed", "hit", "is_yielding")
+    return [[getattr(each, name, None) or None for name in names] for each in road.vehicles + road.objects]
+
+
+def compare(name, num_steps, options=None, prepare=lambda simulator: None, first_seed=0, **settings):
+    """Drive both steppings with the same random actions, and return the flags of every step."""
+    stock, fast = envs = [highway.load(name, stock_stepping=each, **settings) for each in (True, False)]
+    seen, has_ended = [], True
+    for seed in range(first_seed, first_seed + num_steps):
+        if has_ended:
+            results = [env.reset(seed=seed, options=options) for env in envs]
+            for env in envs:
+                prepare(env.simulator)
+            stock.action_space.seed(seed)
+            results = [(observation, 0, False, False, info) for observation, info in results]
+        else:
+            action = stock.action_space.sample()
+            results = [env.step(action) for env in envs]
+        expected, actual = (
+            numbers(env, *result[:4], list(result[4].get("episode_metrics", {}).values()))
+            for env, result in zip(envs, results, strict=True)
+        )
+        np.testing.assert_allclose(actual, expected, atol=1e-6)
+        assert flags(fast) == flags(stock)
+        seen += flags(stock)
+        has_ended = any(results[0][2:4])
+        # The steering of a car that nearly stands amplifies rounding, so each step starts level.
+        for theirs, ours in zip(stock.simulator.road.vehicles, fast.simulator.road.vehicles, strict=True):
+            ours.position[:], ours.heading, ours.speed = theirs.position, theirs.heading, theirs.speed
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("name", "num_steps", "settings"),
+    [
+        ("highway-v0", 10, {"config": {"vehicles_count": 8, "vehicles_density": 2}}),
+        ("highway-fast-v0", 20, {"config": {"other_vehicles_type": f"{__name__}.PoliteVehicle"}}),
+        (
+            "highway-fast-v0",
+            8,
+            {"mask_actions": True, "reward_terms": [SafeDistanceCost(), LaneChangeCost()]},
+        ),
+        ("intersection-v2", 10, {"observation": EVERY_FEATURE | {"absolute": False}}),
+        ("intersection-v0", 3, {"action": {"type": "ContinuousAction"}, "config": SPARSE}),
+        ("roundabout-v0", 25, {"observation": {"type": "Kinematics", "order": "shuffled"}}),
+        ("roundabout-generic-v1", 15, {}),
+        ("merge-v1", 30, {"observation": {"type": "Kinematics", "features": ["x", "cos_d"], "clip": False}}),
+        (f"{__name__}:WiderMerge-v0", 15, {}),
+        ("racetrack-v0", 20, {"observation": EVERY_FEATURE, "config": {"other_vehicles": 5}}),
+        ("racetrack-v0", 20, {"observation": GRID, "config": {"other_vehicles": 20}}),
+        ("intersection-v0", 4, {"observation": GRID | {"grid_step": [8, 11], "clip": False}}),
+        ("two-way-v0", 10, {}),
+        ("u-turn-v0", 12, {}),
+        ("exit-v0", 8, {}),
+        ("parking-ActionRepeat-v0", 30, {}),
+        ("parking-parked-v0", 15, {}),
+    ],
+)
+def test_it_steps_as_highway_env_does(name, num_steps, settings):
+    compare(name, num_steps, **settings)
+
+
+def test_cars_give_way_and_crash_alike():
+    heedless = {"type": "DiscreteMetaAction", "target_speeds": [8, 9]}
+    seen = compare("intersection-v0", 14, first_seed=12, action=heedless)
+    *_, crashed, _, is_yielding = zip(*seen, strict=True)
+    assert any(crashed) and any(is_yielding)
+
+
+def test_idm_changes_lanes_alike_in_the_egos_seat():
+    seen = compare("highway-fast-v0", 15, {"driver": "IDM"})
+    assert any(lane != target for lane, target, *_ in seen)
+
+
+def test_a_car_hits_its_bay_and_a_wall_alike():
+    def aim_at_the_bay(simulator):
+        car = simulator.vehicle
+        car.position[:], car.heading, car.speed = car.goal.position * (1, 0.9), car.goal.heading, 25
+
+    *_, crashed, hit, _ = zip(*compare("parking-v0", 8, prepare=aim_at_the_bay), strict=True)
+    assert any(crashed) and any(hit)
+
+
+@pytest.mark.filterwarnings("ignore:.*(infinity|unwrapped)")
+@pytest.mark.parametrize("name", ["intersection-v0", "parking-v0"])
+def test_it_passes_the_checker(name):
+    check_env(highway.load(name, stock_stepping=False), skip_render_check=True, skip_close_check=True)
+
+
+def test_a_film_has_every_tick():
+    env = highway.load("merge-v0", stock_stepping=False, render_mode="rgb_array_list")
+    env.reset(seed=0)
+    env.render()
+    env.step(1)
+    assert len(env.render()) == env.metadata["render_fps"] == 15
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "cause"),
+    [
+        ("intersection-v1", {}, "the class BicycleVehicle"),
+        ("merge-v0", {"other_vehicles_type": "highway_env.vehicle.behavior.LinearVehicle"}, "LinearVehicle"),
+        ("merge-v0", {"show_trajectories": True}, "show_trajectories"),
+        (f"{__name__}:TeleportingMerge-v0", {}, "a _simulate of its own"),
+    ],
+)
+def test_what_it_cannot_follow_is_refused_at_once(name, config, cause):
+    with pytest.raises(UserError, match=f"{cause}.*Set suite_highway.load.stock_stepping = True"):
+        highway.load(name, config=config, stock_stepping=False)
+
+
+def test_another_version_of_highway_env_gets_a_warning(monkeypatch):
+    assert not highway.load("merge-v0", stock_stepping=False).metadata["warnings"]
+    monkeypatch.setattr(highway_env, "__version__", "1.13.0")
+    assert "1.13.0" in highway.load("merge-v0", stock_stepping=False).metadata["warnings"][0]
