@@ -42,6 +42,7 @@ class HighwayTask(gymnasium.Wrapper):
         self._camera: Camera | None = None
         # highway-env calls this after each step of its physics but a decision's last.
         self.simulator._automatic_rendering = self._after_tick
+        self.simulator.record_velocity = self._record_velocity  # the compiled stepping calls this instead
         self.metadata = {
             **env.metadata,
             "render_modes": ["rgb_array", "rgb_array_list"],
@@ -105,8 +106,6 @@ class HighwayTask(gymnasium.Wrapper):
         )
         observation, reward, terminated, truncated, info = self.env.step(action)
         info |= taken | self._advice()
-        for velocity in getattr(self.simulator, "ego_velocities", ())[:-1]:  # compiled ticks call no hook
-            self._ride.add(velocity)
         self._after_tick()
         rewards = {
             "simulator": float(reward),
@@ -174,6 +173,9 @@ class HighwayTask(gymnasium.Wrapper):
 
     def _advice(self) -> dict[str, Any]:
         return {"advised_action": idm_action(self.simulator, self._exit)} if self._advisor else {}
+
+    def _record_velocity(self, velocity: complex) -> None:
+        self._ride.add(velocity)
 
     def _after_tick(self) -> None:
         self._ride.add(self._velocity)

@@ -50,7 +50,8 @@ def load(
     Args:
         config: highway-env's options. The four before it are options too, named so that a conf can
             override each alone.
-        stock_stepping: if False, compiled code moves the cars, unless the task is filmed.
+        stock_stepping: if False, compiled code moves the cars and observes them, unless there is a
+            `render_mode`.
     """
     defaults = default_options(env_name)
     if defaults["action"]["type"] == "MultiAgentAction":
@@ -71,11 +72,15 @@ def load(
     except UserError:
         raise
     except Exception as error:
+        reason = str(error).partition(" was raised from")[0]
+        if is_compiled and _builds(env_name, options):
+            from envs.highway.fast.compiling import unsupported
+
+            raise unsupported(f"{env_name} ({type(error).__name__}: {reason})") from None
         changed = [*named, *(config or ())]
         if not changed:
             raise
         culprit = _find_culprit(env_name, options, changed)
-        reason = str(error).partition(" was raised from")[0]
         raise UserError(
             f"highway-env cannot build {env_name} with {culprit} = {options[culprit]!r} "
             f"({type(error).__name__}: {reason}). Correct or remove that option.",
@@ -102,11 +107,18 @@ def _find_culprit(env_name: str, options: dict[str, Any], changed: list[str]) ->
     applied = default_options(env_name)
     for key in changed:
         applied[key] = options[key]
-        try:
-            _make_simulator(env_name, applied, None).close()
-        except Exception:
+        if not _builds(env_name, applied):
             break
     return key
+
+
+def _builds(env_name: str, options: dict[str, Any]) -> bool:
+    """Return whether highway-env itself can build a task with these options."""
+    try:
+        _make_simulator(env_name, options, None).close()
+    except Exception:
+        return False
+    return True
 
 
 def _make_simulator(
@@ -145,6 +157,6 @@ def _private_subclass(path: str) -> str:
 
     The intersection overwrites attributes of its traffic's class, which other tasks would inherit.
     """
-    name = path.replace(".", "_")
-    globals().setdefault(name, type(name, (class_from_path(path),), {}))
+    name, base = path.replace(".", "_"), class_from_path(path)
+    globals().setdefault(name, type(base.__name__, (base,), {"__qualname__": name}))
     return f"{__name__}.{name}"

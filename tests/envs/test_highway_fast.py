@@ -1,10 +1,13 @@
 """The compiled stepping beside highway-env's own."""
 
+import copy
+
 import gymnasium
 import highway_env
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from highway_env.envs.intersection_env import IntersectionEnv
 from highway_env.envs.merge_env import MergeEnv
 from highway_env.road.lane import StraightLane
 from highway_env.road.road import Road, RoadNetwork
@@ -23,6 +26,12 @@ EVERY_FEATURE = {
     "observe_intentions": True,
 }
 GRID = {"type": "OccupancyGrid", "features": ["on_road", *EVERY_FEATURE["features"]]}
+ON_EDGES = {
+    "type": "OccupancyGrid",
+    "grid_size": [[-20, 100], [-8, 8]],
+    "grid_step": [0.8, 0.8],
+    "features_range": {"x": [-20, 100]},
+}
 SPARSE = {"initial_vehicle_count": 5}
 
 
@@ -42,13 +51,41 @@ class WiderMerge(MergeEnv):
         ]
 
 
+class Truck(IDMVehicle):
+    def to_dict(self, *args, **kwargs):
+        return super().to_dict(*args, **kwargs) | {"truck": 1}
+
+
+class Roadworks(MergeEnv):
+    """It lowers the limit as it goes, skips frames, and observes a feature of its own."""
+
+    @classmethod
+    def default_config(cls):
+        grid = {"type": "OccupancyGrid", "features": ["presence", "truck"]}
+        return super().default_config() | {"observation": grid, "other_vehicles_type": f"{__name__}.Truck"}
+
+    def step(self, action):
+        for lane in self.road.network.lanes_list():
+            lane.speed_limit = 20 - self.time
+        super().step(action)
+        return super().step(action)
+
+
+class EditedIntersection(IntersectionEnv):
+    """It runs the test's `edit` on each new scene."""
+
+    def _reset(self):
+        super()._reset()
+        type(self).edit(self.road)
+
+
 class TeleportingMerge(MergeEnv):
     def _simulate(self, action=None):
         self.vehicle.position[0] += 100
 
 
-gymnasium.register("WiderMerge-v0", WiderMerge)
-gymnasium.register("TeleportingMerge-v0", TeleportingMerge)
+for each in (WiderMerge, Roadworks, EditedIntersection, TeleportingMerge):
+    gymnasium.register(f"{each.__name__}-v0", each)
 
 
 def numbers(env, observation, *rest):
@@ -109,6 +146,8 @@ def compare(name, num_steps, options=None, prepare=lambda simulator: None, first
         ("racetrack-v0", 20, {"observation": EVERY_FEATURE, "config": {"other_vehicles": 5}}),
         ("racetrack-v0", 20, {"observation": GRID, "config": {"other_vehicles": 20}}),
         ("intersection-v0", 4, {"observation": GRID | {"grid_step": [8, 11], "clip": False}}),
+        ("highway-fast-v0", 3, {"observation": ON_EDGES}),
+        (f"{__name__}:Roadworks-v0", 8, {}),
         ("two-way-v0", 10, {}),
         ("u-turn-v0", 12, {}),
         ("exit-v0", 8, {}),
@@ -130,6 +169,29 @@ def test_cars_give_way_and_crash_alike():
 def test_idm_changes_lanes_alike_in_the_egos_seat():
     seen = compare("highway-fast-v0", 15, {"driver": "IDM"})
     assert any(lane != target for lane, target, *_ in seen)
+
+
+def test_traffic_does_not_take_a_steered_car_for_one_that_changes_lanes():
+    def drift_ahead_of_a_lane_change(simulator):
+        ego, road = simulator.vehicle, simulator.road
+        ego.position[:], ego.heading, ego.speed = (130, 5.5), 0.2, 20
+        ego.on_state_update()
+        road.vehicles[:] = ego, IDMVehicle(road, [100, 0], speed=20, target_lane_index=("0", "1", 1))
+
+    action = {"type": "ContinuousAction", "lateral": False}
+    *_, (_, target_lane, *_) = compare("highway-v0", 2, prepare=drift_ahead_of_a_lane_change, action=action)
+    assert target_lane == ("0", "1", 1)
+
+
+def test_highway_envs_own_step_can_go_on_from_a_car_that_gives_way():
+    env = highway.load("intersection-v0", stock_stepping=False)
+    env.reset(seed=12)
+    while not any(getattr(car, "is_yielding", False) for car in env.simulator.road.vehicles):
+        assert not any(env.step(1)[2:4])
+    road = copy.deepcopy(env.simulator.road)
+    for _ in range(8):  # in which the rules apply once
+        road.step(1 / 15)
+    assert road.steps == env.simulator.road.steps + 8
 
 
 def test_a_car_hits_its_bay_and_a_wall_alike():
@@ -158,7 +220,13 @@ def test_a_film_has_every_tick():
 @pytest.mark.parametrize(
     ("name", "config", "cause"),
     [
-        ("intersection-v1", {}, "the class BicycleVehicle"),
+        ("intersection-v1", {}, "the class BicycleVehicle .the action's option dynamical"),
+        (
+            "intersection-v0",
+            {"other_vehicles_type": "highway_env.vehicle.behavior.LinearVehicle"},
+            "class LinearVehicle",
+        ),
+        ("parking-parked-v0", {"action": {"dynamical": True}}, "BicycleVehicle"),
         ("merge-v0", {"other_vehicles_type": "highway_env.vehicle.behavior.LinearVehicle"}, "LinearVehicle"),
         ("merge-v0", {"show_trajectories": True}, "show_trajectories"),
         (f"{__name__}:TeleportingMerge-v0", {}, "a _simulate of its own"),
@@ -167,6 +235,21 @@ def test_a_film_has_every_tick():
 def test_what_it_cannot_follow_is_refused_at_once(name, config, cause):
     with pytest.raises(UserError, match=f"{cause}.*Set suite_highway.load.stock_stepping = True"):
         highway.load(name, config=config, stock_stepping=False)
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda road: setattr(road, "YIELD_DURATION", 2), "YIELD_DURATION"),
+        (lambda road: setattr(road.vehicles[0], "prediction_type", "zero_steering"), "prediction_type"),
+        (lambda road: setattr(road.vehicles[0], "acceleration", print), "a method of its own"),
+        (lambda road: setattr(road.vehicles[0], "target_lane_index", ("o0", "ir0", -1)), "KeyError"),
+    ],
+)
+def test_so_is_a_scene_that_was_edited_beyond_it(monkeypatch, edit, cause):
+    monkeypatch.setattr(EditedIntersection, "edit", edit, raising=False)
+    with pytest.raises(UserError, match=f"{cause}.*Set suite_highway.load.stock_stepping = True"):
+        highway.load(f"{__name__}:EditedIntersection-v0", config=SPARSE, stock_stepping=False)
 
 
 def test_another_version_of_highway_env_gets_a_warning(monkeypatch):

@@ -3,6 +3,7 @@
 import cmath
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,14 @@ class LaneTable:
             rows.append((*_shape(lane), *rules, *ends, *road))
         self.rows = np.array(rows, LANE)
         self.ends = _ends(self.rows).tolist()
+        self._rules = self._read_rules()
+
+    def is_outdated(self) -> bool:
+        """Return whether a lane's rules have been changed since, as a task may do at any time."""
+        return self._rules != self._read_rules()
+
+    def _read_rules(self) -> list[tuple]:
+        return list(map(operator.attrgetter("width", "speed_limit", "priority", "forbidden"), self.objects))
 
 
 class CompiledNetwork(RoadNetwork):  # type: ignore[misc]

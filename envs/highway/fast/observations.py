@@ -10,6 +10,7 @@ from highway_env.envs.common.observation import (
     KinematicsGoalObservation,
     OccupancyGridObservation,
 )
+from highway_env.utils import lmap
 from highway_env.vehicle.kinematics import Vehicle
 
 from envs.highway.fast.compiling import entry_point
@@ -50,6 +51,8 @@ def _describe(thing: Any, features: Sequence[str]) -> list[float]:
 
 
 class _Kinematics(KinematicObservation):  # type: ignore[misc]
+    """A row of features for the ego, and one for each of the nearest others."""
+
     def observe(self) -> np.ndarray:
         table = np.array(
             [_describe(each, self.features) for each in (self.observer_vehicle, *self._nearest())]
@@ -93,6 +96,8 @@ def _ahead_m(lanes: np.ndarray, row: int, points: np.ndarray) -> np.ndarray:
 
 
 class _Goal(KinematicsGoalObservation):  # type: ignore[misc]
+    """The features of the ego and of its goal."""
+
     def observe(self) -> dict[str, np.ndarray]:
         ego = self.observer_vehicle
         state, goal = (_describe(each, self.features) / self.scales for each in (ego, ego.goal))
@@ -100,14 +105,21 @@ class _Goal(KinematicsGoalObservation):  # type: ignore[misc]
 
 
 class _Grid(OccupancyGridObservation):  # type: ignore[misc]
+    """A layer of cells round the ego for each feature of the cars, and one for the lanes."""
+
     def observe(self) -> np.ndarray:
         ego, road = self.observer_vehicle, self.env.road
         self.grid.fill(0)
         # Of several cars in one cell, the road's first is seen.
         for car in reversed(road.vehicles):
-            row, column = self.pos_to_index(car.position.copy())
+            known = self.normalize(_as_seen_from(ego, car, ["x", "y", *self.features]))
+            # As highway-env scales a place back, its rounding decides the cell of a car on an edge.
+            ranges = self.features_range
+            place = [
+                lmap(known[axis], [-1, 1], ranges[axis]) if axis in ranges else known[axis] for axis in "xy"
+            ]
+            row, column = self.pos_to_index(place, relative=True)
             if 0 <= row < self.grid.shape[1] and 0 <= column < self.grid.shape[2]:
-                known = self.normalize(_as_seen_from(ego, car, self.features))
                 self.grid[:, row, column] = [known.get(name, 0) for name in self.features]
         if "on_road" in self.features:
             _draw_lanes(
@@ -137,9 +149,10 @@ def _draw_lanes(
     """
     for lane in lanes:
         along_m, _ = locate(lane, place)
-        spacing_m = min(cell_m.real, cell_m.imag)
-        for point_m in np.arange(along_m - _LANES_SEEN_M, along_m + _LANES_SEEN_M, spacing_m):
-            point = middle_at(lane, min(max(point_m, 0.0), lane["length_m"]))
+        first_m, spacing_m = along_m - _LANES_SEEN_M, min(cell_m.real, cell_m.imag)
+        stride_m = (first_m + spacing_m) - first_m  # numpy's arange rounds so, and numba's does not
+        for index in range(math.ceil((along_m + _LANES_SEEN_M - first_m) / spacing_m)):
+            point = middle_at(lane, min(max(first_m + index * stride_m, 0.0), lane["length_m"]))
             local = (point - place) * unit(-heading) - corner_m
             row, column = math.floor(local.real / cell_m.real), math.floor(local.imag / cell_m.imag)
             if 0 <= row < layer.shape[0] and 0 <= column < layer.shape[1]:
@@ -147,7 +160,9 @@ def _draw_lanes(
 
 
 def speed_up(observer: Any) -> None:
-    """Give an observation type the faster `observe`, if there is one for its very class."""
+    """Give an observation type the faster `observe`, if there is one for its very class and features."""
+    if set(getattr(observer, "features", ())) - {*_FEATURES, "on_road"}:
+        return
     faster = {KinematicObservation: _Kinematics, KinematicsGoalObservation: _Goal}
     if type(observer) is OccupancyGridObservation and not (observer.as_image or observer.absolute):
         faster[OccupancyGridObservation] = _Grid

@@ -3,7 +3,7 @@
 import numpy as np
 from numba.extending import register_jitable
 
-from envs.highway.fast.bodies import ANY_LANE, CONTROLLED, FREE, Body
+from envs.highway.fast.bodies import ANY_LANE, CONTROLLED, STEERED, Body
 from envs.highway.fast.compiling import kernel
 from envs.highway.fast.lanes import dot, heading_at, locate, middle_at, norm, unit
 from envs.highway.fast.steering import move
@@ -20,7 +20,7 @@ def give_way(cars: np.ndarray, lanes: np.ndarray, legs: np.ndarray) -> None:
     for row, car in enumerate(cars):
         if car["is_yielding"]:
             car["target_speed"], car["is_yielding"] = lanes[car["lane"]]["speed_limit"], False
-        if car["kind"] == FREE:
+        if car["kind"] == STEERED:
             _forecast_steering(cars[row : row + 1].copy()[0], points[row], headings[row])
         else:
             _forecast_route(car, lanes, legs, points[row], headings[row])

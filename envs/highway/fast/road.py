@@ -6,7 +6,7 @@ import numpy as np
 from highway_env.road.regulation import RegulatedRoad
 from highway_env.road.road import Road, RoadNetwork
 
-from envs.highway.fast.bodies import FREE, IDM, read_bodies, write_bodies
+from envs.highway.fast.bodies import IDM, STEERED, read_bodies, write_bodies
 from envs.highway.fast.collisions import collide
 from envs.highway.fast.compiling import entry_point, unsupported
 from envs.highway.fast.lanes import CompiledNetwork, closest_lane
@@ -31,10 +31,15 @@ def advance(road: Any, num_ticks: int, tick_seconds: float) -> np.ndarray:
     Returns:
         The velocities [tick, vehicle] after each tick, as complex numbers.
     """
+    if road.network.table.is_outdated():
+        del road.network.table
     things, lanes = road.vehicles + road.objects, road.network.table
     bodies, legs = read_bodies(things, lanes)
     is_regulated = np.zeros(num_ticks, bool)
     if isinstance(road, RegulatedRoad):
+        if road.YIELD_DURATION or any(car.prediction_type != "constant_steering" for car in road.vehicles):
+            raise unsupported("a road's YIELD_DURATION or a vehicle's prediction_type")
+        # The rules apply in each tick that brings road.steps to a multiple of the interval.
         interval = int(1 / tick_seconds / road.REGULATION_FREQUENCY)
         is_regulated[-(road.steps + 1) % interval :: interval] = True
         road.steps += num_ticks
@@ -60,7 +65,7 @@ def _run(
             if car["kind"] == IDM and not car["crashed"]:
                 follow_route(car, lanes, legs)
                 drive(row, bodies, lanes, legs, sees_across)
-            elif FREE < car["kind"] < IDM:
+            elif STEERED < car["kind"] < IDM:
                 follow_route(car, lanes, legs)
                 steer(car, lanes)
                 car["acceleration"] = car["KP_A"] * (car["target_speed"] - car["speed"])

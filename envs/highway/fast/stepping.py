@@ -1,6 +1,7 @@
 """Puts the compiled physics into a highway-env task. Its scenes, rewards and endings stay its own code."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from highway_env.envs.common.abstract import AbstractEnv
@@ -24,15 +25,16 @@ class CompiledStepping(AbstractEnv):  # type: ignore[misc]
     """A mixin for a task.
 
     Attributes:
-        ego_velocities: after each tick of the latest step, as complex numbers in m/s.
+        record_velocity: gets the ego's, as a complex number in m/s, after each tick but a decision's last.
     """
 
-    ego_velocities: list[complex]
+    record_velocity: Callable[[complex], None] | None = None
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def reset(self, **kwargs: Any) -> Any:
+        result = super().reset(**kwargs)
         # No tick passes. But a scene is refused now, and workers will find the compiled code in the cache.
         advance(self.road, 0, 1 / self.config["simulation_frequency"])
+        return result
 
     @property
     def road(self) -> Any:
@@ -56,7 +58,9 @@ class CompiledStepping(AbstractEnv):  # type: ignore[misc]
         if action is not None:
             self.action_type.act(action)
         velocities = advance(self.road, num_ticks, 1 / frequency)
-        self.ego_velocities = velocities[:, self.road.vehicles.index(self.vehicle)].tolist()
+        if self.record_velocity:
+            for velocity in velocities[:-1, self.road.vehicles.index(self.vehicle)].tolist():
+                self.record_velocity(velocity)
         self.steps += num_ticks
 
 

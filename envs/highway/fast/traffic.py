@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from envs.highway.fast.bodies import ANY_LANE, FREE, LANDMARK, Body
+from envs.highway.fast.bodies import ANY_LANE, LANDMARK, STEERED, Body
 from envs.highway.fast.compiling import kernel
 from envs.highway.fast.lanes import OVERHANG_M, Lane, dot, locate, unit
 from envs.highway.fast.steering import clip, divisor, has_route, steer, velocity
@@ -105,7 +105,7 @@ def _wanted_gap_m(manners: Body, car: Body, leader: Body) -> float:
 @kernel
 def _idm(manners: Body, follower: int, leader: int, bodies: np.ndarray, lanes: np.ndarray) -> float:
     """Return the acceleration of `follower` behind `leader`, if it drove with these manners."""
-    if follower == _NOBODY or bodies[follower]["kind"] < FREE:
+    if follower == _NOBODY or bodies[follower]["kind"] < STEERED:
         return 0.0
     car = bodies[follower]
     wanted_speed, limit = car["target_speed"], lanes[car["lane"]]["speed_limit"]
@@ -128,8 +128,8 @@ def _give_up_contested_lane(me: int, bodies: np.ndarray, lanes: np.ndarray) -> N
         return
     for row in range(len(bodies)):
         other = bodies[row]
-        is_rival = row != me and other["target_lane"] == target and other["lane"] != target
-        if is_rival and 0 < _gap_m(car, other, lanes) < _wanted_gap_m(car, car, other):
+        is_changing_too = other["kind"] > STEERED and other["target_lane"] == target != other["lane"]
+        if row != me and is_changing_too and 0 < _gap_m(car, other, lanes) < _wanted_gap_m(car, car, other):
             car["target_lane"] = car["lane"]
 
 
