@@ -12,7 +12,9 @@ KEPT = ("config.gin", "run.json", "metrics.jsonl", "policy.pt")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("conf", type=Path)
-    conf = parser.parse_args().conf
+    parser.add_argument("--gin_param", action="append", default=[], help="a binding for the scoring")
+    args = parser.parse_args()
+    conf = args.conf
     root_dir, results = Path("runs/publish") / conf.stem, Path(__file__).parents[1] / "results" / conf.stem
     subprocess.run(
         [sys.executable, "-m", "framework.train", "--conf", conf, "--root_dir", root_dir], check=True
@@ -21,6 +23,7 @@ def main() -> None:
     for name in KEPT:
         shutil.copy(root_dir / name, results)
     flags = ["--root_dir", str(results), "--num_episodes=100", "--baselines", "--json"]
+    flags += [f"--gin_param={binding}" for binding in args.gin_param]
     scorecard = subprocess.check_output([sys.executable, "-m", "framework.evaluate", *flags])
     (results / "scorecard.json").write_bytes(scorecard)
 
