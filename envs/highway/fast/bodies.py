@@ -82,7 +82,7 @@ def read_bodies(things: list[Any], lanes: LaneTable) -> tuple[np.ndarray, np.nda
     rows = []
     legs: list[tuple[int, int]] = []
     for each in things:
-        kind, get_settings, padding = _read_class(type(each))
+        kind, get_settings, padding = _read_class(each.__class__)
         if not _REPLACED.isdisjoint(vars(each)):
             raise unsupported(f"a {type(each).__name__} that was given a method of its own")
         lane, first_leg = lanes.row_of[each.lane_index], len(legs)

@@ -75,7 +75,7 @@ class CompiledNetwork(RoadNetwork):  # type: ignore[misc]
 
     def add_lane(self, _from: str, _to: str, lane: AbstractLane) -> None:
         super().add_lane(_from, _to, lane)
-        vars(self).pop("table", None)
+        self.__dict__.pop("table", None)
 
     def get_closest_lane_index(self, position: np.ndarray, heading: float | None = None) -> LaneIndex:
         if heading is None:

@@ -13,7 +13,7 @@ from envs.highway.fast.road import advance, prepare
 
 
 @functools.cache
-def compiled_class(task: Any) -> type:
+def compiled_class(task: Any) -> Any:
     """Return a subclass of a task's class that steps with compiled code."""
     if task._simulate is not AbstractEnv._simulate:
         raise unsupported(f"{task.__name__}, which has a _simulate of its own")
