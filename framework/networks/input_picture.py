@@ -19,7 +19,7 @@ def draw_input(network_input: Tensors, row: int = 0) -> Image.Image:
     parts = []
     for key, batch in network_input.items():
         entry = np.nan_to_num(batch[row].cpu().numpy())
-        name = "the network sees" if key == PLAIN_KEY else key
+        name = "the network sees" if list(network_input) == [PLAIN_KEY] else key
         parts += [_line(f"{name}  {list(entry.shape)}", _INPUT_WIDTH - 2 * MARGIN), _draw_entry(entry)]
     return padded(join(parts, is_vertical=True), _INPUT_WIDTH)
 
