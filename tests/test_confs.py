@@ -50,7 +50,8 @@ def briefly(conf):
     if re.search("twin|taught|careful|dagger_meta|benchmark|safe_meta", conf):
         changes += ["suite_metadrive.load.num_scenarios = 25"]
     for line in read_statements(ROOT / "confs" / f"{conf}.gin"):
-        if isinstance(line, Binding) and line.parameter in ("teacher", "initial_policy"):
+        is_stage = isinstance(line, Binding) and line.parameter in ("teacher", "initial_policy")
+        if is_stage and line.value.endswith(".gin"):
             changes += [f"{line.key}_bindings = {briefly(line.value.removesuffix('.gin'))}"]
     return changes
 

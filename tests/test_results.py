@@ -21,6 +21,17 @@ def test_a_published_policy_repeats_its_first_episodes(name):
     )
 
 
+@pytest.mark.parametrize(
+    "name", ["dqn_intersection", "dqn_roundabout", "dqn_merge", "sac_parking", "ppo_racetrack"]
+)
+def test_a_published_task_policy_is_its_confs_and_repeats_its_first_episode(name):
+    folder = ROOT / "benchmarks/results" / name
+    assert load(name).learning_settings == load(folder / "config").learning_settings
+    published = json.loads((folder / "scorecard.json").read_text())
+    scores = score_run(Evaluation(folder, 1, 0, ["suite_highway.load.config = None"]))
+    assert scores["returns"][0] == pytest.approx(published["returns"][0], 1e-2)
+
+
 @needs_metadrive
 def test_the_published_laptop_policy_follows_an_empty_road():
     # In traffic, another CPU's rounding can grow into another episode.
