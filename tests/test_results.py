@@ -5,6 +5,7 @@ import json
 import onnxruntime
 import pytest
 
+from benchmarks.scores.publish import merge_lines
 from framework.evaluation.exporting import export_run
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
@@ -64,3 +65,15 @@ def test_a_published_lidar_policy_is_its_confs_and_drives_off_at_no_cost(name):
     assert load(name).learning_settings == load(folder / "config").learning_settings
     scores = score_run(Evaluation(folder, 1, 0, ["suite_metadrive.load.horizon = 100"]))
     assert scores["mean_cost"] == 0 and scores["mean_reward_progress"] > 50
+
+
+def test_merged_metrics_keep_the_times_the_peak_memory_and_the_end():
+    lines = [
+        {"iteration": i, "time/collect_seconds": 2, "time/steps_per_second": 9, "memory/total_gb": 5 - i % 3}
+        for i in range(1, 258)
+    ]
+    lines[0]["eval_average_return"] = 7
+    merged = merge_lines(lines)
+    assert len(merged) == 86 and merged[0] == lines[2] | {"time/collect_seconds": 6, "eval_average_return": 7}
+    assert merged[-1] == lines[-1] | {"time/collect_seconds": 4, "memory/total_gb": 4}
+    assert merge_lines(merged) == merged
