@@ -8,6 +8,7 @@ Term = TypeVar("Term")
 
 OUTCOMES = ("success", "crash", "off_road", "timeout")  # each episode has exactly one
 METRIC_UNITS = {"speed": "m/s", "route_completion": "%", "comfort": "%", "jerk": "m/s³"}
+CREEPING_M_PER_S = 2.0  # a brisk walk
 
 _COMFORTABLE_M_PER_S2 = 3.0
 

@@ -23,6 +23,7 @@ def runs_on_the_cpu():
     """Runs are compared bit for bit, so only a test that names the GPU gets it, and no subprocess does."""
     if torch.cuda.is_available():
         torch.cuda.init()  # which reads the variable, once
+        torch.cuda.device_count()  # and this keeps its first answer after that
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setattr("framework.run.experiment.training_device", lambda: torch.device("cpu"))

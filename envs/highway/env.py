@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Dict, MultiBinary
 from highway_env.envs.common.action import DiscreteAction, DiscreteMetaAction
 
-from envs.driving import METRIC_UNITS, OUTCOMES, Ride, name_terms
+from envs.driving import CREEPING_M_PER_S, METRIC_UNITS, OUTCOMES, Ride, name_terms
 from envs.highway.camera import Camera, frames_per_second
 from envs.highway.idm import idm_action, seat_idm
 from envs.highway.rewards import HighwayState, RewardTerm
@@ -57,6 +57,8 @@ class HighwayTask(gymnasium.Wrapper):
             "metrics_group": "Highway",
             "metric_units": METRIC_UNITS,
             "outcomes": OUTCOMES,
+            "creeping_m_per_s": 0.0 if self._family == "parking" else CREEPING_M_PER_S,
+            "creeping_remedy": _creeping_remedy(options),
             "drivers": [] if self._family in ("parking", "lane-keeping") else ["IDM"],  # IDM can do neither
             "action_names": _action_names(self.simulator.action_type),
         }
@@ -228,6 +230,19 @@ def _distance_to_bay_m(vehicle: Any) -> float:
 
 def _rest_of_lane_m(vehicle: Any) -> float:
     return float(vehicle.lane.length - vehicle.lane.local_coordinates(vehicle.position)[0])
+
+
+def _creeping_remedy(options: dict[str, Any]) -> str:
+    """The metrics have highway-env's own reward only as a whole, so this names its terms."""
+    weights = {name: each for name, each in options.items() if name.endswith("_reward")}
+    penalties = [
+        f"{name} ({each:g})" for name, each in weights.items() if isinstance(each, int | float) and each < 0
+    ]
+    pay = [name for name in ("high_speed_reward", "arrived_reward", "goal_reward") if name in weights]
+    changes = [f"bring {' and '.join(penalties)} nearer to 0"] * bool(penalties)
+    changes += [f"raise {' and '.join(pay)}"] * bool(pay)
+    own = f"in suite_highway.load.config, {', or '.join(changes)}. Or " if changes else ""
+    return f"{own}take away the pay for mere survival with @RewardShifting."
 
 
 def _action_names(action_type: Any) -> list[str] | None:

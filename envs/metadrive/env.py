@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from envs.driving import METRIC_UNITS, OUTCOMES, Ride, name_terms
+from envs.driving import CREEPING_M_PER_S, METRIC_UNITS, OUTCOMES, Ride, name_terms
 from envs.metadrive import fast
 from envs.metadrive.actions import Actions
 from envs.metadrive.drivers import DRIVERS
@@ -72,6 +72,7 @@ class MetaDriveTask(gymnasium.Env):
         "metrics_group": "MetaDrive",
         "metric_units": METRIC_UNITS,
         "outcomes": OUTCOMES,
+        "creeping_m_per_s": CREEPING_M_PER_S,
         "drivers": list(DRIVERS),
         "more_entries": "Add the teacher's observation to suite_metadrive.load.extra_observations",
     }

@@ -13,6 +13,8 @@ from framework.core.annotations import Range
 from framework.core.spaces import PLAIN_KEY, Arrays, entries_of, leaf_spaces
 
 SPEED_UNIT = 100.0  # m/s
+# A compressed picture is mostly edges, so it grows with its side. Drivers in dense traffic give 12 to 27.
+_STORED_BYTES_PER_ROW = 30
 
 Episodes = tuple[Any, Any, Any, np.ndarray]  # the twin's atlas, worlds and cars, and the rows to observe
 
@@ -65,6 +67,7 @@ class BirdEyeObservation:
             (float(range_m), float(look_ahead_m)),
             max(TRAIL_STEPS, velocity_steps),
         )
+        self.stored_bytes = _STORED_BYTES_PER_ROW * resolution
         self._is_smooth, self._view = smooth, BirdEyeView(resolution, range_m, look_ahead_m)
         self._speeds = deque([0.0] * velocity_steps, maxlen=velocity_steps)
 

@@ -34,6 +34,11 @@ Scenario = Annotated[int, Range(0, 1_000_000_000)]
 GridSize = Annotated[int, Range(2, 101)]
 
 _DEFAULT_MAP = 4
+_CREEPING_REMEDY = (
+    "lower those terms, or raise suite_metadrive.load.success_reward. The line include "
+    "'common/metadrive_light.gin' drops the comfort costs, and ppo_metadrive_twin.gin learns with them, by "
+    "suite_metadrive.load.brake_exponent and comfort_follows_difficulty."
+)
 
 
 @gin.configurable(module="suite_metadrive", denylist=["env_name", "render_mode", "observation"])
@@ -122,7 +127,12 @@ def load(
             f"only MetaDrive's own stepping follows {', '.join(slow)}, so it takes the place of ours, "
             "which is five times as fast. suite_metadrive.load.stock_stepping = True says that you know.",
         ]
+    task.metadata["creeping_remedy"] = _CREEPING_REMEDY
     if twin:
+        # The memory plan would sample pictures from MetaDrive, which a machine that trains may not have.
+        task.metadata["picture_bytes"] = sum(
+            each.stored_bytes for each in parts if isinstance(each, BirdEyeObservation)
+        )
         task.metadata["check_evaluation"] = check_requirements
         task.metadata["batched_simulator"] = functools.partial(_make_twin, task, twin, config)
     return task

@@ -43,13 +43,22 @@ def driver_warnings() -> list[str]:
 
 @contextlib.contextmanager
 def tf32(is_allowed: bool, device: torch.device) -> Iterator[None]:
-    """Say whether a GPU may round to TF32 in the block. By default cuDNN's convolutions do."""
+    """Say whether a GPU may round to TF32 in the block. By default cuDNN's convolutions do.
+
+    torch has an older switch, `allow_tf32`, and a newer, `fp32_precision`. Where they disagree, reading the
+    older raises, as `torch.backends.cudnn.flags` does. So both are set, and only the newer is read.
+    """
     cudnn: Any = torch.backends.cudnn
-    backends = (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul) if device.type == "cuda" else ()
+    matmul = torch.backends.cuda.matmul
+    switches = [(cudnn, [cudnn.conv, cudnn.rnn]), (matmul, [matmul])] if device.type == "cuda" else []
     with contextlib.ExitStack() as stack:
-        for backend in backends:
-            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-            backend.fp32_precision = "tf32" if is_allowed else "ieee"
+        for backend, operations in switches:
+            for operation in operations:
+                stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+            stack.callback(setattr, backend, "allow_tf32", operations[0].fp32_precision == "tf32")
+            backend.allow_tf32 = is_allowed
+            for operation in operations:
+                operation.fp32_precision = "tf32" if is_allowed else "ieee"
         yield
 
 

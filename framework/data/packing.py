@@ -51,17 +51,17 @@ class Compressed(Plain):
         super().__init__(shape, dtype)
         is_first = len(shape) > 1 and (shape[0] <= _MAX_CHANNELS or (len(shape) > 2 and shape[0] < shape[-1]))
         self._is_last = not is_first and len(shape) > 2 and shape[-1] <= _MAX_CHANNELS
-        self._num_planes = shape[0] if is_first else shape[-1] if self._is_last else 1
+        self.num_planes = shape[0] if is_first else shape[-1] if self._is_last else 1
         self._compress = zstandard.ZstdCompressor(level=1).compress
 
     def allocate(self, count: int) -> np.ndarray:
-        return np.full((count, self._num_planes), b"", object)
+        return np.full((count, self.num_planes), b"", object)
 
     def pack(self, batch: np.ndarray, previous_rows: np.ndarray | None) -> np.ndarray:
         rows = self.allocate(len(batch))
         for number, frame in enumerate(np.moveaxis(batch, -1, 1) if self._is_last else batch):
             known = {} if previous_rows is None else {plane: plane for plane in previous_rows[number]}
-            for place, plane in enumerate(frame.reshape(self._num_planes, -1)):
+            for place, plane in enumerate(frame.reshape(self.num_planes, -1)):
                 # compress() returns a short view of a worst-case allocation; the copy lets that go.
                 packed = bytes(memoryview(self._compress(plane.tobytes())))
                 rows[number, place] = known.setdefault(packed, packed)
@@ -71,7 +71,7 @@ class Compressed(Plain):
         decompress = zstandard.ZstdDecompressor().decompress  # threads cannot share one
         planes = np.frombuffer(bytearray().join(map(decompress, rows.flat)), self.dtype)
         if self._is_last:
-            return np.moveaxis(planes.reshape(len(rows), self._num_planes, *self.shape[:-1]), 1, -1)
+            return np.moveaxis(planes.reshape(len(rows), self.num_planes, *self.shape[:-1]), 1, -1)
         return planes.reshape(len(rows), *self.shape)
 
     def referenced_bytes(self, rows: np.ndarray) -> int:

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-import imageio_ffmpeg
 from PIL import Image
 
 from framework.core.errors import RunError
@@ -66,6 +65,8 @@ def _encode(frames: Iterable[Image.Image], frames_per_second: float, path: Path,
 
 
 def _ffmpeg(*arguments: object, feed: Iterable[bytes] = ()) -> None:
+    import imageio_ffmpeg  # only here, so that a machine can train without its 68 MB
+
     # Without the prefix, ffmpeg would read a name with a colon as a protocol.
     words = [f"file:{each}" if isinstance(each, Path) else str(each) for each in arguments]
     command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", *words]

@@ -1,4 +1,7 @@
-"""Measures the bytes that one step takes in an observation store. Pictures compress, so they are sampled."""
+"""Measures the bytes that one step takes in an observation store.
+
+Pictures compress, so they are sampled, unless the environment declares their size.
+"""
 
 import contextlib
 import math
@@ -18,6 +21,7 @@ from framework.evaluation.actors import random_actor
 from framework.run.experiment import Experiment
 
 _MAX_STEPS, _MAX_SECONDS = 200, 2.0
+_SPARE_FACTOR = 1.25  # a store keeps a quarter to spare
 _SAVING_BYTES_PER_PLANE = 200  # the tables that find shared planes
 
 
@@ -37,11 +41,16 @@ def measure_footprint(experiment: Experiment) -> Footprint:
         (s.shape or (), np.dtype(s.dtype)) for s in leaf_spaces(environments.spaces.observation).values()
     ]
     raw = sum(math.prod(shape) * dtype.itemsize for shape, dtype in entries)
-    if any(isinstance(choose_packing(*entry), Compressed) for entry in entries):
+    if pictures := [each for entry in entries if isinstance(each := choose_packing(*entry), Compressed)]:
+        if picture_bytes := environments.metadata.get("picture_bytes"):
+            plain = raw - sum(math.prod(each.shape) * each.dtype.itemsize for each in pictures)
+            on_disk = plain + picture_bytes
+            tables = _SAVING_BYTES_PER_PLANE * sum(each.num_planes for each in pictures)
+            return Footprint(raw, plain * _SPARE_FACTOR + picture_bytes, on_disk, on_disk + tables)
         # Training reports a failing environment, and may survive it.
         with experiment.conf.applied(), contextlib.suppress(RunError):
             return _sampled(environments, raw)
-    return Footprint(raw, raw * 1.25, raw, raw)  # a store keeps a quarter to spare
+    return Footprint(raw, raw * _SPARE_FACTOR, raw, raw)
 
 
 def _sampled(environments: Environments, raw: int) -> Footprint:

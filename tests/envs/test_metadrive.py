@@ -83,7 +83,7 @@ def test_a_step_pays_for_metres_and_speed_and_vel_holds_the_speeds():
             car = env.simulator.agent
             x, speed = car.position[0], car.speed
             observation, reward, *_ = env.step([0, 0.5])
-        assert reward == approx(car.position[0] - x + 0.15 * car.speed * 3.6 / 80 + 5, abs=1e-3)
+        assert reward == approx(car.position[0] - x + 0.1 * car.speed * 3.6 / 80 + 5, abs=1e-3)
         assert observation["vel"].tolist() == approx([speed / 100, car.speed / 100])
 
 

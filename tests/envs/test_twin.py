@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import gin
+import numba
 import numpy as np
 import pytest
 from pytest import approx
@@ -14,6 +15,7 @@ from benchmarks.fidelity import twin as fidelity
 from envs import metadrive
 from envs.metadrive.maps import MapSettings
 from envs.metadrive.twin import map_cache
+from envs.metadrive.twin import simulator as twin_simulator
 from envs.metadrive.twin.accidents import close_lane
 from envs.metadrive.twin.car import BARRIER_MODEL
 from envs.metadrive.twin.geometry import open_map
@@ -21,7 +23,11 @@ from envs.metadrive.twin.map_reader import read_map
 from envs.metadrive.twin.records import LANE, RoadMap
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
+from framework.collect.batched import SimulatorBatch
+from framework.collect.environment import Environments
 from framework.core.errors import UserError
+from framework.core.spaces import Spaces
+from framework.run.footprint import measure_footprint
 from tests.support import BRIEFLY, ROOT, load, metrics, needs_metadrive, outcome, train
 
 pytestmark = needs_metadrive
@@ -237,13 +243,44 @@ def test_a_run_resumes_exactly_on_any_number_of_threads(tmp_path, name, capsys):
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"action_grid": (5, 3)}])
+def test_each_kernel_is_compiled_under_its_label_before_the_first_step(monkeypatch, options):
+    events = []
+    for name in ("start_episodes", "step_episodes", "route_completions"):
+        kernel = getattr(twin_simulator, name)
+        monkeypatch.setattr(
+            twin_simulator,
+            name,
+            lambda *given, name=name, kernel=kernel: (
+                events.append((name, *map(numba.typeof, given))) or kernel(*given)
+            ),
+        )
+    task = metadrive.load("Objects", mend_ramps=True, num_scenarios=25, horizon=1, **options)
+    simulator = TwinSimulator(task, MetaDriveTwin())
+    simulator.start(64, 2, lambda phase, done, total: events.append(phase))
+    compiled = events[events.index("compiling the twin") + 1 :]
+    events.clear()
+    batch = SimulatorBatch(simulator, "twin", Spaces(task.observation_space, task.action_space), 64)
+    batch.reset(range(64))
+    batch.step(np.array([task.action_space.sample()] * 64), range(64))
+    assert len(compiled) == 3 and set(events) == set(compiled)
+
+
+def test_the_plan_knows_the_size_of_the_twins_pictures_without_metadrive(monkeypatch):
+    sampled = measure_footprint(load("ppg_metadrive"))
+    monkeypatch.setattr(Environments, "for_evaluation", lambda *arguments: pytest.fail("it ran MetaDrive"))
+    declared = measure_footprint(load("ppg_metadrive_twin"))
+    assert declared.raw == sampled.raw == 5 * 84 * 84 + 4
+    assert sampled.on_disk < declared.on_disk == 30 * 84 + 4
+
+
 def test_a_grid_trains_without_metadrive_and_is_scored_on_it(tmp_path):
     start()  # fills the cache
     bindings = [*SMALL, "suite_metadrive.load.action_grid = (5, 3)", "suite_metadrive.load.horizon = 10"]
     conf = tmp_path / "grid.gin"
     lines = load("ppo_metadrive_twin").conf.text().splitlines()
     conf.write_text("\n".join(line for line in lines if "StableNormal" not in line))
-    script = "import sys, framework; sys.modules['metadrive'] = sys.modules['cv2'] = None; "
+    script = "import sys, framework; sys.modules |= dict.fromkeys(['metadrive', 'cv2', 'imageio_ffmpeg']); "
     script += f"framework.train_policy('{conf}', '{tmp_path}/run', {bindings})"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
     scores = framework.evaluate_policy(
@@ -378,7 +415,7 @@ def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_is_named(tmp
         RECIPE._replace(random_lane_num=False),
         RECIPE._replace(mend_ramps=False),
     )
-    assert len({map_cache._paths(each, range(1))[0].parent for each in variants}) == 4
+    assert len({map_cache.map_files(each, range(1))[0].parent for each in variants}) == 4
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     with pytest.raises(UserError, match="Set XDG_CACHE_HOME to another folder"):

@@ -42,7 +42,7 @@ def load_atlas(
     on_progress: Callable[[str, int, int], None],
 ) -> Atlas:
     """Return the maps of consecutive scenarios, and generate any that are missing."""
-    paths = _paths(settings, scenarios)
+    paths = map_files(settings, scenarios)
     parts = {path: _read(path) for path in paths}
     if missing := [path for path, part in parts.items() if part is None]:
         _run_generators(settings, scenarios, min(num_processes, len(missing)), on_progress)
@@ -57,12 +57,12 @@ def load_atlas(
 
 def generating_bytes(settings: MapSettings, scenarios: range, num_processes: int) -> float:
     """Return the memory that `load_atlas` takes in other processes, which is none with a full cache."""
-    paths = _paths(settings, scenarios)
+    paths = map_files(settings, scenarios)
     num_missing = len({*paths} - {*paths[0].parent.glob("*.npz")})
     return min(num_processes, num_missing) * _GENERATOR_BYTES
 
 
-def _paths(settings: MapSettings, scenarios: range) -> list[Path]:
+def map_files(settings: MapSettings, scenarios: range) -> list[Path]:
     """Return the files, in a folder that is named after all that shapes a map."""
     dtypes = [
         each.descr
@@ -105,7 +105,7 @@ def _run_generators(
 ) -> None:
     """Fill the cache from other processes, which keeps MetaDrive and its memory out of the trainer."""
     check_requirements()
-    paths = _paths(settings, scenarios)
+    paths = map_files(settings, scenarios)
     try:
         paths[0].parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=paths[0].parent).close()
@@ -145,7 +145,7 @@ def _fill(settings: MapSettings, scenarios: range, parent: int) -> None:
     from envs.metadrive.twin.map_generator import generate_map
 
     for is_waiting in (False, True):
-        for path in _paths(settings, scenarios):
+        for path in map_files(settings, scenarios):
             if os.getppid() != parent:
                 return
             try:

@@ -56,36 +56,26 @@ class TwinSimulator(BatchedSimulator):
             task.route_reward, **{name: each for name, each in overrides.items() if each is not None}
         )
         self._trail_steps: int = max(each.trail_steps for each in self._observers)
-        self._scenarios = range(first := task.first_scenarios["train"], first + task.scenario_counts["train"])
+        self.map_settings = task.map_settings
+        self.scenarios = range(first := task.first_scenarios["train"], first + task.scenario_counts["train"])
         self._threads: ThreadPoolExecutor | None = None
 
     def memory_bytes(self, size: int, num_threads: int) -> float:
-        blocks = self._task.map_settings.map
+        blocks = self.map_settings.map
         num_blocks = len(blocks) if isinstance(blocks, str) else blocks
         num_cars = 1 + num_blocks * _CARS_PER_BLOCK_AT_FULL_DENSITY * self._densities[1]
         num_cars += num_blocks * NUM_CONES * (self._accident_prob > 0)
         episode_bytes = num_cars * (CAR.itemsize + self._trail_steps * POSE.itemsize)
-        map_bytes = (1 + num_blocks) * _MAP_BYTES_PER_BLOCK * len(self._scenarios)
+        map_bytes = (1 + num_blocks) * _MAP_BYTES_PER_BLOCK * len(self.scenarios)
         # Joining the maps copies them, and each rollout copies the episodes for a checkpoint.
         stepping_bytes = _COMPILER_BYTES + 2 * map_bytes + 3 * size * episode_bytes
-        return max(stepping_bytes, generating_bytes(self._task.map_settings, self._scenarios, num_threads))
+        return max(stepping_bytes, generating_bytes(self.map_settings, self.scenarios, num_threads))
 
     def start(self, size: int, num_threads: int, on_progress: OnProgress) -> None:
-        task = self._task
-        self.atlas = load_atlas(task.map_settings, self._scenarios, num_threads, on_progress)
-        on_progress("loading or compiling the twin", 0, 1)
-        num_cars = most_cars(self.atlas, self._densities[1], self._accident_prob)
-        self.worlds, self.cars = np.zeros(size, WORLD), np.zeros((size, num_cars), CAR)
-        self._trails = np.zeros((size, self._trail_steps, num_cars), POSE)
-        self._ticks = np.zeros((size, task.action_repeat), TICK)
-        self._difficulties = np.ones(size)
-        self._sum_names = ["speed", *(f"reward_{name}" for name in task.term_names)]
-        self._sums = np.zeros((len(self._sum_names), size))  # over each episode so far
-        self._observation = self._allocate(size)
-        count = max(1, min(num_threads * _SHARES_PER_THREAD, size // _MIN_ROWS_PER_SHARE))
-        self._num_threads = min(num_threads, count)
-        self._shares = [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
-        self._threads = ThreadPoolExecutor(self._num_threads, "twin")
+        self.atlas = load_atlas(self.map_settings, self.scenarios, num_threads, on_progress)
+        on_progress("compiling the twin", 0, 0)
+        self._compile()
+        self._make_room(size, num_threads)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
         low, high = self._densities
@@ -164,6 +154,30 @@ class TwinSimulator(BatchedSimulator):
             "sums": self._sums,
         }
         return {name: each for name, each in arrays.items() if each.size}
+
+    def _compile(self) -> None:
+        """Call each kernel on a spare episode, so that no step of training waits for the compiler."""
+        self._make_room(1, 1)
+        row, actions = np.zeros(1, np.int64), self._task.action_space
+        self.reset(row, row, np.ones(1))
+        self.step(np.zeros((1, *(actions.shape or ())), actions.dtype))
+        self.episode_metrics(row)
+        self.close()
+
+    def _make_room(self, size: int, num_threads: int) -> None:
+        task = self._task
+        num_cars = most_cars(self.atlas, self._densities[1], self._accident_prob)
+        self.worlds, self.cars = np.zeros(size, WORLD), np.zeros((size, num_cars), CAR)
+        self._trails = np.zeros((size, self._trail_steps, num_cars), POSE)
+        self._ticks = np.zeros((size, task.action_repeat), TICK)
+        self._difficulties = np.ones(size)
+        self._sum_names = ["speed", *(f"reward_{name}" for name in task.term_names)]
+        self._sums = np.zeros((len(self._sum_names), size))  # over each episode so far
+        self._observation = self._allocate(size)
+        count = max(1, min(num_threads * _SHARES_PER_THREAD, size // _MIN_ROWS_PER_SHARE))
+        self._num_threads = min(num_threads, count)
+        self._shares = [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+        self._threads = ThreadPoolExecutor(self._num_threads, "twin")
 
     def _reward(self) -> np.ndarray:
         """Return each environment's reward, over the steps of the latest action that its episode lasted."""

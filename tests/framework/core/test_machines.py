@@ -69,6 +69,18 @@ def test_tf32_is_off_unless_asked_for(lines, inside):
     assert [each.fp32_precision for each in backends] == before and torch.backends.cudnn.allow_tf32
 
 
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_an_encoder_can_use_torchs_older_switches_under_either_precision(is_allowed):
+    with devices.tf32(is_allowed, torch.device("cuda")):
+        assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == is_allowed
+        assert torch.get_float32_matmul_precision() == ("high" if is_allowed else "highest")
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cudnn.enabled
+        assert torch.backends.cudnn.allow_tf32 == is_allowed
+        assert (torch.backends.cudnn.conv.fp32_precision == "tf32") == is_allowed
+    assert torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
 def test_a_counter_is_saved_as_it_is(tmp_path):
     save_tensors(tmp_path / "a.pt", {"visits": Counter({30: 1, 80: 2})})
     assert torch.load(tmp_path / "a.pt")["visits"] == {30: 1, 80: 2}

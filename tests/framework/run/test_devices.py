@@ -1,12 +1,15 @@
 """Whole runs away from the CPU: on a fake device everywhere, and on CUDA where there is one."""
 
+import importlib.util
+
 import numpy as np
 import pytest
 import torch
 
 from framework import load_policy
+from framework.core.devices import training_device
 from tests.fake_device import DEVICE, FakeDevice
-from tests.support import BRIEFLY, CPU, metrics, probe, train
+from tests.support import BRIEFLY, metrics, probe, train
 
 SETTINGS = (
     *BRIEFLY,
@@ -23,6 +26,11 @@ SETTINGS = (
     "TrainerConfig.summarize_action_distributions = True",
 )
 HIGHWAY = ("suite_highway.load.config = {'vehicles_count': 3}",)
+needs_highway = pytest.mark.skipif(not importlib.util.find_spec("highway_env"), reason="no highway-env")
+
+
+def devices_of(tensors):
+    return {each.device.type for each in tensors}
 
 
 @pytest.fixture(params=["fake", "cuda"])
@@ -31,7 +39,7 @@ def device(request):
         with FakeDevice():
             yield DEVICE
     elif torch.cuda.is_available():
-        yield torch.device("cuda", 0)
+        yield training_device()  # which has no index, as in a real run
     else:
         pytest.skip("no CUDA device")
 
@@ -62,8 +70,8 @@ def test_a_run_trains_and_resumes_there_and_its_policy_loads_on_the_cpu(
         length = f"TrainerConfig.num_iterations = {count}"
         algorithm = train(tmp_path, "ppg_cartpole", *SETTINGS, *placement, length, device=device).algorithm
 
-    assert {each.device for each in algorithm.network.parameters()} == {device}
-    assert {each.device for each in algorithm.transformer.buffers()} == {CPU if stays_on_cpu else device}
+    assert devices_of(algorithm.network.parameters()) == {device.type}
+    assert devices_of(algorithm.transformer.buffers()) == {"cpu" if stays_on_cpu else device.type}
     assert metrics(tmp_path)[-1]["loss/aux_total"] > 0
     policy = load_policy(tmp_path)
     assert policy.act(policy.observation_space.sample()) in policy.action_space
@@ -78,8 +86,12 @@ def test_a_run_trains_and_resumes_there_and_its_policy_loads_on_the_cpu(
         ("ppo_cartpole", probe("Beacon")),
         ("ppo_cartpole_memory", (*probe("Beacon"), "TrainerConfig.mini_batch_length = 4")),
         ("sac_pendulum", (*probe("Reach"), "Replay.hindsight = @Hindsight()", "Replay.prioritized = True")),
-        ("dqn_highway_cnn", HIGHWAY),
-        ("dqn_highway", (*HIGHWAY, "DQNAlgorithm.encoding_network_ctor = @EgoAttentionEncoder")),
+        pytest.param("dqn_highway_cnn", HIGHWAY, marks=needs_highway),
+        pytest.param(
+            "dqn_highway",
+            (*HIGHWAY, "DQNAlgorithm.encoding_network_ctor = @EgoAttentionEncoder"),
+            marks=needs_highway,
+        ),
     ],
 )
 def test_replays_masks_and_memories_train_and_resume_there(tmp_path, device, conf, environment):
@@ -89,7 +101,7 @@ def test_replays_masks_and_memories_train_and_resume_there(tmp_path, device, con
         changes += [f"{conf[:3].upper()}Algorithm.initial_collect_env_steps = 0"]
     for count in (1, 2):
         experiment = train(tmp_path, conf, *changes, f"TrainerConfig.num_iterations = {count}", device=device)
-    assert {each.device for each in experiment.algorithm.network.parameters()} == {device}
+    assert devices_of(experiment.algorithm.network.parameters()) == {device.type}
     assert [line["iteration"] for line in metrics(tmp_path) if line["loss/total"]] == [1, 2]
     policy = load_policy(tmp_path)
     observation = policy.observation_space.sample()
@@ -112,9 +124,13 @@ def test_a_teacher_advises_there_and_its_student_is_a_warm_start(tmp_path, devic
     assert all(metrics(each)[-1]["imitation/disagreement"] > 0 for each in (tmp_path, tmp_path / "initial"))
 
 
-def test_a_recurrent_encoder_has_gradients_and_no_dropout(tmp_path):
+@pytest.mark.parametrize("name", ["cpu", "cuda"])  # cuDNN alone refuses a backward pass in evaluation mode
+def test_a_recurrent_encoder_has_gradients_and_no_dropout(tmp_path, name):
+    if name == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
     encoder = "import tests.probes", "PPOAlgorithm.encoding_network_ctor = @RecurrentEncoder"
-    algorithm = train(tmp_path, "ppo_cartpole", *BRIEFLY, *encoder, device=None).algorithm  # CUDA if present
+    algorithm = train(tmp_path, "ppo_cartpole", *BRIEFLY, *encoder, device=torch.device(name)).algorithm
+    assert devices_of(algorithm.network.parameters()) == {name}
     observation = {"observation": torch.ones(3, 4, device=algorithm.device)}
     assert algorithm.network.encoder.gru.training
     assert algorithm.value(observation).equal(algorithm.value(observation))
