@@ -658,3 +658,26 @@ class Reach(Probe):
 
     def compute_terminated(self, achieved, desired, info):
         return np.abs(achieved - desired).max(self.axis) < 0.1
+
+
+@register
+class Commute(Probe):
+    """Action 1 drives a step at 10 m/s for `toll`. Three of those within six steps arrive, which pays 1."""
+
+    metadata = {"render_modes": [], "creeping_remedy": "lower the toll."}  # noqa: RUF012
+
+    def __init__(self, toll):
+        self.toll = toll
+
+    def step(self, action):
+        self.driven = int(action) + (self.driven if self.steps else 0)
+        self.steps += 1
+        has_arrived = self.driven == 3
+        is_late = self.steps == 6 and not has_arrived
+        metrics = {"success": has_arrived, "timeout": is_late, "speed": 10 * self.driven / self.steps}
+        metrics |= {"reward_toll": -self.toll * self.driven, "reward_arrival": float(has_arrived)}
+        info = {"episode_metrics": metrics} if has_arrived or is_late else {}
+        return self.observe(), has_arrived - self.toll * int(action), has_arrived, is_late, info
+
+    def observe(self):
+        return np.float32([self.steps / 6])

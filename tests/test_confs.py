@@ -47,7 +47,7 @@ def briefly(conf):
     }.get(conf[:3], [])
     changes += ["TrainerConfig.mini_batch_length = 4"] * ("memory" in conf)
     changes += ["suite_highway.load.config = {'vehicles_count': 3}"] * ("highway" in conf)
-    if re.search("twin|taught|careful|dagger_meta|benchmark|safe_meta", conf):
+    if re.search("twin|quick|taught|careful|dagger_meta|benchmark|safe_meta", conf):
         changes += ["suite_metadrive.load.num_scenarios = 25"]
     for line in read_statements(ROOT / "confs" / f"{conf}.gin"):
         is_stage = isinstance(line, Binding) and line.parameter in ("teacher", "initial_policy")
@@ -87,7 +87,6 @@ def test_the_main_conf_is_the_recipe():
         "TrainerConfig.data_transformer_ctor": "None",
         "TrainerConfig.mini_batch_size": "18",
         "TrainerConfig.num_updates_per_train_iter": "3",
-        "suite_metadrive.load.traffic_density": "0.25",
         "suite_metadrive.load.horizon": "1200",
     }
     assert {key: settings[key] for key in recipe} == recipe
@@ -102,6 +101,35 @@ def test_the_main_conf_is_the_recipe():
 def test_the_twins_recipe_differs_from_the_main_conf_only_in_where_it_collects():
     main, twin = (load(each).learning_settings for each in ("ppg_metadrive", "ppg_metadrive_twin"))
     assert twin == main | {"suite_metadrive.load.twin": "@MetaDriveTwin()"}
+
+
+@needs_metadrive
+@pytest.mark.parametrize(
+    "name", [each for each in CONFS if re.search("metadrive(?!_bench)", each) and "safe" not in each]
+)
+def test_a_metadrive_conf_has_the_light_task_or_the_dense_one(name):
+    experiment = load(name)
+    with experiment.conf.applied():
+        task = gin.get_configurable("suite_metadrive.load")("State")
+    weights = [
+        getattr(term, "cost", None) or getattr(term, "weight", 0) for term in task.reward_terms.values()
+    ]
+    found = task.simulator_config["traffic_density"], task.route_reward.speed_reward, weights
+    is_light = name in ("ppg_metadrive", "ppg_metadrive_twin") or name.endswith("quick")
+    assert found == ((0.1, 0.1, [0] * 5) if is_light else (0.25, 0.15, [20, 0.05, 2, 0.001, 0.001]))
+
+
+@needs_metadrive
+@pytest.mark.parametrize("folder", ["ppg_metadrive-5f057cc9", "ppg_metadrive_twin-fcaa57bd"])
+def test_the_changelogs_line_finds_a_folder_that_began_on_the_dense_task(folder):
+    (line,) = re.findall(r'--gin_param "(.*)"', (ROOT / "CHANGELOG.md").read_text())
+    experiment = load(folder.partition("-")[0], line)
+    assert (experiment.default_root_dir.name, experiment.warnings) == (folder, [])
+
+
+@needs_metadrive
+def test_the_main_job_names_a_quick_conf_of_its_task():
+    assert load("ppg_metadrive").logging.quick_conf == "confs/ppo_metadrive_quick.gin"
 
 
 def bindings_in_gin():

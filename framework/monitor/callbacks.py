@@ -40,13 +40,15 @@ AnyCallback = Callback | Callable[[dict[str, float]], None]
 @gin.configurable
 @dataclass(frozen=True)
 class Logging:
-    """Where a run's metrics go, beside metrics.jsonl and TensorBoard.
+    """What a run reports, beside metrics.jsonl and TensorBoard.
 
     Args:
         callbacks: `Callback` objects, or functions that stand for their `on_iteration`.
+        quick_conf: a conf that learns the task within minutes. A run that will take days names it.
     """
 
     callbacks: Operational[Sequence[AnyCallback]] = ()
+    quick_conf: Operational[str | None] = None
 
 
 class CallbackList(Callback):

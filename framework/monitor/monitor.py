@@ -20,26 +20,36 @@ from framework.monitor.health.health import Health
 from framework.monitor.memory import MemoryGauge
 from framework.monitor.metrics_file import append_metrics, cut_metrics, read_iterations, write_metrics
 from framework.monitor.monitored_run import MonitoredRun
-from framework.monitor.progress import Progress, Status
+from framework.monitor.progress import Progress, Status, forecast
 from framework.monitor.tensorboard import Summaries
 from framework.networks.input_picture import draw_input
 from framework.training.logger import Logger
 from framework.training.run_state import RunState
 
 _NUM_SAMPLE_OBSERVATIONS, _NUM_PICTURES_PER_RUN = 3, 10
+_FORECAST_AFTER_SECONDS = 60  # by then the pace has settled
 
 
 class Monitor:
     """Logs a run's iterations, shows its progress and runs its health checks."""
 
     def __init__(
-        self, root_dir: Path, experiment: MonitoredRun, state: RunState, saved: Mapping[str, Any] | None
+        self,
+        root_dir: Path,
+        experiment: MonitoredRun,
+        state: RunState,
+        saved: Mapping[str, Any] | None,
+        start_up_bytes: float = 0.0,
     ) -> None:
-        """`saved` is the `state_dict()` in the checkpoint that the run goes on from."""
+        """
+        Args:
+            saved: the `state_dict()` in the checkpoint that the run goes on from.
+            start_up_bytes: how much the memory plan expects the trainer to grow, buffers aside.
+        """
         self._root_dir, self._experiment, self._config = root_dir, experiment, experiment.config
         missing = cut_metrics(root_dir, state.iteration)
         cut_event_files(root_dir, saved["event_file_bytes"] if saved else {})
-        self._health = Health(root_dir, experiment, state.iteration)
+        self._health = Health(root_dir, experiment, state.iteration, start_up_bytes)
         self._suite_group = experiment.environments.metadata.get("metrics_group", "Environment")
         self._summaries = Summaries(root_dir / "train", self._suite_group)
         self._eval_summaries = (
@@ -53,6 +63,7 @@ class Monitor:
             self._unsummarized, self._next_picture_iteration = saved["unsummarized"], saved["next_picture"]
 
         self._first_iteration, self._started = state.iteration + 1, time.monotonic()
+        self._has_forecast = False
         self._memory = MemoryGauge()
         self._status = Status(
             state.iteration,
@@ -63,7 +74,7 @@ class Monitor:
         )
         self._progress = Progress(root_dir, self._status, self._memory)
         self.say, self.warn = self._progress.say, self._progress.warn
-        self._callbacks = CallbackList(experiment.callbacks, self.warn)
+        self._callbacks = CallbackList(experiment.logging.callbacks, self.warn)
         self._progress.start()
         if missing:
             self.warn(
@@ -202,7 +213,7 @@ class Monitor:
 
     def show_phase(self, phase: str, done: int, total: int) -> None:
         status = self._status
-        status.phase = f"{phase} {done}/{total}"
+        status.phase = f"{phase} {done}/{total}" if total else phase
         if phase == "collect" and done and not status.counts_updates:
             self._show_pace((time.monotonic() - self._started) * total / done, self._started)
 
@@ -217,6 +228,11 @@ class Monitor:
         status.difficulty = self._experiment.environments.difficulty_at(state.env_steps)
         status.average_return = averages.get("average_return")
         self._show_pace(seconds_each, now)
+        if not self._has_forecast and now - self._started >= _FORECAST_AFTER_SECONDS:
+            self._has_forecast = True
+            seconds_left = seconds_each * (status.last_iteration - state.iteration)
+            if line := forecast(seconds_left, self._experiment.logging.quick_conf):
+                self.say(line)
 
     def _show_pace(self, seconds_each: float, since: float) -> None:
         """Update the speed and the end time, if from `since` each iteration left takes `seconds_each`."""

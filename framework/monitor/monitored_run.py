@@ -1,10 +1,9 @@
 """What the monitor needs to know of a run."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 from framework.collect.environment import Environments
-from framework.monitor.callbacks import AnyCallback
+from framework.monitor.callbacks import Logging
 from framework.monitor.health.checks import HealthChecks
 from framework.training.algorithm import Algorithm
 from framework.training.config import TrainerConfig
@@ -26,7 +25,7 @@ class MonitoredRun(Protocol):
     def health_checks(self) -> HealthChecks: ...
 
     @property
-    def callbacks(self) -> Sequence[AnyCallback]: ...
+    def logging(self) -> Logging: ...
 
     @property
     def last_iteration(self) -> int: ...

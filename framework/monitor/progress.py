@@ -18,6 +18,7 @@ from framework.monitor.memory import MemoryGauge
 
 _REFRESH_SECONDS = 0.5
 _LINE_SECONDS = 10.0
+_LONG_SECONDS, _DAY_SECONDS = 600, 86_400
 
 
 @dataclass
@@ -101,6 +102,16 @@ class Progress:
             if time.monotonic() >= next_line and status.phase != "finished":
                 self.say_status(on_screen=not self._console.is_interactive)
                 next_line = time.monotonic() + _LINE_SECONDS
+
+
+def forecast(seconds_left: float, quick_conf: str | None) -> str | None:
+    """Return a line on how long the run will take, or None if it soon ends."""
+    if seconds_left < _LONG_SECONDS:
+        return None
+    line = f"On this machine the run will take about {format_duration(seconds_left)} more."
+    if quick_conf and seconds_left >= _DAY_SECONDS:
+        line += f" For a policy within minutes, train {quick_conf}."
+    return f"{line} You can stop it at any time, and the same command goes on."
 
 
 def format_duration(seconds: float) -> str:

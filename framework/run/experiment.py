@@ -27,7 +27,7 @@ from framework.core.spaces import leaf_spaces
 from framework.core.threads import num_cores, torch_threads
 from framework.data.chain import create_data_transformer
 from framework.data.hindsight import check_goal_environment
-from framework.monitor.callbacks import AnyCallback, Logging
+from framework.monitor.callbacks import Logging
 from framework.monitor.health.checks import HealthChecks
 from framework.run import (
     configurables,  # noqa: F401
@@ -61,7 +61,7 @@ class Experiment:
     environments: Environments
     algorithm: Algorithm
     health_checks: HealthChecks
-    callbacks: Sequence[AnyCallback] = ()
+    logging: Logging
     predates: Sequence[str] = ()  # settings that came after the run began, and keep their defaults in it
     statements: Sequence[Statement] = ()  # from which it was built
     stages: Mapping[str, "Experiment"] = field(default_factory=dict)  # by the setting that names each
@@ -201,7 +201,7 @@ def build_experiment(
             environments.check_training()
             health_checks = HealthChecks()
             health_checks.check_names(environments.spaces)
-            callbacks = Logging().callbacks
+            logging = Logging()
         # The first weights must not depend on the cores at hand.
         with recording_calls() as algorithm_calls, torch_threads(1):
             config = TrainerConfig()
@@ -250,7 +250,7 @@ def build_experiment(
         environments=environments,
         algorithm=algorithm,
         health_checks=health_checks,
-        callbacks=callbacks,
+        logging=logging,
         statements=statements,
         stages=stages,
         dataset=dataset,

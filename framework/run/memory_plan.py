@@ -23,6 +23,7 @@ _CUDA_CONTEXT_BYTES = 1e9
 _ROLLOUT_BYTES_PER_STEP, _BUFFER_BYTES_PER_STEP = 200, 50  # actions, rewards, indices and the like
 _ACTIVATION_COPIES = 2  # their gradients, and the allocator's slack
 
+_START_UP_PARTS = ("environments", "rollout", "network", "activations", "CUDA's libraries")
 _DECODES_ALL = "ReplayBuffer.gather_all.convert_to_default_device"
 _FEWER_ENVIRONMENTS = "create_environment.num_parallel_environments"
 
@@ -44,6 +45,12 @@ class Plan:
 
     def total_bytes(self, place: str) -> float:
         return sum(need.nbytes for need in self.needs if need.place == place)
+
+    @property
+    def start_up_bytes(self) -> float:
+        """How much the trainer's own process grows as it starts to train, buffers aside."""
+        parts = [need for need in self.needs if need.place == "Memory" and need.part in _START_UP_PARTS]
+        return _LEARNING_BYTES + sum(need.nbytes for need in parts)
 
     def lines(self) -> list[str]:
         lines = []

@@ -171,4 +171,7 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     has_work = has_checkpoint or has_best or (metrics.exists() and metrics.stat().st_size)
     if saved != settings and has_work:
         changes = "".join(f"\n  {each}" for each in describe_changes(saved, settings))
-        raise UserError(f"{root_dir} holds a run with other settings. Restore them, or {start_anew}{changes}")
+        raise UserError(
+            f"{root_dir} holds a run with other settings. Restore them, as --conf {root_dir / CONFIG_FILE} "
+            f"does, or {start_anew}{changes}"
+        )

@@ -74,7 +74,9 @@ def train(
             start_alike(experiment.algorithm)
         state, saved = checkpoint or (RunState([0] * experiment.environments.size), {})
         monitor = (
-            Monitor(root_dir, experiment, state, saved.get("monitor")) if ranks.is_leader() else NullMonitor()
+            Monitor(root_dir, experiment, state, saved.get("monitor"), plan.start_up_bytes)
+            if ranks.is_leader()
+            else NullMonitor()
         )
         stack.callback(monitor.close)
         for line in [*experiment.outline(root_dir), *source_lines, *plan.lines()]:

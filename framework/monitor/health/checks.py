@@ -12,6 +12,7 @@ from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.rollout import Rollout
 from framework.monitor.health.cost_checks import LimitOutOfReach, MetByStandingStill, NoCost
 from framework.monitor.health.data_checks import ConstantObservation, ObservationScale, RewardScale
+from framework.monitor.health.driving_check import Creeping
 from framework.monitor.health.finding import Finding, Metrics
 from framework.monitor.health.memory_check import MemoryGrowth
 from framework.monitor.health.policy_checks import (
@@ -30,7 +31,7 @@ ExtraCheck = Callable[[Metrics, Rollout], Finding | None]
 CODES = (
     "constant_observation", "observation_scale", "reward_scale", "constant_action", "saturated_action",
     "entropy_collapse", "kl_spike", "value_divergence", "constant_return", "return_collapse", "memory_growth",
-    "no_cost", "limit_out_of_reach", "standing_still",
+    "no_cost", "limit_out_of_reach", "standing_still", "creeping",
 )  # fmt: skip
 
 
@@ -57,8 +58,13 @@ class HealthChecks:
                         f"HealthChecks.{setting}",
                     )
 
-    def built_in(self, algorithm: Algorithm, environments: Environments) -> list[Check]:
-        """Return new instances of the built-in checks, with causes before their symptoms."""
+    def built_in(
+        self, algorithm: Algorithm, environments: Environments, start_up_bytes: float
+    ) -> list[Check]:
+        """Return new instances of the built-in checks, with causes before their symptoms.
+
+        `start_up_bytes` is how much the memory plan expects the trainer to grow, buffers aside.
+        """
         spaces, remedies, solved = algorithm.spaces, algorithm.remedies, self.solved_return
         returns = Returns(
             environments.total_size, environments.metadata.get("solved_return") if solved is None else solved
@@ -76,7 +82,9 @@ class HealthChecks:
             NoCost(),
             LimitOutOfReach(),
             MetByStandingStill(returns),
+            Creeping(environments.total_size, environments.metadata),
             ConstantReturn(returns, remedies),
             ReturnCollapse(returns, remedies),
-            *(MemoryGrowth(is_trainer) for is_trainer in (True, False)),
+            MemoryGrowth(is_trainer=True, start_up_gb=start_up_bytes / 1e9),
+            MemoryGrowth(is_trainer=False),
         ]

@@ -18,7 +18,9 @@ from framework.monitor.monitored_run import MonitoredRun
 
 
 class Health:
-    def __init__(self, root_dir: Path, experiment: MonitoredRun, iteration: int) -> None:
+    def __init__(
+        self, root_dir: Path, experiment: MonitoredRun, iteration: int, start_up_bytes: float
+    ) -> None:
         """Restore the checks' state from metrics.jsonl, which must already be cut back to `iteration`."""
         self._path, self._settings = root_dir / HEALTH_FILE, experiment.health_checks
         kept = [line for line in read_lines(self._path, HEALTH_LINE) if line["iteration"] <= iteration]
@@ -27,7 +29,7 @@ class Health:
 
         algorithm, environments = experiment.algorithm, experiment.environments
         self.diagnostics = Diagnostics(algorithm, environments.spaces, experiment.rollout_size)
-        self._checks = self._settings.built_in(algorithm, environments)
+        self._checks = self._settings.built_in(algorithm, environments, start_up_bytes)
         self._extra_checks = list(self._settings.extra_checks)
         for line in read_iterations(root_dir) if self._settings.enabled else ():
             metrics = {name: float("nan") if value is None else value for name, value in line.items()}

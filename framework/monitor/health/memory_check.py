@@ -11,11 +11,12 @@ class MemoryGrowth:
     """Reports memory that keeps growing, in the trainer or in the largest worker.
 
     It counts stairs: rises of at least `_STAIR_GB`. A leak climbs many, while a phase that needs more memory,
-    however much, climbs one.
+    however much, climbs one. A heap climbs several as it fills in a run's first minutes, so the trainer may
+    also grow by `start_up_gb`.
     """
 
-    def __init__(self, is_trainer: bool) -> None:
-        self._is_trainer = is_trainer
+    def __init__(self, is_trainer: bool, start_up_gb: float = 0.0) -> None:
+        self._is_trainer, self._start_up_gb = is_trainer, start_up_gb
         self._stairs: list[tuple[float, int]] = []  # gigabytes, and the iteration
         self._buffer_peak_gb, self._buffer_read_at_steps = 0.0, 1.0
 
@@ -28,7 +29,7 @@ class MemoryGrowth:
         if not self._stairs or size_gb >= self._stairs[-1][0] + _STAIR_GB:
             self._stairs.append((size_gb, int(metrics["iteration"])))
 
-        allowance_gb = self._buffer_allowance_gb(metrics) if self._is_trainer else 0.0
+        allowance_gb = self._start_up_gb + self._buffer_allowance_gb(metrics) if self._is_trainer else 0.0
         # The first stair is the start, and the second may be the first update's.
         if len(self._stairs) <= _NUM_STAIRS or size_gb - self._stairs[1][0] <= allowance_gb:
             return None

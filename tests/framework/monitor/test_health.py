@@ -10,6 +10,7 @@ from framework.monitor import memory
 from framework.monitor.health.checks import CODES
 from framework.monitor.health.return_checks import ReturnCollapse, Returns
 from framework.monitor.monitor import Monitor
+from framework.run.memory_plan import checked_plan
 from framework.training.remedies import Remedies
 from tests.support import BRIEFLY, ROOT, events, findings, load, metrics, probe, train
 
@@ -176,6 +177,19 @@ def test_an_environment_that_leaks(tmp_path, monkeypatch, num_workers, culprit):
     )
     train(tmp_path, "ppo_cartpole", *probe("Leaky"), *one, *BRIEFLY, "TrainerConfig.num_iterations = 20")
     assert findings(tmp_path)["memory_growth"]["seen"].startswith(culprit)
+
+
+def test_a_heap_that_levels_off_within_the_plan_is_no_leak_and_one_that_goes_on_is(tmp_path):
+    experiment = load("ppo_cartpole", "create_environment.num_parallel_environments = 16384")
+    start_up_bytes = checked_plan(experiment, tmp_path).start_up_bytes
+    check = experiment.health_checks.built_in(experiment.algorithm, experiment.environments, start_up_bytes)[
+        -2
+    ]
+    sizes_gb = [0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.81, 0.81, 1.0, 1.2, 1.4]
+    found = [
+        check({"iteration": i, "env_steps": i, "memory/trainer_gb": gb}) for i, gb in enumerate(sizes_gb, 1)
+    ]
+    assert not any(found[:8]) and "to 1.40 GB" in found[-1].seen
 
 
 def test_a_solved_task_may_have_a_certain_policy_and_a_constant_return(tmp_path):

@@ -1,10 +1,14 @@
+import re
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from framework.core.errors import RunError
 from framework.core.formatting import format_number
-from framework.monitor.progress import Status, format_duration
+from framework.monitor import monitor
+from framework.monitor.callbacks import CallbackList
+from framework.monitor.progress import Status, forecast, format_duration
 from framework.monitor.tensorboard import Summaries
 from tests.support import BRIEFLY, events, metrics, probe, train
 
@@ -77,6 +81,35 @@ def test_the_time_left_is_a_lower_bound_until_an_update_has_been_timed():
     assert status.figures(0).endswith("time left over 1d 1h")
     status.counts_updates = True
     assert status.figures(0).endswith("time left 1d 1h")
+
+
+def test_the_forecast_names_the_quick_conf_only_for_days():
+    assert forecast(599, "quick.gin") is None
+    assert forecast(7200, "quick.gin") == forecast(7200, None)
+    assert forecast(234_000, "quick.gin") == (
+        "On this machine the run will take about 2d 17h more. For a policy within minutes, train quick.gin. "
+        "You can stop it at any time, and the same command goes on."
+    )
+
+
+def test_a_long_run_says_once_how_long_it_will_take(tmp_path, monkeypatch, capsys):
+    def take_40_seconds(line):
+        clock.now += 40
+        if line["iteration"] == 4:
+            raise KeyboardInterrupt
+
+    clock = SimpleNamespace(
+        now=0.0, monotonic=lambda: clock.now + time.monotonic(), perf_counter=time.perf_counter
+    )
+    monkeypatch.setattr(monitor, "time", clock)
+    monkeypatch.setattr(CallbackList, "on_iteration", lambda self, line: take_40_seconds(line))
+    long = "TrainerConfig.num_iterations = 6500", "TrainerConfig.num_env_steps = None"
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, "ppo_cartpole", *BRIEFLY, *long, "Logging.quick_conf = 'quick.gin'")
+    # Three iterations in 80 s.
+    assert re.findall(r"take about (.*) more.*train (\S+)\.", capsys.readouterr().out) == [
+        ("2d 0h", "quick.gin")
+    ]
 
 
 def test_a_full_disk_under_tensorboard_is_one_message(tmp_path, capfd):
