@@ -63,7 +63,7 @@ def train_theirs(folder: Path, times: Sequence[float]) -> list[Snapshot]:
 
 
 def successes(path: Path, num_episodes: int) -> list[bool]:
-    """Return whether a snapshot's greedy policy arrives, in each test scenario of the recipe's task."""
+    """Return whether a snapshot's greedy policy arrives, in each test scenario of the dense task."""
     torch.set_num_threads(1)
     act: Callable[[Any], Any]
     env: gymnasium.Env

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from framework.monitor.metrics_file import read_iterations, write_metrics
 
-COPIED = ("config.gin", "run.json", "policy.pt")
+KEPT = ("config.gin", "run.json", "policy.pt")  # as they are
 MAX_LINES = 128  # of metrics. A report draws no more points, and the checkout must stay small.
 
 
@@ -45,7 +45,7 @@ def main() -> None:
         command = [sys.executable, "-m", "framework.train", "--conf", conf, "--root_dir", root_dir]
         subprocess.run(command, check=True)
     results.mkdir(parents=True, exist_ok=True)
-    for name in COPIED:
+    for name in KEPT:
         shutil.copy(root_dir / name, results)
     write_metrics(results, merge_lines(list(read_iterations(root_dir))))
     flags = ["--root_dir", str(results), f"--num_episodes={args.num_episodes}", "--json"]

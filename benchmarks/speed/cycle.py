@@ -1,4 +1,4 @@
-"""The time and memory of one cycle of the unmodified recipe: 16 iterations and the auxiliary phase."""
+"""The time and memory of one cycle of the main job: 16 iterations and the auxiliary phase."""
 
 import re
 import statistics

@@ -34,7 +34,7 @@ class Scene:
 
 
 def draw_scenes(scenarios: range, steps: int) -> Iterator[Scene]:
-    """Yield both pictures of each step as IDM drives in the recipe's traffic. Step 0 also draws the map."""
+    """Yield both pictures of each step as IDM drives in dense traffic. Step 0 also draws the map."""
     config = {"map": 4, "traffic_density": 0.25, "random_lane_num": True, "agent_policy": IDMPolicy}
     simulator, ours, stock = Simulator(config, is_fast=False), BirdEyeObservation(), None
     try:

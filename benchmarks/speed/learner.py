@@ -3,6 +3,7 @@
 It needs no simulator, and uses CUDA when there is one.
 """
 
+import argparse
 import contextlib
 import functools
 import multiprocessing
@@ -17,6 +18,7 @@ from gymnasium.spaces import Box, Dict
 
 from framework.config.conf import check_conf
 from framework.config.syntax import read_statements
+from framework.core.devices import tf32
 from framework.core.spaces import Spaces
 from framework.data.chain import create_data_transformer
 from framework.data.rollout import Rollout
@@ -57,51 +59,59 @@ def build(gin_params: tuple[str, ...]) -> Algorithm:
 
 
 @torch.no_grad()
-def make_rollout(algorithm: Algorithm) -> Rollout:
+def make_rollout(algorithm: Algorithm, num_sequences: int) -> Rollout:
     """Return a rollout of pictures of random blocks, which compress about as well as roads do."""
-    random, frames = np.random.default_rng(0), ObservationStore()
-    blocks = random.integers(0, 256, (ROWS, 5, 7, 7), np.uint8).repeat(12, axis=2).repeat(12, axis=3)
-    rows = frames.append({"bev": blocks, "vel": random.random((ROWS, 1), np.float32)})
-    index = torch.from_numpy(rows).view(STEPS, SEQUENCES, 1)
+    random, frames, num_rows = np.random.default_rng(0), ObservationStore(), STEPS * num_sequences
+    blocks = random.integers(0, 256, (num_rows, 5, 7, 7), np.uint8).repeat(12, axis=2).repeat(12, axis=3)
+    rows = frames.append({"bev": blocks, "vel": random.random((num_rows, 1), np.float32)})
+    index = torch.from_numpy(rows).view(STEPS, num_sequences, 1)
     decisions = [algorithm.explore(algorithm.live_input(frames.read(step))) for step in index]
     extras = {key: torch.stack([each.extras[key] for each in decisions]).cpu() for key in decisions[0].extras}
     action = torch.stack([each.action for each in decisions]).cpu()
-    reward, never = torch.randn(STEPS, SEQUENCES), torch.zeros(STEPS, SEQUENCES).bool()
+    reward, never = torch.randn(STEPS, num_sequences), torch.zeros(STEPS, num_sequences).bool()
     return Rollout(
-        frames, index, index.roll(-1, 0), action, reward, never, never, extras, np.zeros(SEQUENCES, bool)
+        frames, index, index.roll(-1, 0), action, reward, never, never, extras, np.zeros(num_sequences, bool)
     )
 
 
 @functools.cache
-def prepare(variant: Variant) -> tuple[Algorithm, Rollout]:
+def prepare(variant: Variant, num_sequences: int) -> tuple[Algorithm, Rollout]:
     if variant.reuses_memory:
         reuse_freed_memory()
     torch.manual_seed(0)
     algorithm = build(variant.gin_params)
-    return algorithm, make_rollout(algorithm)
+    return algorithm, make_rollout(algorithm, num_sequences)
 
 
-def take_step(variant: Variant) -> tuple[float, np.ndarray]:
+def take_step(variant: Variant, num_sequences: int = SEQUENCES) -> tuple[float, np.ndarray]:
     """Take one gradient step, and return the samples a second and the flattened gradient."""
-    algorithm, rollout = prepare(variant)
+    algorithm, rollout = prepare(variant, num_sequences)
     logger = Logger()
     torch.manual_seed(0)
-    algorithm.update(rollout, 0, logger)
+    with tf32(False, DEVICE):  # as in a run
+        algorithm.update(rollout, 0, logger)
     gradient = torch.cat([each.grad.flatten() for each in algorithm.parameters() if each.grad is not None])
-    return ROWS / logger.phase_seconds["policy"], gradient.cpu().numpy()
+    return rollout.num_env_steps / logger.phase_seconds["policy"], gradient.cpu().numpy()
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--num_sequences", type=int, default=SEQUENCES, choices=range(1, SEQUENCES + 1))
+    count = parser.parse_args().num_sequences
     # A process for each variant, because the allocator's settings cannot be taken back.
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         processes = {variant: stack.enter_context(ProcessPoolExecutor(1, spawn)) for variant in VARIANTS}
         first, *timed = (
-            {variant: process.submit(take_step, variant).result() for variant, process in processes.items()}
+            {
+                variant: process.submit(take_step, variant, count).result()
+                for variant, process in processes.items()
+            }
             for _ in range(1 + REPEATS)
         )
 
-    print(f"{ROWS} samples on {DEVICE}, {torch.get_num_threads()} threads, {REPEATS} alternating repeats")
+    threads = torch.get_num_threads()
+    print(f"{STEPS * count} samples on {DEVICE}, {threads} threads, {REPEATS} alternating repeats")
     ours, *others = VARIANTS
     for variant in VARIANTS:
         rates = sorted(step[variant][0] for step in timed)

@@ -1,4 +1,4 @@
-"""MetaDrive's own environments, on the recipe's maps and traffic."""
+"""MetaDrive's own environments, on the dense task's maps and traffic."""
 
 import logging
 from typing import Any

@@ -1,4 +1,4 @@
-"""Times the twin beside our MetaDrive, in turn, while IDM drives the recipe's task from a full cache."""
+"""Times the twin beside our MetaDrive, in turn, while IDM drives the dense task from a full cache."""
 
 import argparse
 import statistics
