@@ -62,18 +62,25 @@ def test_it_trains_despite_a_failed_check_and_then_repeats_only_that(tmp_path, k
         check.main()
     (tmp_path / "pytest-fails").unlink()
     check.main()
+    monkeypatch.setattr(check, "describe_machine", lambda is_rehearsal: "another card")
+    check.main()
 
     calls = [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
-    assert [name for name, *_ in calls] == ["pytest", "learner", "train", "pytest", "train"]
+    assert [name for name, *_ in calls] == [
+        *(whole := ["pytest", "learner", "train"]),
+        "pytest",
+        "train",
+        *whole,
+    ]
     _, arguments, cache, python_path = calls[-1]
     assert arguments[1:] == [f"--root_dir={tmp_path}/rehearsal/ppg_metadrive_twin", "--gin_param=A.b = 1"]
     assert cache == f"{tmp_path}/rehearsal/kit/cache" and f"{tmp_path}/rehearsal/kit/packages" in python_path
     assert (tmp_path / "rehearsal/kit/cache/map").read_bytes() == b"lanes"
 
 
-def test_a_step_is_told_to_stop_at_the_time_limit(tmp_path):
+def test_at_the_time_limit_a_step_may_save_and_its_children_end(tmp_path):
     script = "import signal, sys, time; signal.signal(15, lambda *_: (print('saved'), sys.exit(143))); "
-    script += "time.sleep(600)"
+    script += "import os; os.fork(); time.sleep(120); print('the child lived on')"
     assert check.run_until(time.monotonic() + 3, ["-S", "-c", script], {}, tmp_path / "log") is None
     assert (tmp_path / "log").read_text() == "saved\n"
 

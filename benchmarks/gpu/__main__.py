@@ -19,6 +19,7 @@ from pathlib import Path
 from benchmarks.gpu import CONF, KIT, ROOT
 from framework.core.cli import add_gin_param, path, run_command
 from framework.core.errors import RunError, UserError
+from framework.run.signals import StopSignals
 
 INSTALLED = ("torch", "numpy", "numba", "scipy", "tensorboard", "PIL", "pytest", "hypothesis")
 TEST_FILES = (
@@ -29,7 +30,6 @@ TEST_FILES = (
     "tests/framework/networks/test_heads.py",
 )
 _STOPPING_SECONDS = 30  # a trainer that is told to stop saves and exits within it
-_STOPPED = 128 + signal.SIGTERM
 
 
 def describe_machine(is_rehearsal: bool) -> str:
@@ -68,14 +68,28 @@ def run_until(deadline: float, arguments: Sequence[str], environ: dict[str, str]
     if (seconds := deadline - time.monotonic()) <= 0:
         return None
     command = [sys.executable, "-u", *arguments]
-    with (
-        subprocess.Popen(["tee", log], stdin=subprocess.PIPE, start_new_session=True) as tee,
-        subprocess.Popen(command, cwd=ROOT, env=environ, stdout=tee.stdin, stderr=tee.stdin) as process,
-    ):
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return process.wait(seconds)
-        process.terminate()
-        return None if (status := process.wait()) in (_STOPPED, -signal.SIGTERM) else status
+    # In sessions of their own, so that a signal reaches this process alone, which then stops them in order.
+    with StopSignals(), subprocess.Popen(["tee", log], stdin=subprocess.PIPE, start_new_session=True) as tee:
+        output = tee.stdin
+        step = subprocess.Popen(
+            command, cwd=ROOT, env=environ, stdout=output, stderr=output, start_new_session=True
+        )
+        try:
+            return step.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            _stop(step)
+
+
+def _stop(step: subprocess.Popen) -> None:
+    """Give a step time to save, and then end all that it has started. Those would hold on to the GPU."""
+    step.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        step.wait(_STOPPING_SECONDS)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(step.pid, signal.SIGKILL)
+    step.wait()
 
 
 def main() -> None:
@@ -87,7 +101,6 @@ def main() -> None:
     args = parser.parse_args()
     deadline = time.monotonic() + 60 * args.minutes - _STOPPING_SECONDS
     print(machine := describe_machine(args.rehearse), flush=True)
-    # A rehearsal's passes must not count for the GPU.
     folder = (args.root_dir / "rehearsal" if args.rehearse else args.root_dir).resolve()
     environ = (
         os.environ | unpack_kit(folder / "kit") | ({"CUDA_VISIBLE_DEVICES": ""} if args.rehearse else {})
@@ -100,10 +113,11 @@ def main() -> None:
     }
     failed = []
     for name, arguments in checks.items():
-        if not (passed := folder / f"{name}.passed").exists():
+        passed = folder / f"{name}.passed"
+        if not (passed.exists() and passed.read_text() == machine):
             status = run_until(deadline, arguments, environ, log := folder / f"{name}.log")
             if status == 0:
-                passed.touch()
+                passed.write_text(machine)
             else:  # training goes ahead all the same, as time on a GPU is scarce
                 failed.append(f"{name} {'ran out of time' if status is None else f'failed: see {log}'}")
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from framework.monitor.metrics_file import read_iterations
 
-# The average return by millions of steps, read from the plot that ALF publishes for its PPG MetaDrive example.
+# The average return by millions of steps, read from the plot of ALF's PPG MetaDrive example.
 ALF_RETURNS = {0.25: 200, 1.0: 380, 2.0: 500, 4.0: 590, 9.2: 590}
 
 

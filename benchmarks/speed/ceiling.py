@@ -1,4 +1,4 @@
-"""Compares the GFLOP/s of the recipe's gradient step with this CPU's rate for large matrix products."""
+"""Compares the GFLOP/s of the main job's gradient step with this CPU's rate for large matrix products."""
 
 import statistics
 import time

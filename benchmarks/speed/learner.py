@@ -1,4 +1,4 @@
-"""One gradient step of the recipe: as it runs, and as one whole minibatch in the default memory layout.
+"""One gradient step of the main job: as it runs, and as one whole minibatch in the default memory layout.
 
 It needs no simulator, and uses CUDA when there is one.
 """
@@ -59,7 +59,7 @@ def build(gin_params: tuple[str, ...]) -> Algorithm:
 
 
 @torch.no_grad()
-def make_rollout(algorithm: Algorithm, num_sequences: int) -> Rollout:
+def make_rollout(algorithm: Algorithm, num_sequences: int = SEQUENCES) -> Rollout:
     """Return a rollout of pictures of random blocks, which compress about as well as roads do."""
     random, frames, num_rows = np.random.default_rng(0), ObservationStore(), STEPS * num_sequences
     blocks = random.integers(0, 256, (num_rows, 5, 7, 7), np.uint8).repeat(12, axis=2).repeat(12, axis=3)

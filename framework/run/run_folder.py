@@ -172,6 +172,6 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     if saved != settings and has_work:
         changes = "".join(f"\n  {each}" for each in describe_changes(saved, settings))
         raise UserError(
-            f"{root_dir} holds a run with other settings. Restore them, as --conf {root_dir / CONFIG_FILE} "
-            f"does, or {start_anew}{changes}"
+            f"{root_dir} holds a run with other settings. Restore those of its {CONFIG_FILE}, or "
+            f"{start_anew}{changes}"
         )
