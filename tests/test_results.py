@@ -67,6 +67,21 @@ def test_a_published_lidar_policy_is_its_confs_and_drives_off_at_no_cost(name):
     assert scores["mean_cost"] == 0 and scores["mean_reward_progress"] > 50
 
 
+@needs_metadrive
+@pytest.mark.parametrize("name", ["ppo_metadrive_quick", "dagger_metadrive_quick"])
+def test_a_published_quick_policy_is_its_confs_and_drives_off(name):
+    folder = ROOT / "benchmarks/results" / name
+    assert load(name).learning_settings == load(folder / "config").learning_settings
+    scores = score_run(Evaluation(folder, 1, 0, ["suite_metadrive.load.horizon = 100"]))
+    assert scores["timeout_rate"] == 1 and scores["mean_reward_progress"] > 50
+
+
+@needs_metadrive
+def test_the_published_main_job_is_its_confs():
+    published = load(ROOT / "benchmarks/results/ppg_metadrive/config")
+    assert load("ppg_metadrive").learning_settings == published.learning_settings
+
+
 def test_merged_metrics_keep_the_times_the_peak_memory_and_the_end():
     lines = [
         {"iteration": i, "time/collect_seconds": 2, "time/steps_per_second": 9, "memory/total_gb": 5 - i % 3}
