@@ -18,7 +18,6 @@ from algorithms.shapes import require_same_shape
 from framework.collect.collector import Decision
 from framework.core.annotations import Fraction, NonNegativeInt, Positive, PositiveInt, Range, builds
 from framework.core.errors import UserError
-from framework.core.renamed import renamed_argument
 from framework.core.schedules import Schedule
 from framework.data.minibatch import Batch
 from framework.data.replay import Replay, Sample
@@ -151,7 +150,6 @@ class DQNAlgorithm(OffPolicyAlgorithm):
     def value(self, observation: Tensors) -> Tensor:
         return self.network(observation).amax(1)
 
-    @renamed_argument(report="logger")
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         num_steps, num_updates = rollout.num_env_steps, self.config.num_updates_per_train_iter
         self._store(rollout, env_steps, logger)

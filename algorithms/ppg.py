@@ -13,7 +13,6 @@ from algorithms.losses import ErrorLoss, element_wise_squared_loss
 from algorithms.ppo import PPOAlgorithm, PPOLoss, Warmup
 from algorithms.shapes import require_same_shape
 from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt, builds
-from framework.core.renamed import renamed_argument
 from framework.core.schedules import Schedule
 from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
@@ -115,7 +114,6 @@ class PPGAlgorithm(PPOAlgorithm):
     def next_update_is_long(self) -> bool:
         return self._options.enabled and self._aux_buffer.num_rollouts + 1 >= self._options.interval
 
-    @renamed_argument(report="logger")
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         next_value = self._next_values(rollout)
         cost_target = self._policy_phase(rollout, next_value, env_steps, logger)

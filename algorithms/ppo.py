@@ -22,7 +22,6 @@ from algorithms.shapes import require_same_shape
 from algorithms.teaching import advice_in, teacher_divergence
 from framework.core.annotations import Fraction, NonNegative, NonNegativeInt, Positive, builds
 from framework.core.errors import UserError
-from framework.core.renamed import renamed_argument
 from framework.core.schedules import Schedule, value_at
 from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
@@ -191,7 +190,6 @@ class PPOAlgorithm(ActorCritic):
             num_rows, self.micro_batch_size, self._row_bytes, length if self.recurrent_state_size else 1
         )
 
-    @renamed_argument(report="logger")
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         self._policy_phase(rollout, self._next_values(rollout), env_steps, logger)
 

@@ -1,12 +1,17 @@
 """What the driving suites measure in the same way, so that their scorecards compare."""
 
 import re
-from collections.abc import Collection, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from framework.core.errors import UserError
 
 Term = TypeVar("Term")
 
-OUTCOMES = ("success", "crash", "off_road", "timeout")  # each episode has exactly one
+OUTCOMES = ("success", "crash", "off_road", "timeout")  # each episode has exactly one, or else the next
+OTHER_ENDING = "other_ending"  # a user's subclass ended it, and did not say why
 METRIC_UNITS = {"speed": "m/s", "route_completion": "%", "comfort": "%", "jerk": "m/s³"}
 CREEPING_M_PER_S = 2.0  # a brisk walk
 
@@ -16,22 +21,39 @@ _COMFORTABLE_M_PER_S2 = 3.0
 class Ride:
     """Accumulates an episode's comfort, jerk and distance. Velocities are complex, vx + i·vy, in m/s."""
 
-    def __init__(self, velocity: complex, interval_seconds: float) -> None:
-        self._velocity, self._acceleration, self._interval = velocity, 0j, interval_seconds
+    def __init__(self, velocity: complex) -> None:
+        self._velocity, self._acceleration = velocity, 0j
         self._count = self._num_comfortable = 0
         self._jerk_sum = self.distance_m = 0.0
 
-    def add(self, velocity: complex) -> None:
-        acceleration = (velocity - self._velocity) / self._interval
+    def add(self, velocity: complex, interval_seconds: float) -> None:
+        acceleration = (velocity - self._velocity) / interval_seconds
         self._count += 1
         self._num_comfortable += abs(acceleration) <= _COMFORTABLE_M_PER_S2
-        self._jerk_sum += abs(acceleration - self._acceleration) / self._interval
-        self.distance_m += abs(velocity) * self._interval
+        self._jerk_sum += abs(acceleration - self._acceleration) / interval_seconds
+        self.distance_m += abs(velocity) * interval_seconds
         self._velocity, self._acceleration = velocity, acceleration
 
     def metrics(self) -> dict[str, float]:
         """Return the share of the time with a mild acceleration in any direction, and the mean jerk."""
         return {"comfort": self._num_comfortable / self._count, "jerk": self._jerk_sum / self._count}
+
+
+def own_verdict(info: Mapping[str, Any]) -> bool | None:
+    """Return whether a task calls the episode that ends with this info a success, if it says."""
+    verdict = info.get("episode_metrics", {}).get("success", info.get("is_success"))
+    return None if verdict is None else bool(verdict)
+
+
+def outcome_flags(outcome: str) -> dict[str, bool]:
+    return dict.fromkeys(OUTCOMES, False) | {outcome: True}
+
+
+def refuse_nan(action: Any) -> None:
+    """A simulator would carry it into the car's position, or clip it to a full turn."""
+    values = np.asarray(action)
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        raise UserError(f"the action {values} holds NaN. Check the policy's inputs and weights.")
 
 
 def name_terms(terms: Sequence[Term], taken: Collection[str]) -> dict[str, Term]:

@@ -6,7 +6,7 @@ from typing import Any
 import gin
 import gymnasium
 
-from framework.core.annotations import PositiveInt
+from framework.core.annotations import PositiveInt, Scored
 from framework.core.errors import UserError, suggest
 from framework.core.imports import import_env_module
 from framework.core.spaces import ImageLayout
@@ -17,8 +17,8 @@ _WRONG_ARGUMENTS = ("keyword argument", "required positional argument", "multipl
 @gin.configurable(module="suite_gym", denylist=["env_name", "render_mode"])
 def load(
     env_name: str,
-    max_episode_steps: PositiveInt | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_steps: Scored[PositiveInt | None] = None,
+    env_kwargs: Scored[Mapping[str, Any] | None] = None,
     image_layout: ImageLayout | None = None,
     render_mode: str | None = None,
 ) -> gymnasium.Env:

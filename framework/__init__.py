@@ -12,9 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.core.errors import Interrupted, RunError, UserError
-from framework.core.renamed import serve_released_modules
-from framework.core.run_files import WhichPolicy  # noqa: F401
+from framework.core.errors import Interrupted, RunError, UserError, require_linux
 
 if TYPE_CHECKING:
     import gymnasium
@@ -25,11 +23,14 @@ __all__ = ["RunError", "UserError", "evaluate_policy", "load_policy", "make_envi
 
 StrPath = str | PathLike[str]
 
-serve_released_modules()
-
 
 def train_policy(
-    conf: StrPath, root_dir: StrPath | None = None, bindings: Sequence[str] = (), *, dry_run: bool = False
+    conf: StrPath,
+    root_dir: StrPath | None = None,
+    bindings: Sequence[str] = (),
+    *,
+    dry_run: bool = False,
+    allow_imports: bool | None = None,
 ) -> Path:
     """Train as `python -m framework.train` does, and return the run folder. A stopped run continues.
 
@@ -38,8 +39,10 @@ def train_policy(
         root_dir: the run folder (default: runs/<conf>-<settings hash>).
         bindings: lines that override the conf, such as 'Adam.lr = 1e-4'.
         dry_run: only check the conf, and print its settings and memory plan.
+        allow_imports: as in `evaluate_policy`, for a teacher or an initial policy.
     """
-    with _callers_state_kept():
+    require_linux()
+    with _callers_state_kept(allow_imports):
         from framework.run.start import train_conf
 
         return train_conf(
@@ -57,7 +60,7 @@ def evaluate_policy(
     sample: bool = False,
     baselines: bool = False,
     grid: Sequence[str] = (),
-    allow_imports: bool = True,
+    allow_imports: bool | None = None,
 ) -> dict[str, Any]:
     """Score a run's policy on test episodes, and return what `python -m framework.evaluate --json` prints.
 
@@ -68,8 +71,10 @@ def evaluate_policy(
         sample: draw actions as training does, not greedily.
         baselines: also score random, constant and the simulator's own drivers.
         grid: lines such as 'suite_metadrive.load.map = [3, 6]'. Each combination is scored too.
-        allow_imports: with False, refuse a run that names Python modules other than ours.
+        allow_imports: whether the run may import Python modules other than ours. By default it may import
+            those that you have trained with.
     """
+    require_linux()
     with _callers_state_kept(allow_imports):
         from framework.evaluation.request import Evaluation
         from framework.run.saved_run import score_run
@@ -85,7 +90,7 @@ def make_environment(
     bindings: Sequence[str] = (),
     *,
     render_mode: str | None = None,
-    allow_imports: bool = True,
+    allow_imports: bool | None = None,
 ) -> "gymnasium.Env":
     """Build the Gymnasium environment that a run is scored on. `reset(seed=k)` starts its test episode k.
 
@@ -100,7 +105,9 @@ def make_environment(
         return make_scored_env(_path(root_dir), _lines(bindings), render_mode)
 
 
-def load_policy(root_dir: StrPath, policy: StrPath = "last", *, allow_imports: bool = True) -> "Policy":
+def load_policy(
+    root_dir: StrPath, policy: StrPath = "last", *, allow_imports: bool | None = None
+) -> "Policy":
     """Load a run's policy onto the CPU, without a simulator. The arguments are as in `evaluate_policy`."""
     with _callers_state_kept(allow_imports):
         from framework.training.policy_file import read_policy
@@ -109,7 +116,7 @@ def load_policy(root_dir: StrPath, policy: StrPath = "last", *, allow_imports: b
 
 
 @contextlib.contextmanager
-def _callers_state_kept(allow_imports: bool = True) -> Iterator[None]:
+def _callers_state_kept(allow_imports: bool | None) -> Iterator[None]:
     """Import within this block too, as a locked gin refuses to register configurables."""
     from framework.config.registry import isolated_gin
     from framework.core.console import guarded_screen

@@ -34,7 +34,7 @@ def main() -> None:
             sample=args.sample,
             baselines=args.baselines,
             grid=args.grid,
-            allow_imports=not args.no_imports,
+            allow_imports=args.allow_imports,
         )
 
         from framework.evaluation.request import Evaluation

@@ -14,11 +14,13 @@ def main() -> None:
     args = parser.parse_args()
 
     from framework.evaluation.exporting import export_run
+    from framework.run.saved_run import warn_of_faults
     from framework.training.policy_file import chosen_policy_file
 
     output = args.output or chosen_policy_file(args.root_dir, args.policy).with_suffix(".onnx")
-    with StopSignals(), allowing_imports(not args.no_imports):
+    with StopSignals(), allowing_imports(args.allow_imports):
         print(*export_run(args.root_dir, args.policy, output), sep="\n")
+        warn_of_faults(args.root_dir)
 
 
 if __name__ == "__main__":

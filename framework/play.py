@@ -20,7 +20,7 @@ def main() -> None:
     evaluation = Evaluation(
         args.root_dir, args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
     )
-    with only_output() as output, StopSignals(), allowing_imports(not args.no_imports):
+    with only_output() as output, StopSignals(), allowing_imports(args.allow_imports):
         print(*play_run(evaluation, args.record_file), sep="\n", file=output)
 
 

@@ -25,7 +25,7 @@ def main() -> None:
     evaluation = Evaluation(
         args.root_dir or Path(), args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
     )
-    with StopSignals(), allowing_imports(not args.no_imports):
+    with StopSignals(), allowing_imports(args.allow_imports):
         print(*record(evaluation, args.conf, args.driver, args.output), sep="\n")
 
 

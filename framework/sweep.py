@@ -3,6 +3,7 @@
 import argparse
 
 from framework.core.cli import add_conf_flags, one_conf, run_command
+from framework.core.imports import allowing_imports
 
 
 def main() -> None:
@@ -17,7 +18,8 @@ def main() -> None:
 
     from framework.sweeps.sweep import sweep
 
-    sweep(conf, args.gin_param, args.root_dir, args.ray_address, args.dry_run)
+    with allowing_imports(args.allow_imports):
+        sweep(conf, args.gin_param, args.root_dir, args.ray_address, args.dry_run)
 
 
 if __name__ == "__main__":

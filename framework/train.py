@@ -18,7 +18,7 @@ def main() -> None:
     conf = one_conf(parser, args)
     if not args.dry_run and os.environ.get("RANK", "0") == "0":
         print(f"Checking {conf}", flush=True)
-    train_policy(conf, args.root_dir, args.gin_param, dry_run=args.dry_run)
+    train_policy(conf, args.root_dir, args.gin_param, dry_run=args.dry_run, allow_imports=args.allow_imports)
 
 
 if __name__ == "__main__":

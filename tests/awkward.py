@@ -34,6 +34,12 @@ class OldStep(WithMetrics):
 
 
 @register
+class SixValues(WithMetrics):
+    def step(self, action):
+        return self.observe(), 1.0, 3.0, True, False, {"is_success": np.float32(1)}
+
+
+@register
 class OldReset(WithMetrics):
     def reset(self):
         return self.observe()

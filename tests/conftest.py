@@ -39,8 +39,8 @@ def accelerator(request):
 
 
 def pytest_configure(config):
-    """Keep the twin's maps and compiled code out of the user's cache folder."""
+    """Keep maps, compiled code and trusted modules out of the user's own folders."""
     if not hasattr(config, "workerinput"):  # the workers inherit it
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
-        os.environ["XDG_CACHE_HOME"] = folder.name
+        os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = folder.name

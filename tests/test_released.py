@@ -1,98 +1,129 @@
-"""Programs and confs that were written against a release keep working."""
+"""What a release stored still opens, scores as it did and goes on, and its confs find their folders."""
 
-import importlib
-import subprocess
-import sys
+import json
+import shutil
 
-import gin
+import numpy as np
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from torch.utils.tensorboard.summary import scalar
+import torch
+from pytest import approx
 
 import framework
-from algorithms.ppo import PPOAlgorithm
-from framework.monitor.metrics_file import append_metrics, read_metrics
-from framework.run.memory_plan import checked_plan
+from framework.core.migrations import FORMAT_VERSION, migrate_file
+from framework.core.spaces import leaf_spaces, unflatten
+from framework.core.stored import read_run_record
+from framework.data.packing import Compressed
+from framework.data.store import ObservationStore
 from framework.sweeps.definition import read_sweep
-from framework.training.algorithm import MemoryEstimate
-from framework.training.logger import Logger
-from tests.support import BRIEFLY, HAS_ENVPOOL, HAS_METADRIVE, ROOT, collect, examples_on, load, metrics, run
+from tests.awkward import awkward
+from tests.support import (
+    BRIEFLY,
+    HAS_ENVPOOL,
+    HAS_METADRIVE,
+    ROOT,
+    load,
+    metrics,
+    needs_metadrive,
+    run,
+    train,
+)
 
-RELEASE = ROOT / "tests/fixtures/release_25ec4b2"
-# Each line is a module and its public names.
-NAMES = {module: names for module, *names in map(str.split, (RELEASE / "names.txt").read_text().splitlines())}
-NEEDS_EXTRAS = ("benchmarks.peer.",)
-
-
-def test_every_released_name_imports():
-    missing = []
-    for module, names in NAMES.items():
-        if module.startswith(NEEDS_EXTRAS) or (
-            not HAS_METADRIVE and module.startswith(("envs.meta", "bench"))
-        ):
-            continue
-        found = importlib.import_module(module)
-        missing += [f"{module}.{name}" for name in names if not hasattr(found, name)]
-    assert missing == []
+FIXTURES = ROOT / "tests/fixtures"
+RELEASE = FIXTURES / "release_25ec4b2"
+UNMENDED = "suite_metadrive.load.mend_ramps = False"
 
 
-def test_an_old_name_is_the_new_object():
-    from framework.errors import UserError
-    from framework.monitor.report import Report
-
-    from framework import ranks
-    from framework.training.algorithm import Appetite
-
-    assert (UserError, Report, Appetite, ranks.count()) == (framework.UserError, Logger, MemoryEstimate, 1)
-    with pytest.raises(ImportError):
-        from framework.errors import Nothing  # noqa: F401
+def value(folder, which, level):
+    """Of the observation whose numbers are all `level`."""
+    policy = framework.load_policy(folder, which)
+    space = policy.spaces.observation
+    entries = {key: np.full(each.shape, level, each.dtype) for key, each in leaf_spaces(space).items()}
+    return policy.value(unflatten(space, entries))
 
 
-def test_tensorboard_reads_the_released_event_file(tmp_path):
-    from framework.monitor.event_files import EventFile
+def goes_on(folder, answers, level):
+    before = metrics(folder)
+    train(folder, folder / "config", "TrainerConfig.num_iterations = 5")
+    assert metrics(folder)[:3] == before and "rebuil" not in (folder / "train.log").read_text()
+    assert value(folder, "last", level) == approx(answers["continued"], 1e-3)
+    assert read_run_record(folder)["format_version"] == FORMAT_VERSION
 
-    (file := EventFile(tmp_path)).add(scalar("speed", 2.5), 7)
-    file.flush()
-    (event,) = EventAccumulator(str(tmp_path)).Reload().Scalars("speed")
-    assert (event.step, event.value) == (7, 2.5)
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(FIXTURES / "format_1_25ec4b2/ppo", tmp_path / "ppo")
 
 
-def test_a_moved_benchmark_runs_under_its_old_command():
-    result = subprocess.run(
-        [sys.executable, "-m", "benchmarks.learning", "--help"], cwd=ROOT, capture_output=True, text=True
+@pytest.mark.parametrize("name", ["dqn", "ppg", "ppo"])
+def test_a_run_of_25ec4b2_opens_whole(tmp_path, name):
+    folder = shutil.copytree(FIXTURES / "format_1_25ec4b2" / name, tmp_path / name)
+    answers = json.loads((folder / "answers.json").read_text())
+    for which in ("last", "best"):
+        assert value(folder, which, 0) == approx(answers[which], 1e-4)
+    goes_on(folder, answers, 0)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("memory", "staged", "imitation", "cloning", "hindsight"),
+        *(pytest.param(each, marks=needs_metadrive) for each in ("twin", "constraint")),
+    ],
+)
+def test_a_run_of_cb8d78f_opens_whole(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "format_1_cb8d78f", tmp_path / "runs"))  # for the dataset
+    folder = tmp_path / "runs" / name
+    answers, rewards = json.loads((folder / "answers.json").read_text()), read_run_record(folder)
+    assert value(folder, "last", 0.1) == approx(answers["last"], 1e-4)
+    assert framework.evaluate_policy(folder, 2)["returns"] == approx(answers["returns"], 1e-3)
+    goes_on(folder, answers, 0.1)
+    assert read_run_record(folder)["reward_settings"] == rewards["reward_settings"]
+
+
+def test_imports_of_modules_that_have_moved_are_rewritten(stored):
+    old = "import framework.training.schedules\n"
+    (stored / "config.gin").write_text(old + (stored / "config.gin").read_text())
+    policy = torch.load(stored / "policy.pt")
+    torch.save(policy | {"gin": old + policy["gin"]}, stored / "policy.pt")
+    assert framework.evaluate_policy(stored, 1)["mean_return"] > 0
+
+
+def test_a_run_with_a_fault_is_told_so_by_evaluate_and_export(stored, capsys):
+    lines = "gymnasium.register('Kept-v0', lambda: NormalizeReward(gymnasium.make('CartPole-v1')))"
+    (stored / "kept.py").write_text(
+        f"import gymnasium\nfrom gymnasium.wrappers import NormalizeReward\n{lines}"
     )
-    assert result.returncode == 0 and "--seeds" in result.stdout
+    (stored / "config.gin").write_text(
+        (stored / "config.gin").read_text().replace("CartPole-v1", "kept:Kept-v0")
+    )
+    for command in (["evaluate", "--json", "--num_episodes=1"], ["export"]):
+        result = run(*command, "--root_dir", stored, "--allow_imports", cwd=stored)
+        assert (
+            result.returncode == 0 and "has a fault" in result.stderr and "NormalizeReward" in result.stderr
+        )
 
 
-@gin.register
-class SetsAppetite(PPOAlgorithm):
-    def __init__(self, setup):
-        super().__init__(setup)
-        self.appetite = MemoryEstimate(buffer_steps=self.appetite.weight_copies, buffer_name="archive")
+def test_a_run_that_gave_a_stack_to_an_mlp_keeps_it(tmp_path):
+    line = "create_data_transformer.join_image_stacks = False"
+    train(tmp_path, "ppo_cartpole", *awkward("Stacked", shape=(16, 16, 1)), *BRIEFLY, line)
+    # As 25ec4b2 wrote them.
+    policy, conf = torch.load(tmp_path / "policy.pt"), (tmp_path / "config.gin").read_text()
+    torch.save(policy | {"gin": policy["gin"].replace(line, ""), "format_version": 1}, tmp_path / "policy.pt")
+    (tmp_path / "config.gin").write_text(conf.partition("\n")[2].replace(line, ""))
+    assert not framework.load_policy(tmp_path).algorithm.network.encoder.image_encoders
+    train(tmp_path, tmp_path / "config", "TrainerConfig.num_iterations = 3")
+    assert len(metrics(tmp_path)) == 3
 
 
-@gin.register
-class DeclaresAppetite(PPOAlgorithm):
-    appetite = MemoryEstimate(buffer_steps=3, buffer_name="archive")
-
-
-@pytest.mark.parametrize("name", ["SetsAppetite", "DeclaresAppetite"])
-def test_an_appetite_reaches_the_memory_plan(tmp_path, name):
-    experiment = load("ppo_cartpole", f"TrainerConfig.algorithm_ctor = @{name}")
-    assert experiment.algorithm.memory_estimate.buffer_steps == 3
-    assert "archive" in checked_plan(experiment, tmp_path).lines()[0]
-
-
-def test_update_takes_its_logger_as_report():
-    experiment, logger = load("ppo_cartpole", *BRIEFLY), Logger()
-    experiment.algorithm.update(collect(experiment), 0, report=logger)
-    assert "loss/total" in logger.scalars
-
-
-def test_a_gin_name_may_spell_out_its_released_module():
-    spelt_out = "framework.training.schedules.LinearSchedule.end = 0.5"
-    assert load("a2c_cartpole", spelt_out).conf.bindings["LinearSchedule.end"].value == 0.5
-    assert gin.get_configurable("framework.experiments.sweeping.conf.Sweep")
+def test_floats_that_25ec4b2_compressed_load_plain(tmp_path):
+    vectors, packing = (
+        np.random.default_rng(0).random((3, 512), np.float32),
+        Compressed((512,), np.dtype("f4")),
+    )
+    column = {"shape": (512,), "dtype": "float32", **packing.to_tensors(packing.pack(vectors, None))}
+    content = {"format_version": 1, "frames": [{"first": 0, "columns": {"x": column}}]}
+    (store := ObservationStore()).load_state_dict(migrate_file(content, tmp_path, "")["frames"][0])
+    assert store.read(np.arange(3))["x"].tolist() == vectors.tolist()
 
 
 @pytest.mark.parametrize("line", (RELEASE / "run_folders.txt").read_text().splitlines())
@@ -102,29 +133,10 @@ def test_a_released_conf_still_finds_its_run_folder(line):
         name.endswith(("_fast", "_atari")) and not HAS_ENVPOOL
     ):
         pytest.skip("its simulator is not installed")
-    assert load(RELEASE / "confs" / name).default_root_dir.name == line
+    upgrade = [UNMENDED] * ("metadrive" in name)  # the changelog's
+    assert load(RELEASE / "confs" / name, *upgrade).default_root_dir.name == line
 
 
 def test_the_released_sweeps_are_read():
     paths = sorted((RELEASE / "confs").glob("sweep_*.gin"))
     assert len([read_sweep(path, ()) for path in paths]) == 3
-
-
-@pytest.mark.parametrize("name", ["corridor", "wide", "speeding", "dawdling", "leaning", "reinforce"])
-def test_a_released_example_trains(tmp_path, name):
-    """Where today's page has the very same example, tests/test_docs.py has run it."""
-    if name == "speeding" and not HAS_METADRIVE:
-        pytest.skip("MetaDrive needs Python 3.11")
-    released, current = examples_on(RELEASE / "extending.md"), examples_on(ROOT / "docs/extending.md")
-    files = {file: released[file] for file in (f"{name}.py", f"{name}.gin")}
-    if not files.items() <= current.items():
-        for file, text in files.items():
-            (tmp_path / file).write_text(text)
-        brief = ["TrainerConfig.num_iterations = 2", "create_environment.num_parallel_environments = 1"]
-        result = run("train", "--conf", f"{name}.gin", "--root_dir", "run", gin_params=brief, cwd=tmp_path)
-        assert (result.returncode, result.stderr, len(metrics(tmp_path / "run"))) == (0, "", 2)
-
-
-def test_metrics_that_name_no_iteration_read_back(tmp_path):
-    append_metrics(tmp_path, {"env_steps": 8})
-    assert list(read_metrics(tmp_path)) == [{"env_steps": 8}]

@@ -6,80 +6,61 @@ import onnxruntime
 import pytest
 
 from benchmarks.scores.publish import merge_lines
+from framework.core.stored import read_run_record
 from framework.evaluation.exporting import export_run
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
 from tests.support import ROOT, load, needs_envpool, needs_metadrive
 
+RESULTS = ROOT / "benchmarks/results"
+SCORED = [
+    pytest.param(name, marks=[needs_metadrive] * ("metadrive" in name))
+    for name in sorted(str(path.parent.relative_to(RESULTS)) for path in RESULTS.rglob("scorecard.json"))
+]
 
-@needs_envpool
-@pytest.mark.parametrize("name", ["ppo_highway_fast", "dqn_highway_fast"])
-def test_a_published_policy_repeats_its_first_episodes(name):
-    folder = ROOT / "benchmarks/results" / name
-    published = json.loads((folder / "scorecard.json").read_text())
-    assert score_run(Evaluation(folder, num_episodes=2))["returns"] == pytest.approx(
-        published["returns"][:2], 1e-3
-    )
+
+@pytest.mark.parametrize("name", SCORED)
+def test_plain_evaluate_repeats_a_scorecard(name):
+    published = json.loads((RESULTS / name / "scorecard.json").read_text())
+    # In MetaDrive's traffic, another CPU's rounding can grow into another episode, so one of three must do.
+    for seed in range(3 if "metadrive" in name else 1):
+        scores = score_run(Evaluation(RESULTS / name, 1, seed))
+        if is_repeated := scores["returns"][0] == pytest.approx(published["returns"][seed], 1e-2):
+            break
+    assert is_repeated and scores["env_steps"] == published["env_steps"]
+    if "task" in published:  # older scorecards have none
+        assert scores["task"]["settings"] == published["task"]["settings"]
 
 
 @pytest.mark.parametrize(
-    "name", ["dqn_intersection", "dqn_roundabout", "dqn_merge", "sac_parking", "ppo_racetrack"]
+    "name",
+    [
+        *("dqn_intersection", "dqn_roundabout", "dqn_merge", "sac_parking", "ppo_racetrack"),
+        *(pytest.param(each, marks=needs_envpool) for each in ("ppo_highway_fast", "dqn_highway_fast")),
+        *(
+            pytest.param(each, marks=needs_metadrive)
+            for each in (
+                "ppg_metadrive",
+                "ppo_metadrive_benchmark",
+                "ppo_safe_metadrive",
+                "ppo_metadrive_quick",
+                "dagger_metadrive_quick",
+            )
+        ),
+    ],
 )
-def test_a_published_task_policy_is_its_confs_and_repeats_its_first_episode(name):
-    folder = ROOT / "benchmarks/results" / name
-    assert load(name).learning_settings == load(folder / "config").learning_settings
-    published = json.loads((folder / "scorecard.json").read_text())
-    scores = score_run(Evaluation(folder, 1, 0, ["suite_highway.load.config = None"]))
-    assert scores["returns"][0] == pytest.approx(published["returns"][0], 1e-2)
+def test_a_published_run_is_its_confs(name):
+    conf, record = load(name), read_run_record(RESULTS / name)
+    assert conf.learning_settings == record["learning_settings"]
+    assert conf.reward_settings == record["reward_settings"]
 
 
-@needs_metadrive
-def test_the_published_laptop_policy_follows_an_empty_road():
-    # In traffic, another CPU's rounding can grow into another episode.
-    empty = ["suite_metadrive.load.traffic_density = 0"]
-    scores = score_run(Evaluation(ROOT / "benchmarks/results/ppg_metadrive_cpu", 2, 0, empty))
-    assert scores["mean_route_completion"] > 0.7
-
-
-@needs_metadrive
-def test_the_published_twin_policy_takes_a_junction_and_a_bend_on_metadrive_itself():
-    start = ["suite_metadrive.load.horizon = 150"]
-    scores = score_run(Evaluation(ROOT / "benchmarks/results/ppo_metadrive_twin", 1, 3, start))
-    assert scores["timeout_rate"] == 1 and scores["mean_reward_progress"] > 120
-
-
-@needs_metadrive
-def test_the_published_student_drives_from_the_picture_alone(tmp_path):
-    folder, start = ROOT / "benchmarks/results/ppg_metadrive_taught", ["suite_metadrive.load.horizon = 150"]
-    scores = score_run(Evaluation(folder, 1, 3, start))
-    assert scores["timeout_rate"] == 1 and scores["mean_reward_progress"] > 80
-    export_run(folder, "last", tmp_path / "policy.onnx")  # which checks that it acts the same
+def test_the_published_student_reads_the_picture_alone(tmp_path):
+    export_run(
+        RESULTS / "ppg_metadrive_taught", "last", tmp_path / "policy.onnx"
+    )  # which checks that it acts the same
     inputs = onnxruntime.InferenceSession(tmp_path / "policy.onnx").get_inputs()
     assert [each.name for each in inputs] == ["bev", "vel"]
-
-
-@needs_metadrive
-@pytest.mark.parametrize("name", ["ppo_metadrive_benchmark", "ppo_safe_metadrive"])
-def test_a_published_lidar_policy_is_its_confs_and_drives_off_at_no_cost(name):
-    folder = ROOT / "benchmarks/results" / name
-    assert load(name).learning_settings == load(folder / "config").learning_settings
-    scores = score_run(Evaluation(folder, 1, 0, ["suite_metadrive.load.horizon = 100"]))
-    assert scores["mean_cost"] == 0 and scores["mean_reward_progress"] > 50
-
-
-@needs_metadrive
-@pytest.mark.parametrize("name", ["ppo_metadrive_quick", "dagger_metadrive_quick"])
-def test_a_published_quick_policy_is_its_confs_and_drives_off(name):
-    folder = ROOT / "benchmarks/results" / name
-    assert load(name).learning_settings == load(folder / "config").learning_settings
-    scores = score_run(Evaluation(folder, 1, 0, ["suite_metadrive.load.horizon = 100"]))
-    assert scores["timeout_rate"] == 1 and scores["mean_reward_progress"] > 50
-
-
-@needs_metadrive
-def test_the_published_main_job_is_its_confs():
-    published = load(ROOT / "benchmarks/results/ppg_metadrive/config")
-    assert load("ppg_metadrive").learning_settings == published.learning_settings
 
 
 def test_merged_metrics_keep_the_times_the_peak_memory_and_the_end():

@@ -68,7 +68,7 @@ def successes(path: Path, num_episodes: int) -> list[bool]:
     act: Callable[[Any], Any]
     env: gymnasium.Env
     if path.suffix == ".zip":
-        model, env = PPO.load(path, device="cpu"), ScoredEnv(metadrive.load("State", mend_ramps=True))
+        model, env = PPO.load(path, device="cpu"), ScoredEnv(metadrive.load("State"))
         act = lambda observation: model.predict(observation, deterministic=True)[0]  # noqa: E731
     else:
         policy, env = framework.load_policy(path.parents[1]), framework.make_environment(path.parents[1])

@@ -18,7 +18,7 @@ NUM_ENVIRONMENTS, NUM_SCENARIOS, REPEATS = 1024, 2000, 3
 
 def twin_steps_per_second(name: str, num_threads: int, num_steps: int) -> float:
     """Count simulator steps, each with its observation, and with the resets that fall among them."""
-    task = metadrive.load(name, mend_ramps=True, num_scenarios=NUM_SCENARIOS)
+    task = metadrive.load(name, num_scenarios=NUM_SCENARIOS)
     twin = TwinSimulator(task, MetaDriveTwin(), idm_drives=True)
     twin.start(NUM_ENVIRONMENTS, num_threads, lambda *progress: None)
     batch = SimulatorBatch(twin, name, Spaces(task.observation_space, task.action_space), NUM_ENVIRONMENTS)
@@ -34,7 +34,7 @@ def twin_steps_per_second(name: str, num_threads: int, num_steps: int) -> float:
 
 
 def metadrive_steps_per_second(name: str, num_scenarios: int = 6) -> float:
-    with metadrive.load(name, mend_ramps=True) as env:
+    with metadrive.load(name) as env:
         env.reset(seed=0)  # starts the engine
         start, count = time.perf_counter(), 0
         for scenario in range(num_scenarios):

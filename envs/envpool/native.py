@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
 from envs.envpool.library import pool_maker, task_spec
-from envs.envpool.pool import PoolSimulator, pool_metadata
+from envs.envpool.pool import PoolSimulator
 from framework.core.errors import UserError, suggest
 
 _BY_THE_TRAINER = "The trainer sets it, from create_environment and TrainerConfig.random_seed."
@@ -51,7 +51,7 @@ class PoolEnv(gymnasium.Env):
             "has_time_limit": spec.config.max_episode_steps < _NO_STEP_LIMIT,
             "render_fps": _ATARI_HZ / spec.config.frame_skip if "img_height" in defaults else None,
             "is_slow": True,
-            **pool_metadata(functools.partial(PoolSimulator, self._make_pool, env_name, self)),
+            "batched_simulator": functools.partial(PoolSimulator, self._make_pool, env_name, self),
         }
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:

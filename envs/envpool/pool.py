@@ -1,6 +1,5 @@
 """EnvPool as a batched simulator."""
 
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -8,8 +7,8 @@ import numpy as np
 
 from envs.envpool.library import MakePool
 from envs.highway.env import HighwayTask, has_goal, outcome
-from framework.collect.batched import BatchedSimulator, OnProgress, SimulatorBatch
-from framework.core.spaces import Arrays, Spaces
+from framework.collect.batched import BatchedSimulator, OnProgress
+from framework.core.spaces import Arrays
 
 
 class PoolSimulator(BatchedSimulator):
@@ -22,7 +21,7 @@ class PoolSimulator(BatchedSimulator):
     """
 
     def __init__(self, make_pool: MakePool, name: str, env: gymnasium.Env) -> None:
-        self._make_pool, self._name, self._env = make_pool, name, env
+        self._make_pool, self._name = make_pool, name
         self._is_driving = isinstance(env, HighwayTask)
         self._pool: Any = None
 
@@ -64,21 +63,3 @@ class PoolSimulator(BatchedSimulator):
 
     def close(self) -> None:
         self._pool = None  # its threads end with it
-
-    def as_batch(self, size: int, num_threads: int) -> SimulatorBatch:
-        """Start the pool, and return it as an `EnvBatch`. Only the released names use this."""
-        self.start(size, num_threads, lambda *progress: None)
-        return SimulatorBatch(
-            self, self._name, Spaces(self._env.observation_space, self._env.action_space), size
-        )
-
-
-def pool_metadata(make_simulator: Callable[[], PoolSimulator]) -> dict[str, Any]:
-    """Return the metadata with which an environment trains in a pool. 'prepare_pool' is its released form."""
-    return {"batched_simulator": make_simulator, "prepare_pool": lambda: make_simulator().as_batch}
-
-
-def PoolBatch(
-    make_pool: MakePool, name: str, env: gymnasium.Env, size: int, num_threads: int
-) -> SimulatorBatch:
-    return PoolSimulator(make_pool, name, env).as_batch(size, num_threads)

@@ -9,18 +9,17 @@ import gymnasium
 
 from envs import highway
 from envs.envpool.native import PoolEnv
-from envs.envpool.pool import pool_metadata
 from envs.envpool.twin import make_twin
 from envs.highway.suite import RenderMode
 from envs.highway.tasks import TWINNED_TASKS
-from framework.core.annotations import builds
+from framework.core.annotations import Scored, builds
 from framework.core.errors import UserError
 
 
 @gin.configurable(module="suite_envpool", denylist=["env_name", "render_mode"])
 @builds(highway.load)
 def load(
-    env_name: str, options: Mapping[str, Any] | None = None, render_mode: RenderMode | None = None
+    env_name: str, options: Scored[Mapping[str, Any] | None] = None, render_mode: RenderMode | None = None
 ) -> gymnasium.Env:
     """Make the environment that evaluation uses. Its metadata tells the trainer how to make a pool.
 
@@ -36,7 +35,7 @@ def load(
                 "suite_envpool.load.options",
             )
         twin = highway.load(env_name, render_mode=render_mode)
-        twin.metadata = {**twin.metadata, **pool_metadata(functools.partial(make_twin, twin))}
+        twin.metadata = {**twin.metadata, "batched_simulator": functools.partial(make_twin, twin)}
         return twin
 
     env = PoolEnv(env_name, options or {})

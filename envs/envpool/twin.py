@@ -1,6 +1,5 @@
 """The C++ twin of a highway-env task, with that task's options."""
 
-from collections.abc import Callable
 from typing import Any
 
 from envs.envpool.library import MakePool, pool_maker, task_spec
@@ -21,19 +20,15 @@ _NUM_SCENES_COMPARED = 16
 def make_twin(env: HighwayTask) -> PoolSimulator:
     """Return EnvPool's simulator of the same task as `env`."""
     options = _translate_options(env, task_spec(env.name).config._asdict())
-    twin = PoolSimulator(make_pool := pool_maker(env.name, options), env.name, env)
+    make_pool = pool_maker(env.name, options)
     if _has_one_scene(make_pool) and env.options.get("vehicles_count") != 0:
-        twin.warnings = [
-            f"EnvPool's {env.name} ignores the seed, so every training episode starts from one scene, and "
-            "the policy will learn that by heart. Train on highway-env itself with "
-            "create_environment.env_load_fn = @suite_highway.load."
-        ]
-    return twin
-
-
-def prepare_twin(env: HighwayTask) -> Callable[[int, int], Any]:
-    """Return the released form of `make_twin`: a function from (size, num_threads) to a started batch."""
-    return make_twin(env).as_batch
+        raise UserError(
+            f"EnvPool's {env.name} ignores the seed, so every training episode would start from one scene. "
+            "Train on highway-env itself, with create_environment.env_load_fn = @suite_highway.load and "
+            "suite_highway.load.stock_stepping = False.",
+            "create_environment.env_name",
+        )
+    return PoolSimulator(make_pool, env.name, env)
 
 
 def _has_one_scene(make_pool: MakePool) -> bool:

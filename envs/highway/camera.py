@@ -35,8 +35,6 @@ class Camera:
         self._frames.append(self._simulator.render())
         self._poses = after
 
-    film_tick = capture_tick  # its released name
-
     def take_frames(self) -> list[np.ndarray]:
         frames, self._frames = self._frames, []
         return frames

@@ -8,8 +8,19 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict, MultiBinary
 from highway_env.envs.common.action import DiscreteAction, DiscreteMetaAction
+from highway_env.envs.common.observation import GrayscaleObservation, OccupancyGridObservation
 
-from envs.driving import CREEPING_M_PER_S, METRIC_UNITS, OUTCOMES, Ride, name_terms
+from envs.driving import (
+    CREEPING_M_PER_S,
+    METRIC_UNITS,
+    OTHER_ENDING,
+    OUTCOMES,
+    Ride,
+    name_terms,
+    outcome_flags,
+    own_verdict,
+    refuse_nan,
+)
 from envs.highway.camera import Camera, frames_per_second
 from envs.highway.idm import idm_action, seat_idm
 from envs.highway.rewards import HighwayState, RewardTerm
@@ -40,6 +51,8 @@ class HighwayTask(gymnasium.Wrapper):
         self.reward_terms = name_terms(reward_terms, taken=["simulator"])
         self._render_mode = render_mode
         self._camera: Camera | None = None
+        self._velocities: list[complex] = []  # after each tick of the step under way
+        config = self.simulator.config  # a subclass may have overwritten the options
         # highway-env calls this after each step of its physics but a decision's last.
         self.simulator._automatic_rendering = self._after_tick
         self.simulator.record_velocity = self._record_velocity  # the compiled stepping calls this instead
@@ -47,11 +60,11 @@ class HighwayTask(gymnasium.Wrapper):
             **env.metadata,
             "render_modes": ["rgb_array", "rgb_array_list"],
             "render_fps": (
-                options["policy_frequency"]
+                config["policy_frequency"]
                 if render_mode == "rgb_array"
-                else frames_per_second(options["simulation_frequency"])
+                else frames_per_second(config["simulation_frequency"])
             ),
-            "image_layout": "CHW",
+            "image_layout": env.metadata.get("image_layout", _own_layout(self.simulator)),
             "has_time_limit": self._step_limit is not None,
             "is_slow": True,
             "metrics_group": "Highway",
@@ -90,7 +103,7 @@ class HighwayTask(gymnasium.Wrapper):
         route = getattr(self.simulator.vehicle, "route", None)
         self._exit = route[-1][1] if route else self.options.get("destination")
         self._ignored_action = seat_idm(self.simulator, self._exit) if driver else None
-        self._ride = Ride(self._velocity, 1 / self.options["simulation_frequency"])
+        self._ride = Ride(self._velocity)
         self._goal_m = _distance_to_goal(self._family, self.simulator)
         self._approach_m = _rest_of_lane_m(self.simulator.vehicle)
         self._camera = Camera(self.simulator) if self._render_mode == "rgb_array_list" else None
@@ -101,6 +114,8 @@ class HighwayTask(gymnasium.Wrapper):
         return self._observe(observation), info | self._advice()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        refuse_nan(action)
+        self._velocities = []
         action = action if self._ignored_action is None else self._ignored_action
         state = HighwayState(self.simulator, action)
         taken = (
@@ -109,6 +124,8 @@ class HighwayTask(gymnasium.Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         info |= taken | self._advice()
         self._after_tick()
+        for velocity in self._velocities:  # only one, if a subclass has its own _simulate
+            self._ride.add(velocity, self._step_seconds / len(self._velocities))
         rewards = {
             "simulator": float(reward),
             **{k: float(term(state)) for k, term in self.reward_terms.items()},
@@ -120,19 +137,19 @@ class HighwayTask(gymnasium.Wrapper):
         self._speeds.append(abs(float(vehicle.speed)) if is_parking else float(vehicle.speed))
         if terminated or truncated:
             is_off_road = not (vehicle.on_road or is_parking) or self._took_wrong_exit()
-            metrics = outcome(
-                self._family, bool(terminated), bool(vehicle.crashed), is_off_road, info.get("is_success")
-            )
+            verdict = own_verdict(info)
+            if verdict is None and terminated and not self._is_at_goal():
+                verdict = False  # so a subclass's own ending is no success unless it says so
+            metrics = outcome(self._family, bool(terminated), bool(vehicle.crashed), is_off_road, verdict)
+            terms = self._reward_sums if self.reward_terms else {}
             info["episode_metrics"] = {
                 **metrics,
                 "speed": float(np.mean(self._speeds)),
                 "route_completion": 1.0 if metrics["success"] else self._completion(),
                 **self._ride.metrics(),
+                **{f"reward_{name}": each for name, each in terms.items()},
+                **info.get("episode_metrics", {}),
             }
-            if self.reward_terms:
-                info["episode_metrics"] |= {
-                    f"reward_{name}": each for name, each in self._reward_sums.items()
-                }
         return self._observe(observation), sum(rewards.values()), bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
@@ -146,8 +163,19 @@ class HighwayTask(gymnasium.Wrapper):
     def _step_limit(self) -> float | None:
         if self.spec and self.spec.max_episode_steps:
             return self.spec.max_episode_steps
-        duration_seconds = self.options.get("duration")
-        return duration_seconds and duration_seconds * self.options["policy_frequency"]
+        duration_seconds = self.simulator.config.get("duration")
+        return duration_seconds and duration_seconds * self.simulator.config["policy_frequency"]
+
+    @property
+    def _step_seconds(self) -> float:
+        """The time for which the cars move in a step, in whole ticks of the physics."""
+        config = self.simulator.config
+        return config["simulation_frequency"] // config["policy_frequency"] / config["simulation_frequency"]
+
+    def _is_at_goal(self) -> bool:
+        if self._family == "merge":
+            return (_distance_to_goal(self._family, self.simulator) or 0.0) <= 0
+        return self._family == "intersection" and bool(self.simulator.has_arrived(self.simulator.vehicle))
 
     def _is_parked(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> np.ndarray:
         own, observed = self.simulator.PARKING_OBS["observation"], self.options["observation"]
@@ -177,10 +205,10 @@ class HighwayTask(gymnasium.Wrapper):
         return {"advised_action": idm_action(self.simulator, self._exit)} if self._advisor else {}
 
     def _record_velocity(self, velocity: complex) -> None:
-        self._ride.add(velocity)
+        self._velocities.append(velocity)
 
     def _after_tick(self) -> None:
-        self._ride.add(self._velocity)
+        self._velocities.append(self._velocity)
         if self._camera:
             self._camera.capture_tick()
 
@@ -245,6 +273,13 @@ def _creeping_remedy(options: dict[str, Any]) -> str:
     return f"{own}take away the pay for mere survival with @RewardShifting."
 
 
+def _own_layout(simulator: Any) -> str | None:
+    """highway-env's pictures and grids have their channels first. A subclass's own show it by their shape."""
+    observer = simulator.observation_type
+    is_stock = isinstance(observer, GrayscaleObservation | OccupancyGridObservation)
+    return "CHW" if is_stock and observer.space() == simulator.observation_space else None
+
+
 def _action_names(action_type: Any) -> list[str] | None:
     if isinstance(action_type, DiscreteMetaAction):
         return list(action_type.actions.values())
@@ -256,20 +291,14 @@ def _action_names(action_type: Any) -> list[str] | None:
 def outcome(
     env_name: str, terminated: bool, crashed: bool, is_off_road: bool, is_success: bool | None = None
 ) -> dict[str, bool]:
-    """Return four flags for how an episode ended, exactly one true. With no goal, surviving is success.
+    """Return flags for how an episode ended, exactly one true. With no goal, lasting is success.
 
-    `is_success` is the task's own verdict, if it gives one. An unharmed car that fails it has timed out.
+    `is_success` is the task's own verdict, if it gives one.
     """
-    is_off_road = is_off_road and not crashed
-    is_unharmed = not crashed and not is_off_road
-    has_missed = not terminated and has_goal(env_name) if is_success is None else not is_success
-    timeout = is_unharmed and has_missed
-    return {
-        "success": is_unharmed and not timeout,
-        "crash": crashed,
-        "off_road": is_off_road,
-        "timeout": timeout,
-    }
-
-
-DrivingEnv = HighwayTask  # its released name
+    if crashed:
+        return outcome_flags("crash")
+    if is_success is None:
+        is_success = not is_off_road and (terminated or not has_goal(env_name))
+    if is_success:
+        return outcome_flags("success")
+    return outcome_flags("off_road" if is_off_road else OTHER_ENDING if terminated else "timeout")

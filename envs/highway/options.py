@@ -7,6 +7,7 @@ from typing import Any
 from highway_env.envs.common import action, observation
 
 from framework.core.errors import UserError, suggest
+from framework.core.faults import report_fault
 
 _PARTS: dict[str, dict[str, type]] = {
     "observation": {
@@ -51,7 +52,7 @@ _DEAD = {
     ("exit", "initial_lane_id"): "Remove it.",
     ("parking", "steering_range"): "Set the 'steering_range' of suite_highway.load.action instead.",
 }
-# More of those. The first release took them, so they get a warning and its runs still open.
+# More of those, by task. Stored runs may have them, so they count as faults.
 _UNREAD = {
     "racetrack": ("other_vehicles_type", "speed_limit"),
     "racetrack-large": ("other_vehicles_type",),
@@ -84,32 +85,24 @@ def resolve_options(
             raise UserError(error.message, setting_of(key, named)) from None
 
     policy, simulation = options["policy_frequency"], options["simulation_frequency"]
+    changed = "policy_frequency" if simulation == defaults["simulation_frequency"] else "simulation_frequency"
     if policy > simulation:
-        changed = (
-            "policy_frequency" if simulation == defaults["simulation_frequency"] else "simulation_frequency"
-        )
         raise UserError(
             f"physics at {simulation} Hz takes no step between {policy} decisions a second. Set "
             f"suite_highway.load.simulation_frequency to {policy}.",
             setting_of(changed, named),
         )
-    return options
-
-
-def option_warnings(env_name: str, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
-    found = [
-        f"{env_name} declares {key}, but never reads it. Remove it."
-        for key in ("real_time_rendering", *_UNREAD.get(env_name.rpartition("-")[0], ()))
-        if options[key] != defaults[key]
-    ]
-    policy, simulation = options["policy_frequency"], options["simulation_frequency"]
     if lost := simulation % policy:
-        found.append(
+        report_fault(
             f"physics at {simulation} Hz does not divide into {policy} decisions a second, so the cars lag "
-            f"the clock by {lost / simulation:.0%}. To end that, set "
-            f"suite_highway.load.simulation_frequency to {int(simulation / policy + 0.5) * policy}."
+            f"the clock by {lost / simulation:.0%}. Set suite_highway.load.simulation_frequency to "
+            f"{int(simulation / policy + 0.5) * policy}.",
+            setting_of(changed, named),
         )
-    return found
+    for key in ("real_time_rendering", *_UNREAD.get(env_name.rpartition("-")[0], ())):
+        if options[key] != defaults[key]:
+            report_fault(f"{env_name} declares {key}, but never reads it. Remove it.", setting_of(key, named))
+    return options
 
 
 def setting_of(key: str, named: Mapping[str, Any]) -> str:

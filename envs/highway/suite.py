@@ -14,10 +14,10 @@ from highway_env.envs.common.action import DiscreteMetaAction
 from highway_env.utils import class_from_path
 
 from envs.highway.env import HighwayTask
-from envs.highway.options import option_warnings, resolve_options, setting_of
+from envs.highway.options import resolve_options, setting_of
 from envs.highway.rewards import RewardTerm
 from envs.highway.tasks import TASKS, default_options, family_of, takes_config, task_class, task_spec
-from framework.core.annotations import PositiveInt
+from framework.core.annotations import PositiveInt, Scored
 from framework.core.errors import UserError
 from framework.core.imports import import_named
 from framework.core.screen import default_to_offscreen
@@ -37,11 +37,11 @@ def load(
     env_name: str,
     observation: Mapping[str, Any] | None = None,
     action: Mapping[str, Any] | None = None,
-    policy_frequency: PositiveInt | None = None,
+    policy_frequency: Scored[PositiveInt | None] = None,
     simulation_frequency: PositiveInt | None = None,
-    config: Mapping[str, Any] | None = None,
+    config: Scored[Mapping[str, Any] | None] = None,
     mask_actions: bool = False,
-    reward_terms: Sequence[RewardTerm] = (),
+    reward_terms: Scored[Sequence[RewardTerm]] = (),
     render_mode: RenderMode | None = None,
     stock_stepping: bool = True,
 ) -> HighwayTask:
@@ -93,7 +93,7 @@ def load(
             "suite_highway.load.mask_actions",
         )
     task = HighwayTask(simulator, env_name, options, mask_actions, reward_terms, render_mode)
-    task.metadata["warnings"] = option_warnings(env_name, options, defaults)
+    task.metadata["warnings"] = []
     if is_compiled and not highway_env.__version__.startswith(f"{_COMPILED_VERSION}."):
         task.metadata["warnings"].append(
             f"the compiled stepping has the physics of highway-env {_COMPILED_VERSION}, and this is "

@@ -7,7 +7,17 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from envs.driving import CREEPING_M_PER_S, METRIC_UNITS, OUTCOMES, Ride, name_terms
+from envs.driving import (
+    CREEPING_M_PER_S,
+    METRIC_UNITS,
+    OTHER_ENDING,
+    OUTCOMES,
+    Ride,
+    name_terms,
+    outcome_flags,
+    own_verdict,
+    refuse_nan,
+)
 from envs.metadrive import fast
 from envs.metadrive.actions import Actions
 from envs.metadrive.drivers import DRIVERS
@@ -41,7 +51,7 @@ _STOCK_REWARD = {
 _CRASHES = ("crash_vehicle", "crash_object", "crash_building", "crash_human")
 _UNMENDED = (
     "MetaDrive 0.4.3 builds some exit ramps across their road, which closes about one route in five to any "
-    "driver. The scorecard counts those. For a new run, set suite_metadrive.load.mend_ramps = True."
+    "driver. The scorecard counts those. For a new run, remove suite_metadrive.load.mend_ramps = False."
 )
 
 
@@ -88,7 +98,7 @@ class MetaDriveTask(gymnasium.Env):
         is_fast: bool,
         action_repeat: int = 1,
         render_mode: str | None = None,
-        mend_ramps: bool = False,
+        mend_ramps: bool = True,
         comfort_follows_difficulty: bool = False,
         first_scenarios: Mapping[str, int] = FIRST_SCENARIO,
     ) -> None:
@@ -98,6 +108,12 @@ class MetaDriveTask(gymnasium.Env):
             for split in ("validation", "test")
         }
         self.metadata = {**self.metadata, **actions.metadata, "scenario_counts": counts}
+        self._step_seconds = round(
+            simulator_config.get("decision_repeat", 1)
+            * simulator_config.get("physics_world_step_size", STEP_SECONDS),
+            9,
+        )
+        self.metadata["render_fps"] = 1 / self._step_seconds
         if render_mode == "rgb_array":  # a list has a picture for each step of the simulator
             self.metadata["render_fps"] /= action_repeat
         self.render_mode = render_mode
@@ -132,7 +148,7 @@ class MetaDriveTask(gymnasium.Env):
         self._term_sums = dict.fromkeys(self.term_names, 0.0)
         self.observation.reset(self.simulator)
         self._state = DrivingState(self.simulator.agent)
-        self._speed_sum, self._ride = 0.0, Ride(complex(*self.simulator.agent.velocity), STEP_SECONDS)
+        self._num_steps, self._speed_sum, self._ride = 0, 0.0, Ride(complex(*self.simulator.agent.velocity))
         self._driver = DRIVERS[options["driver"]](self.simulator) if "driver" in options else None
         self._advisor = DRIVERS[options["advisor"]](self.simulator) if "advisor" in options else None
         self._blocks_entered: list[str] = []
@@ -147,6 +163,7 @@ class MetaDriveTask(gymnasium.Env):
                 "Reset this environment first. MetaDrive runs one environment at a time in a process, so "
                 "give each a process of its own to step several."
             )
+        refuse_nan(action)
         reward, earlier_sums = 0.0, dict(self._term_sums)
         held_controls = self.actions.controls(action, self._state.speed) if self._driver is None else None
         info: dict[str, Any] = {"cost": 0.0}
@@ -156,7 +173,8 @@ class MetaDriveTask(gymnasium.Env):
                 info.setdefault("driver_action", self.actions.action_for(controls, self._state.speed))
             _, stock_reward, terminated, out_of_time, stock_info = self.simulator.step(controls)
             info["cost"] += stock_info.get("cost", 0.0)
-            self._ride.add(complex(*self.simulator.agent.velocity))
+            self._num_steps += 1
+            self._ride.add(complex(*self.simulator.agent.velocity), self._step_seconds)
             self._state.advance()
             self._speed_sum += self._state.speed
             extra_terms = self.extra_terms(self._state, self._difficulty)
@@ -180,7 +198,8 @@ class MetaDriveTask(gymnasium.Env):
             **{_label(name): each - earlier_sums[name] for name, each in self._term_sums.items()},
         }
         if terminated or out_of_time:
-            info["episode_metrics"] = self._outcome(stock_info, terminated) | self._measures(stock_info)
+            ours = outcome_flags(self._outcome(stock_info, terminated)) | self._measures(stock_info)
+            info["episode_metrics"] = ours | dict(stock_info.get("episode_metrics", {}))
             info["places"] = [BLOCKS.get(letter, "other") for letter in self._blocks_entered]
         observation = self.observation.observe()
         return observation, float(reward), bool(terminated), bool(out_of_time and not terminated), info
@@ -220,16 +239,21 @@ class MetaDriveTask(gymnasium.Env):
         share = float(self.simulator.agent.navigation.route_completion)
         return 1.0 if stock_info.get("arrive_dest") else min(max(share, 0.0), 1.0)
 
-    def _outcome(self, stock_info: Mapping[str, Any], terminated: bool) -> dict[str, Any]:
-        """Return four flags for how an episode ended. Exactly one is true, though MetaDrive's can overlap."""
-        ending = [each for each in _CRASHES if self.simulator_config.get(f"{each}_done", True)]
-        if stock_info.get("arrive_dest"):
-            outcome = "success"
-        elif any(map(stock_info.get, ending)):
-            outcome = "crash"
-        else:
-            outcome = "off_road" if terminated else "timeout"
-        return {name: name == outcome for name in OUTCOMES}
+    def _outcome(self, stock_info: Mapping[str, Any], terminated: bool) -> str:
+        """Return how an episode ended. MetaDrive's flags can overlap, and some may end nothing."""
+
+        def has_ended_by(*flags: str) -> bool:
+            return any(
+                stock_info.get(each) and self.simulator_config.get(f"{each}_done", True) for each in flags
+            )
+
+        if stock_info.get("arrive_dest") if (verdict := own_verdict(stock_info)) is None else verdict:
+            return "success"
+        if not terminated:
+            return "timeout"
+        if has_ended_by(*_CRASHES):
+            return "crash"
+        return "off_road" if has_ended_by("out_of_road") else OTHER_ENDING
 
     def _advice(self) -> dict[str, Any]:
         if self._advisor is None:
@@ -245,7 +269,7 @@ class MetaDriveTask(gymnasium.Env):
 
     def _measures(self, stock_info: Mapping[str, Any]) -> dict[str, Any]:
         measures = {
-            "speed": self._speed_sum / stock_info["episode_length"],
+            "speed": self._speed_sum / self._num_steps,
             "route_completion": self._completion(stock_info),
             **self._ride.metrics(),
         }
@@ -306,6 +330,3 @@ class MetaDriveTask(gymnasium.Env):
 
 def _label(term_name: str) -> str:
     return term_name.replace("_", " ") + (" reward" if term_name in ROUTE_TERMS else "")
-
-
-DrivingEnv = MetaDriveTask  # its released name

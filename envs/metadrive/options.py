@@ -63,6 +63,7 @@ _RANGES = {
     "num_others": (0, 100),
 }
 _WHOLE = ("lane_num", "num_lasers", "num_others")
+_FEWEST_DRAWN_LANES = 2
 _DRAWN_BY = {"lane_num": "random_lane_num", "lane_width": "random_lane_width"}
 
 
@@ -107,6 +108,24 @@ def merge_map(map: int | str, is_default_map: bool, config: Mapping[str, Any]) -
     if not isinstance(blocks, int | str) or given.get("type", kind) != kind:
         raise UserError(f"'map_config' needs letters or a number as 'config', not {blocks!r}.", SETTING)
     return blocks, {"map_config": {**given, "type": kind, "config": blocks}}
+
+
+def with_spawn_lane(config: Mapping[str, Any], random_lane_num: bool) -> dict[str, Any]:
+    """Return the config with any 'spawn_lane_index' in the one form that MetaDrive does not overwrite."""
+    agent = config.get("agent_configs", {}).get("default_agent", {})
+    if not (
+        lane := agent.get("spawn_lane_index") or config.get("vehicle_config", {}).get("spawn_lane_index")
+    ):
+        return dict(config)
+    num_lanes = _FEWEST_DRAWN_LANES if random_lane_num else config.get("map_config", {}).get("lane_num", 3)
+    if not (isinstance(lane, list | tuple) and len(lane) == 3 and lane[2] in range(num_lanes)):
+        raise UserError(
+            f"'spawn_lane_index' must be two nodes and a lane that every map has, such as ('>', '>>', "
+            f"{num_lanes - 1}), not {lane!r}. random_lane_num and 'map_config' set the number of lanes.",
+            SETTING,
+        )
+    agents = {"default_agent": {**agent, "spawn_lane_index": tuple(lane)}}
+    return {**config, "agent_configs": agents, "random_spawn_lane_index": False}
 
 
 def _stock_defaults() -> dict[str, Any]:

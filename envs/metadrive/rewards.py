@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import gin
 import numpy as np
 
-from framework.core.annotations import NonNegative
+from framework.core.annotations import NonNegative, Scored
 
 STEP_SECONDS = 0.1
 MAX_SPEED = 80 / 3.6  # above it the engine gives nothing
@@ -131,7 +131,7 @@ def route_terms(
 class VehicleCrashCost:
     """Charges `cost` for hitting a vehicle, on top of the crash penalty."""
 
-    cost: NonNegative = 20.0
+    cost: Scored[NonNegative] = 20.0
 
     def __call__(self, state: DrivingState) -> float:
         return -self.cost * state.crashed_vehicle
@@ -143,7 +143,7 @@ class VehicleCrashCost:
 class BrokenLineCost:
     """Charges `cost` for each simulator step on a broken lane line."""
 
-    cost: NonNegative = 0.05
+    cost: Scored[NonNegative] = 0.05
 
     def __call__(self, state: DrivingState) -> float:
         return -self.cost * state.on_broken_line
@@ -157,9 +157,9 @@ class ComfortCost:
     Nothing is charged near a standstill.
     """
 
-    weight: NonNegative = 0.001
-    threshold: NonNegative = 4.0
-    max_cost: NonNegative = 0.8
+    weight: Scored[NonNegative] = 0.001
+    threshold: Scored[NonNegative] = 4.0
+    max_cost: Scored[NonNegative] = 0.8
 
     def _reward(self, state: DrivingState, discomfort: float) -> float:
         cost = np.minimum(self.weight * np.maximum(0.0, discomfort - self.threshold) ** 2, self.max_cost)
@@ -171,9 +171,9 @@ class ComfortCost:
 class HarshBrakingCost(ComfortCost):
     """Charges min(weight · excess², max_cost) for deceleration above `threshold`, in m/s²."""
 
-    weight: NonNegative = 2.0
-    threshold: NonNegative = 1.2
-    max_cost: NonNegative = 1.0
+    weight: Scored[NonNegative] = 2.0
+    threshold: Scored[NonNegative] = 1.2
+    max_cost: Scored[NonNegative] = 1.0
 
     def __call__(self, state: DrivingState) -> float:
         return self._reward(state, -state.acceleration)

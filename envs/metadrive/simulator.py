@@ -37,7 +37,7 @@ _LEAN_CONFIG = {
 
 
 class Simulator(MetaDriveEnv):  # type: ignore[misc]
-    def __init__(self, config: Mapping[str, Any], is_fast: bool, mend_ramps: bool = False) -> None:
+    def __init__(self, config: Mapping[str, Any], is_fast: bool, mend_ramps: bool = True) -> None:
         super().__init__({**_LEAN_CONFIG, **config})
         self._mend_ramps = mend_ramps
         self._is_fast, self._full_density = is_fast, float(self.config["traffic_density"])
@@ -88,6 +88,8 @@ class SubclassSimulator:
 
     def reset(self, seed: int, difficulty: float = 1.0) -> None:
         self._env.config["traffic_density"] = difficulty * self._full_density
+        # The class's own reset may drop or remap the seed, and so be tested on training's scenarios.
+        self._env._reset_global_seed = lambda force_seed=None: self._env.seed(seed)
         with mended_ramps(self._mend_ramps):
             self.latest_observation, _ = self._env.reset(seed=seed)
 

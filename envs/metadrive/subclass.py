@@ -1,6 +1,5 @@
 """A user's own subclass of `MetaDriveEnv` as a task, with its own observation, reward and actions."""
 
-import inspect
 import logging
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -12,11 +11,12 @@ from gymnasium.spaces import Box
 from envs.metadrive.actions import Actions
 from envs.metadrive.env import MetaDriveTask
 from envs.metadrive.observations import OBSERVATIONS, BirdEyeObservation, ObjectsObservation, Observation
-from envs.metadrive.options import check_subclass_config
+from envs.metadrive.options import check_subclass_config, with_spawn_lane
 from envs.metadrive.requirements import check_requirements
-from framework.core.annotations import Range, builds
+from framework.core.annotations import Operational, Range, Scored, builds
 from framework.core.errors import UserError
 from framework.core.imports import import_named
+from framework.core.spaces import ImageLayout
 
 _NUM_HELD_OUT = 1000  # scenarios for validation, and as many for tests
 _HORIZON = 1000
@@ -26,19 +26,22 @@ _HORIZON = 1000
 @builds(BirdEyeObservation, ObjectsObservation)
 def load_subclass(
     env_name: str,
-    config: Mapping[str, Any] | None = None,
+    config: Scored[Mapping[str, Any] | None] = None,
     observation: Literal["BirdEye", "Objects"] | None = None,
     action_repeat: Annotated[int, Range(1, 100)] = 1,
-    mend_ramps: bool = True,
+    mend_ramps: Scored[bool] = True,
     render_mode: Literal["rgb_array", "rgb_array_list"] | None = None,
+    image_layout: Operational[ImageLayout | None] = None,
 ) -> MetaDriveTask:
     """Make the subclass of `MetaDriveEnv` that `env_name` names as 'module:Class'.
 
     Args:
         config: for its constructor.
         observation: one of ours, in place of its own.
+        image_layout: where its own pictures have their channels, if their shape does not show it.
     """
     check_requirements()
+    prepare()
     from metadrive import MetaDriveEnv
 
     module, _, name = env_name.rpartition(":")
@@ -50,23 +53,26 @@ def load_subclass(
         raise UserError(f"{env_name} is no subclass of MetaDriveEnv. Load it with @suite_gym.load.")
     MetaDriveTask.release_engine()  # MetaDrive builds no environment while another runs
     try:
-        env = kind({"log_level": logging.CRITICAL, **(config or {})})
+        env = kind({"log_level": logging.CRITICAL, **with_spawn_lane(config or {}, random_lane_num=False)})
     except (KeyError, AssertionError) as error:
         reason = str(error).partition("Existing keys")[0].strip("\"' ")
         raise UserError(
             f"{name} refuses its config: {reason}", "suite_metadrive.load_subclass.config"
         ) from None
     ours = OBSERVATIONS[observation]() if observation else None
-    return SubclassTask(env, ours, action_repeat, mend_ramps, render_mode)
+    return SubclassTask(env, ours, action_repeat, mend_ramps, render_mode, image_layout)
+
+
+def prepare() -> None:
+    """Keep any MetaDrive engine of this process from downloading its assets."""
+    import envs.metadrive.simulator  # noqa: F401
 
 
 def adopt(env: Any, render_mode: str | None) -> gymnasium.Env:
-    """Return a task for a `MetaDriveEnv` that a user's loader gave, unless it follows Gymnasium by itself."""
+    """Return a task for a `MetaDriveEnv` that a user's loader gave."""
     from metadrive import MetaDriveEnv
 
-    if not isinstance(env, MetaDriveEnv) or "options" in inspect.signature(env.reset).parameters:
-        return env
-    return SubclassTask(env, None, 1, False, render_mode)
+    return SubclassTask(env, None, 1, False, render_mode) if isinstance(env, MetaDriveEnv) else env
 
 
 class SubclassTask(MetaDriveTask):
@@ -82,6 +88,7 @@ class SubclassTask(MetaDriveTask):
         action_repeat: int,
         mend_ramps: bool,
         render_mode: Any,
+        image_layout: ImageLayout | None = None,
     ) -> None:
         from envs.metadrive.simulator import SubclassSimulator
 
@@ -108,14 +115,13 @@ class SubclassTask(MetaDriveTask):
             },
         )
         self.term_names = []
-        warnings = [
-            each.replace("load.mend_ramps", "load_subclass.mend_ramps")
-            for each in self.metadata.get("warnings", ())
-        ]
+        remedy = "load it with @suite_metadrive.load_subclass, which mends them by default."
+        warnings = [f"{each.partition('remove')[0]}{remedy}" for each in self.metadata.get("warnings", ())]
         if is_endless:
             warnings.append(f"{name} has no 'horizon', so its episodes are cut after {_HORIZON:,} steps.")
         self.metadata |= {
             "warnings": warnings,
+            "image_layout": "CHW" if observation else image_layout or env.metadata.get("image_layout"),
             "drivers": self.metadata["drivers"] if has_controls else [],
             "scenario_counts": dict.fromkeys(["validation", "test"], (_NUM_HELD_OUT, "")),
             "preload_modules": [*self.metadata["preload_modules"], type(env).__module__],

@@ -18,12 +18,12 @@ from envs.metadrive.observations import (
     Observation,
     StateObservation,
 )
-from envs.metadrive.options import TWIN_DEFAULTS, check_config, merge_map, slow_options
+from envs.metadrive.options import TWIN_DEFAULTS, check_config, merge_map, slow_options, with_spawn_lane
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import COSTS, RewardTerm
 from envs.metadrive.twin.settings import MetaDriveTwin
 from framework.config import registry
-from framework.core.annotations import AddedLater, Fraction, NonNegative, Positive, PositiveInt, Range, builds
+from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt, Range, Scored, builds
 from framework.core.errors import UserError, suggest
 
 if TYPE_CHECKING:  # it imports torch, which a process that only simulates does not need
@@ -45,32 +45,32 @@ _CREEPING_REMEDY = (
 @builds(BirdEyeObservation, ObjectsObservation, *COSTS)
 def load(
     env_name: str,
-    map: Annotated[int, Range(1, MAX_BLOCKS)] | str = _DEFAULT_MAP,
-    random_lane_num: bool = True,
-    traffic_density: Fraction = 0.25,
-    horizon: PositiveInt = 1200,
+    map: Scored[Annotated[int, Range(1, MAX_BLOCKS)] | str] = _DEFAULT_MAP,
+    random_lane_num: Scored[bool] = True,
+    traffic_density: Scored[Fraction] = 0.25,
+    horizon: Scored[PositiveInt] = 1200,
     num_scenarios: ScenarioCount = 5000,
     num_validation_scenarios: ScenarioCount = 1000,
     num_test_scenarios: ScenarioCount = 1000,
     action_grid: tuple[GridSize, GridSize] | None = None,
     multi_discrete: bool = False,
     action_repeat: Annotated[int, Range(1, 100)] = 1,
-    driving_reward: NonNegative = 1.0,
-    speed_reward: NonNegative = 0.15,
-    success_reward: NonNegative = 200.0,
-    crash_penalty: NonNegative = 50.0,
-    out_of_road_penalty: NonNegative = 50.0,
-    extra_reward_terms: Sequence[RewardTerm] = (),
+    driving_reward: Scored[NonNegative] = 1.0,
+    speed_reward: Scored[NonNegative] = 0.15,
+    success_reward: Scored[NonNegative] = 200.0,
+    crash_penalty: Scored[NonNegative] = 50.0,
+    out_of_road_penalty: Scored[NonNegative] = 50.0,
+    extra_reward_terms: Scored[Sequence[RewardTerm]] = (),
     stock_stepping: bool = False,
     render_mode: Literal["rgb_array", "rgb_array_list"] | None = None,
     *,
-    mend_ramps: AddedLater[bool] = False,
+    mend_ramps: Scored[bool] = True,
     brake_exponent: Annotated[float, Range(1, 10)] = 1.0,
     half_steering_speed_m_per_s: Positive | None = None,
     comfort_follows_difficulty: bool = False,
     twin: MetaDriveTwin | None = None,
     extra_observations: Sequence[Literal["BirdEye", "State", "Objects"]] = (),
-    config: Mapping[str, Any] | None = None,
+    config: Scored[Mapping[str, Any] | None] = None,
     first_scenario: Scenario = FIRST_SCENARIO["train"],
     first_validation_scenario: Scenario = FIRST_SCENARIO["validation"],
     first_test_scenario: Scenario = FIRST_SCENARIO["test"],
@@ -87,7 +87,7 @@ def load(
     if twin is None:  # with its maps in the cache, the twin trains without MetaDrive
         check_requirements()
     simulator_config = {
-        **config,
+        **with_spawn_lane(config, random_lane_num),
         **map_options,
         "random_lane_num": random_lane_num,
         "traffic_density": traffic_density,
@@ -127,7 +127,7 @@ def load(
             f"only MetaDrive's own stepping follows {', '.join(slow)}, so it takes the place of ours, "
             "which is five times as fast. suite_metadrive.load.stock_stepping = True says that you know.",
         ]
-    task.metadata["creeping_remedy"] = _CREEPING_REMEDY
+    task.metadata |= {"creeping_remedy": _CREEPING_REMEDY, "task_name": "MetaDrive"}
     if twin:
         # The memory plan would sample pictures from MetaDrive, which a machine that trains may not have.
         task.metadata["picture_bytes"] = sum(

@@ -71,6 +71,10 @@ class BatchedSimulator(abc.ABC):
         """Return the most that `size` environments take, also as they start, for the memory plan."""
         return 20e3 * size
 
+    def memory_setting(self, size: int, num_threads: int) -> str:
+        """Return the setting that accounts for most of `memory_bytes`, for the plan to name."""
+        return "create_environment.num_parallel_environments"
+
     def close(self) -> None:  # noqa: B027
         """Release whatever `start` took."""
 

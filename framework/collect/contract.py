@@ -14,24 +14,40 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from framework.collect.episode import Episode
 from framework.core.errors import UserError
+from framework.core.faults import report_fault
+from framework.core.imports import OWN_PACKAGES
 from framework.core.spaces import Arrays, leaf_spaces
 
-_STATEFUL_WRAPPERS = {
-    NormalizeObservation: ("no policy keeps its statistics", "@ObservationNormalizer"),
-    NormalizeReward: ("it rescales the returns that are scored", "@RewardNormalizer"),
-}
+_STATEFUL_WRAPPERS = {NormalizeObservation: "@ObservationNormalizer", NormalizeReward: "@RewardNormalizer"}
 # Gymnasium's own wrappers are often the first to trip over the old API, so only their errors show it.
 _OLD_API = re.compile(r"values to unpack \(expected 5, got 4\)|reset\(\) got an unexpected keyword .*'seed'")
 
 
-def wrapper_warnings(env: gymnasium.Env) -> list[str]:
-    return [
-        f"the environment has Gymnasium's {kind.__name__}, and {harm}, so a test episode's score depends on "
-        f"those before it. Remove it, and add {ours} to TrainerConfig.data_transformer_ctor."
-        for layer in _layers(env)
-        for kind, (harm, ours) in _STATEFUL_WRAPPERS.items()
-        if isinstance(layer, kind) and getattr(layer, "update_running_mean", True)
-    ]
+def report_stateful_wrappers(env: gymnasium.Env) -> None:
+    found = {
+        kind.__name__: ours
+        for kind, ours in _STATEFUL_WRAPPERS.items()
+        if any(isinstance(each, kind) and getattr(each, "update_running_mean", True) for each in _layers(env))
+    }
+    if found:
+        report_fault(
+            f"the environment has Gymnasium's {' and '.join(found)}, whose statistics no policy keeps. So "
+            "scores are wrong, and an episode's depends on those before it. Unwrap the environment, and "
+            f"set TrainerConfig.data_transformer_ctor = [{', '.join(found.values())}] instead.",
+            "create_environment.env_name",
+        )
+
+
+def giving_five_values(env: gymnasium.Env) -> gymnasium.Env:
+    """Let a step have six values, as in Safety-Gymnasium, whose third then becomes info['cost'].
+
+    Gymnasium's own wrappers expect five, so this acts on the outermost layer that is not one of them.
+    """
+    packages = ((each, type(each).__module__.partition(".")[0]) for each in _layers(env))
+    layer, package = next((each for each in packages if each[1] != "gymnasium"), (None, ""))
+    if layer is not None and package not in OWN_PACKAGES:
+        layer.step = functools.partial(_step_with_cost_in_info, layer.step)
+    return env
 
 
 def accepting_options(env: gymnasium.Env) -> gymnasium.Env:
@@ -62,7 +78,7 @@ def episode_metrics(env: gymnasium.Env, info: Mapping[str, Any]) -> dict[str, bo
     given, where = info.get("episode_metrics", {}), f"info['episode_metrics'] of {name_of(env)}"
     if not isinstance(given, Mapping):
         raise UserError(f"{where} is a {type(given).__name__}. Make it a dict of bools and numbers.")
-    metrics = {}
+    metrics: dict[str, Any] = {"success": bool(np.all(info["is_success"]))} if "is_success" in info else {}
     for name, value in given.items():
         items = np.asarray(value, object).ravel()
         metrics[name] = np.asarray(items[0]).item() if len(items) == 1 else value
@@ -128,6 +144,13 @@ def _old_api(env: gymnasium.Env) -> UserError:
         f"{name_of(env)} follows the old Gym API. Make reset(*, seed, options) return (observation, info), "
         "and step return (observation, reward, terminated, truncated, info), with truncated for a time limit."
     )
+
+
+def _step_with_cost_in_info(step: Callable[..., Any], action: Any) -> Any:
+    if len(result := step(action)) != 6:
+        return result
+    observation, reward, cost, terminated, truncated, info = result
+    return observation, reward, terminated, truncated, {**info, "cost": cost}
 
 
 def _without_options(reset: Callable[..., Any], *arguments: Any, options: Any = None, **keywords: Any) -> Any:

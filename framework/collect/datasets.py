@@ -4,20 +4,25 @@ import functools
 import hashlib
 import importlib
 import itertools
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box, Discrete, Space
 
+from framework.collect.contract import category_bounds
 from framework.core.errors import UserError
-from framework.core.spaces import Spaces, describe_misfit, entries_of, leaf_spaces
+from framework.core.migrations import task_of_dataset
+from framework.core.spaces import PLAIN_KEY, Arrays, Spaces, describe_misfit, entries_of, leaf_spaces
 from framework.data.rollout import Rollout
 from framework.data.store import ObservationStore
 
 _SETTING = "TrainerConfig.dataset"
 _HELD_OUT_SHARE, _MAX_HELD_OUT_EPISODES, _MAX_HELD_OUT_STEPS = 0.1, 100, 2048
+_ROUNDING = 1e-5  # by which an action may pass its bounds
 _DAMAGE = (OSError, ValueError, LookupError, AssertionError, TypeError)  # what Minari makes of a bad file
 
 Piece = tuple[int, np.ndarray]  # an episode's number, and some of its steps
@@ -43,7 +48,7 @@ class Dataset:
 
     def __init__(self, name: str, spaces: Spaces, stack_size: int, seed: int) -> None:
         self._name, self._stack_size, self._seed = name, stack_size, seed
-        self._entries, self._action_dtype = leaf_spaces(spaces.observation), spaces.action.dtype
+        self._entries, self._action_space = leaf_spaces(spaces.observation), spaces.action
         self._episodes = _open(name)
         if misfit := describe_misfit(
             spaces,
@@ -75,10 +80,22 @@ class Dataset:
             f"{len(self._held_out)} held out"
         )
 
+    @property
+    def task(self) -> dict[str, Any] | None:
+        """The `describe_task` of its recording. Another program's dataset names its environment at most."""
+        metadata = self._episodes.storage.metadata
+        if (task := task_of_dataset(metadata)) or not (spec := metadata.get("env_spec")):
+            return task
+        return {
+            "configurables": [],
+            "settings": {"create_environment.env_name": repr(json.loads(spec)["id"])},
+        }
+
     @functools.cached_property
     def digest(self) -> str:
         """A short hash of the episodes' lengths and of one's actions, which tells recordings apart."""
-        actions = np.asarray(self._load_episode(int(self._training[0]))[1].actions)
+        self._read_episode(number := int(self._training[0]))  # which checks it
+        actions = np.asarray(self._episodes[number].actions)
         return hashlib.sha256(self._lengths.tobytes() + actions.tobytes()).hexdigest()[:8]
 
     def read(self, first: int, count: int) -> Rollout:
@@ -107,20 +124,14 @@ class Dataset:
     def _rollout(self, pieces: Iterable[Piece]) -> Rollout:
         frames, parts = ObservationStore(), []
         for number, steps in pieces:
-            entries, episode = self._read_episode(int(number))
+            entries, columns = self._read_episode(int(number))
             # Each step's stack and then its next frame. An episode's first frame is repeated.
             windows = np.maximum(0, steps[:, None] + np.arange(1 - self._stack_size, 2))
             distinct, places = np.unique(windows, return_inverse=True)
             index = frames.append({key: each[distinct] for key, each in entries.items()})[
                 places.reshape(windows.shape)
             ]
-            columns = (
-                episode.rewards.astype(np.float32),
-                episode.terminations.astype(bool),
-                episode.truncations.astype(bool),
-            )
-            actions = np.asarray(episode.actions, self._action_dtype)
-            parts.append((index[:, :-1], index[:, 1:], *(each[steps] for each in (actions, *columns))))
+            parts.append((index[:, :-1], index[:, 1:], *(each[steps] for each in columns)))
         now, following, action, reward, terminated, truncated = (
             torch.from_numpy(np.concatenate(each)[:, None]) for each in zip(*parts, strict=True)
         )
@@ -129,13 +140,54 @@ class Dataset:
             frames, now, following, action, reward, terminated, truncated, advice, np.zeros(1, bool)
         )
 
-    def _load_episode(self, number: int) -> tuple[dict[str, np.ndarray], Any]:
+    def _load_episode(self, number: int) -> tuple[Arrays, list[np.ndarray]]:
+        """Return an episode's observations, and its actions, rewards, terminations and truncations."""
         try:
             episode = self._episodes[number]
+            found = entries_of(self._episodes.observation_space, episode.observations)
         except _DAMAGE as error:
-            raise _damaged(self._name, error) from None
-        found = entries_of(self._episodes.observation_space, episode.observations)
-        return {key: np.asarray(found[key], space.dtype) for key, space in self._entries.items()}, episode
+            raise _damaged(f"episode {number} of {self._name}", error) from None
+        length, flag = int(self._lengths[number]), Discrete(2)
+        try:
+            entries = {
+                key: _checked(found[key], f"observations['{key}']", space, length + 1)
+                for key, space in self._entries.items()
+            }
+            return entries, [
+                _checked(episode.actions, "actions", self._action_space, length, is_bounded=True),
+                _checked(episode.rewards, "rewards", Box(-np.inf, np.inf, ()), length),
+                _checked(episode.terminations, "terminations", flag, length).astype(bool),
+                _checked(episode.truncations, "truncations", flag, length).astype(bool),
+            ]
+        except (ValueError, TypeError) as error:
+            raise UserError(
+                f"episode {number} of the dataset {self._name} is faulty: {error}. Correct it, or record the "
+                "dataset again.",
+                _SETTING,
+            ) from None
+
+
+def _checked(stored: Any, name: str, space: Space, num_rows: int, is_bounded: bool = False) -> np.ndarray:
+    """Return a column as [row, *the space's shape], or raise `ValueError` with what is wrong with it.
+
+    A Box's bounds count only if `is_bounded`, as many simulators' observations exceed their own.
+    """
+    values, shape = np.asarray(stored), space.shape or ()
+    if values.shape[:1] != (num_rows,):
+        raise ValueError(f"its {name} have {len(np.atleast_1d(values))} rows, and its steps need {num_rows}")
+    if [each for each in values.shape[1:] if each != 1] != [each for each in shape if each != 1]:
+        raise ValueError(f"its {name} have the shape {values.shape[1:]}, and their space has {shape}")
+    values = values.reshape(num_rows, *shape)
+    is_wrong = ~np.isfinite(values)
+    if not isinstance(space, Box):
+        low, high = category_bounds(space).get(PLAIN_KEY, (0, 1))
+        is_wrong |= (values < low) | (values > high) | (values % 1 != 0)
+    elif is_bounded:
+        is_wrong |= (values < space.low - _ROUNDING) | (values > space.high + _ROUNDING)
+    if is_wrong.any():
+        place = tuple(np.argwhere(is_wrong)[0])
+        raise ValueError(f"row {place[0]} of its {name} has {values[place]}, which is not within {space}")
+    return values.astype(space.dtype, copy=False)
 
 
 def _open(name: str) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -11,15 +11,15 @@ import gin
 import gymnasium
 
 from framework.collect.batched import BatchedSimulator, OnProgress, SimulatorBatch
-from framework.collect.contract import wrapper_warnings
 from framework.collect.env_batch import EnvBatch, LocalBatch, StepBuffers
-from framework.collect.factory import call_loader, make_curriculum_env, make_env, make_evaluation_env
+from framework.collect.factory import call_loader, make_evaluation_env, make_training_env
 from framework.collect.seeding import Split
 from framework.collect.signals import make_advised, with_advice
 from framework.collect.workers import WorkerBatch
 from framework.core import ranks
 from framework.core.annotations import Fraction, NonNegativeInt, Operational, Range
 from framework.core.errors import UserError, suggest
+from framework.core.faults import collecting_faults
 from framework.core.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fraction, value_at
 from framework.core.spaces import Spaces
 from framework.core.threads import num_cores
@@ -43,6 +43,12 @@ class Environments:
     difficulty: float | Schedule | None
     advisor: str | None = None  # the suite's own driver whose next action each observation carries
     goal_rules: GoalRules | None = None  # if it is a goal environment
+    faults: Sequence[UserError] = ()  # see `framework.core.faults`
+
+    @property
+    def task_name(self) -> str:
+        """What returns are compared within. A suite's names may differ in no more than the observation."""
+        return self.metadata.get("task_name", self.name)
 
     @property
     def total_size(self) -> int:
@@ -51,7 +57,7 @@ class Environments:
     @property
     def is_batched(self) -> bool:
         """Whether training runs in a simulator that steps them all in one call, on `num_workers` threads."""
-        return _is_batched(self.metadata)
+        return "batched_simulator" in self.metadata
 
     @functools.cached_property
     def simulator(self) -> BatchedSimulator | None:
@@ -75,8 +81,6 @@ class Environments:
                 f"{self.num_workers} threads" if self.num_workers > 1 else "one thread"
             )
         return f"{self.num_workers} worker processes" if self.num_workers else "this process"
-
-    whereabouts = placement  # its released name
 
     @property
     def render_mode(self) -> str | None:
@@ -124,9 +128,7 @@ class Environments:
                     "reset option 'difficulty' in the environment and set its metadata['has_difficulty'].",
                     "create_environment.difficulty",
                 )
-        if self.is_batched:
-            if self.simulator is None:  # building either form refuses what it cannot follow
-                self.metadata["prepare_pool"]()
+        if self.simulator is not None:  # building it refuses what it cannot follow
             return
         if self.metadata.get("one_per_process") and max(1, self.num_workers) < self.size:
             raise UserError(
@@ -163,9 +165,7 @@ class Environments:
             return contextlib.closing(
                 SimulatorBatch(simulator, self.name, self.spaces, self.size, self.difficulty is not None)
             )
-        if prepare_pool := self.metadata.get("prepare_pool"):
-            return contextlib.closing(prepare_pool()(self.size, max(1, self.num_workers)))
-        make = make_env if self.difficulty is None else make_curriculum_env
+        make = functools.partial(make_training_env, self.difficulty is not None)
         if self.num_workers:
             return self._in_workers(make, self.size, self.num_workers)
         return self._in_process(make, self.size)
@@ -183,8 +183,6 @@ class Environments:
     def for_rendering(self) -> contextlib.closing[WorkerBatch]:
         """Start one environment for videos. It gets a worker, as closing it shuts down a process's pygame."""
         return self._in_workers(functools.partial(make_evaluation_env, None, self.render_mode), 1, 1)
-
-    for_filming = for_rendering  # its released name
 
     def _in_process(self, make: Callable[[], gymnasium.Env], size: int) -> contextlib.closing[LocalBatch]:
         make, space = self._advised(make)
@@ -229,9 +227,9 @@ def create_environment(
         difficulty: of training episodes, from 0 to 1; a schedule makes a curriculum. Evaluation ignores it.
     """
     try:
-        with contextlib.closing(call_loader(env_load_fn, env_name)) as env:
+        with collecting_faults() as faults, contextlib.closing(call_loader(env_load_fn, env_name)) as env:
             metadata = dict(env.metadata)
-            metadata["warnings"] = [*metadata.get("warnings", ()), *wrapper_warnings(env)]
+            metadata |= {"warnings": list(metadata.get("warnings", ())), "env_spec": env.spec}
             spaces = Spaces(env.observation_space, env.action_space, metadata.get("image_layout"))
             goal_rules = GoalRules.of(env)
         spaces.check(env_name)
@@ -250,17 +248,15 @@ def create_environment(
     elif num_workers is None:
         num_workers = _default_num_workers(metadata, size)
     limits = min(num_workers, size), timeout_seconds, max_failures
-    return Environments(env_name, spaces, metadata, size, *limits, difficulty, goal_rules=goal_rules)
+    return Environments(
+        env_name, spaces, metadata, size, *limits, difficulty, goal_rules=goal_rules, faults=faults
+    )
 
 
 def _default_num_workers(metadata: Mapping[str, Any], size: int) -> int:
-    if metadata.get("one_per_process") and not _is_batched(metadata):
+    if metadata.get("one_per_process") and "batched_simulator" not in metadata:
         return size
     return _num_cores() if (metadata.get("is_slow") or "batched_simulator" in metadata) and size > 1 else 0
-
-
-def _is_batched(metadata: Mapping[str, Any]) -> bool:
-    return "batched_simulator" in metadata or "prepare_pool" in metadata  # the second is the released form
 
 
 def _num_cores() -> int:

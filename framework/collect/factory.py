@@ -1,8 +1,10 @@
 """Builds the environment that the conf names, for training or for evaluation."""
 
 import functools
+import importlib
 import inspect
 import random
+import sys
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
@@ -12,8 +14,10 @@ import gymnasium
 import numpy as np
 import torch
 
-from framework.collect.contract import accepting_options
+from framework.collect.contract import accepting_options, giving_five_values, report_stateful_wrappers
 from framework.collect.curriculum import CurriculumEnv
+from framework.config.conf import TRAINING_SCOPE
+from framework.core.faults import collecting_faults
 from framework.core.screen import default_to_offscreen
 
 # Where the environment has no limit of its own, a policy that stands still must not stall evaluation.
@@ -43,7 +47,8 @@ class EvaluationEnv(gymnasium.Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
         if self._steps >= EVALUATION_STEP_LIMIT and not (self._has_limit or terminated or truncated):
-            truncated, info = True, info | {"episode_metrics": {"timeout": True}}
+            metrics = {**info.get("episode_metrics", {}), "timeout": True}
+            truncated, info = True, info | {"episode_metrics": metrics}
         return observation, reward, terminated, truncated, info
 
 
@@ -63,13 +68,22 @@ def call_loader(
     """Return a suite's environment, made fit for the trainer.
 
     A simulator whose own class does not follow Gymnasium has an adapter: the entry point of its package's
-    name in the group 'phasedrive.adapters'.
+    name in the group 'phasedrive.adapters'. The adapter's module has a `prepare`, for the simulator itself.
     """
     can_render = render_mode and "render_mode" in inspect.signature(load).parameters
-    env = load(name, render_mode=render_mode) if can_render else load(name)
-    for package in {kind.__module__.partition(".")[0] for kind in type(env).__mro__} & _adapters().names:
-        env = _adapters()[package].load()(env, render_mode)
-    return accepting_options(env)
+    with collecting_faults():  # `create_environment` has dealt with them
+        _prepare_simulators()
+        env = load(name, render_mode=render_mode) if can_render else load(name)
+        _prepare_simulators()  # the loader may have imported one
+        for package in {kind.__module__.partition(".")[0] for kind in type(env).__mro__} & _adapters().names:
+            env = _adapters()[package].load()(env, render_mode)
+        report_stateful_wrappers(env)
+    return giving_five_values(accepting_options(env))
+
+
+def _prepare_simulators() -> None:
+    for package in _adapters().names & sys.modules.keys():
+        importlib.import_module(_adapters()[package].module).prepare()
 
 
 @functools.cache
@@ -77,8 +91,9 @@ def _adapters() -> metadata.EntryPoints:
     return metadata.entry_points(group="phasedrive.adapters")
 
 
-def make_curriculum_env() -> gymnasium.Env:
-    return CurriculumEnv(make_env())
+def make_training_env(has_curriculum: bool) -> gymnasium.Env:
+    with gin.config_scope(TRAINING_SCOPE):
+        return CurriculumEnv(make_env()) if has_curriculum else make_env()
 
 
 def make_evaluation_env(driver: str | None = None, render_mode: str | None = None) -> gymnasium.Env:

@@ -53,6 +53,3 @@ class FailureLimit:
                 "so the run stops. Remove their cause, or raise create_environment.max_failures."
             )
         self.warn(f"{failure}\nThe run goes on: this is failure {count} of {self._limit} allowed.")
-
-
-Failures = FailureLimit  # its released name

@@ -12,7 +12,7 @@ import numpy as np
 from framework.collect.batched import BatchedSimulator, OnProgress
 from framework.collect.contract import episode_metrics
 from framework.collect.factory import call_loader, has_time_limit
-from framework.core.annotations import Positive
+from framework.core.annotations import Positive, Scored
 from framework.core.errors import UserError, suggest
 from framework.core.spaces import Arrays, entries_of, unflatten
 
@@ -24,7 +24,7 @@ _SILVER_RATIO = 2**0.5  # its multiples spread any seeds evenly, and unlike any 
 def task_mix(
     env_name: str,
     tasks: Mapping[str, Callable[..., gymnasium.Env]] = gin.REQUIRED,
-    weights: Mapping[str, Positive] | None = None,
+    weights: Scored[Mapping[str, Positive] | None] = None,
     render_mode: str | None = None,
 ) -> gymnasium.Env:
     """Load each task under `env_name`, and let an episode's seed pick one.
@@ -185,9 +185,7 @@ class MixedSimulator(BatchedSimulator):
 def _joined_metadata(envs: Mapping[str, gymnasium.Env], shares: np.ndarray) -> dict[str, Any]:
     """Return the first task's metadata, with only those promises that all the tasks keep."""
     all_metadata = [env.metadata for env in envs.values()]
-    joined = {
-        key: each for key, each in all_metadata[0].items() if key not in ("solved_return", "prepare_pool")
-    }
+    joined = {key: each for key, each in all_metadata[0].items() if key != "solved_return"}
     for key in ("has_splits", "has_difficulty"):
         joined[key] = all(each.get(key) for each in all_metadata)
     joined["has_time_limit"] = all(map(has_time_limit, envs.values()))

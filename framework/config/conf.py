@@ -13,9 +13,11 @@ from framework.config import registry
 from framework.config.syntax import Binding, Import, Macro, Reference, Statement, leaves, map_leaves
 from framework.config.values import Mismatch, conform, describe
 from framework.core.errors import UserError, suggest
-from framework.core.imports import import_named
+from framework.core.imports import import_named, require_allowed
 
 MAX_MACRO_DEPTH = 50
+# The gin scope in which training builds its environments. Validation and scoring build theirs outside it.
+TRAINING_SCOPE = "training"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,15 @@ class Conf:
             for lost in self.history
             if (kept := self.bindings[lost.key]).depth > lost.depth > 0 and kept.value != lost.value
         ]
+
+    @property
+    def has_ambiguous_names(self) -> bool:
+        """Whether a module that was imported since the check has a configurable of one of its names."""
+        references = (
+            leaf for leaf in leaves([each.value for each in self.history]) if isinstance(leaf, Reference)
+        )
+        names = {each.name for each in self.history if not each.is_macro} | {each.name for each in references}
+        return any(len(registry.matches(name)) > 1 for name in names)
 
     def expand(self, binding: Binding, inside: tuple[str, ...] = ()) -> Any:
         """Return a binding's value with each macro replaced by the macro's value."""
@@ -84,6 +95,7 @@ def check_conf(statements: Iterable[Statement], roots: Sequence[str] = ()) -> Co
     """Import the conf's modules and check its names and values. `roots` will be called with no arguments."""
     statements = list(statements)
     imports = {each.module: each for each in statements if isinstance(each, Import)}
+    require_allowed(imports)
     for statement in imports.values():
         _import(statement)
     packages = {"framework", *(module.partition(".")[0] for module in imports)}
@@ -91,6 +103,7 @@ def check_conf(statements: Iterable[Statement], roots: Sequence[str] = ()) -> Co
     conf = Conf(
         named.imports, [_check_value(b, named) if named.bindings[b.key] is b else b for b in named.history]
     )
+    conf = Conf(conf.imports, [_with_tasks_options(each, conf) for each in conf.history])
     for root in roots:
         _check_required(Reference("", root, evaluate=True), conf, "the conf")
     for binding in conf.bindings.values():
@@ -183,6 +196,16 @@ def _check_value(binding: Binding, conf: Conf) -> Binding:
             raise macro.error(f"{macro.key} does not fit: {problem}") from None
         raise binding.error(problem) from None
     return binding if repr(conformed) == repr(value) else replace(binding, conformed=conformed)
+
+
+def _with_tasks_options(binding: Binding, conf: Conf) -> Binding:
+    """Let a dict for training add to the task's. Replacing it would drop the task's other options unseen."""
+    tasks = conf.bindings.get(binding.key.removeprefix(f"{TRAINING_SCOPE}/"))
+    if binding.scope != TRAINING_SCOPE or not tasks or conf.bindings[binding.key] is not binding:
+        return binding
+    under, over = conf.expand(tasks), conf.expand(binding)
+    are_dicts = isinstance(under, dict) and isinstance(over, dict)
+    return replace(binding, conformed=under | over) if are_dicts else binding
 
 
 def _check_required(reference: Reference, conf: Conf, subject: str) -> None:

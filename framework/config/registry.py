@@ -1,6 +1,7 @@
 """What gin knows of configurables and of the calls made to them. The only reader of gin's private state."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import Annotated, Any, get_args, get_origin
 
 import gin
 from gin import config as gin_state
+
+from framework.core.imports import OWN_PACKAGES
 
 # For each (scope, name) that was called, the parameters that its caller left to gin.
 Calls = dict[tuple[str, str], dict[str, Any]]
@@ -106,10 +109,45 @@ def recording_calls() -> Iterator[Calls]:
     """Yield a dict that, once the block ends, holds the calls to configurables made in it."""
     calls: Calls = {}
     gin_state._OPERATIVE_CONFIG.clear()
-    yield calls
+    with _constructor_defaults_bound():
+        yield calls
     for (scope, selector), arguments in gin_state._OPERATIVE_CONFIG.items():
         if selector not in ("gin.macro", "gin.constant"):
             calls[scope, _short(selector)] = dict(arguments)
+
+
+@contextlib.contextmanager
+def _constructor_defaults_bound() -> Iterator[None]:
+    """Bind each default that is a configurable, for the block, as gin records only literal defaults."""
+    added = [
+        (("", selector), key, default)
+        for selector, entry in gin_state._REGISTRY.items()
+        for key, default in _constructor_defaults(selector, entry.wrapped).items()
+        if key not in gin_state._CONFIG.get(("", selector), ())
+    ]
+    for node, key, default in added:
+        gin_state._CONFIG.setdefault(node, {})[key] = default
+    try:
+        yield
+    finally:
+        for node, key, _ in added:
+            del gin_state._CONFIG[node][key]
+            if not gin_state._CONFIG[node]:
+                del gin_state._CONFIG[node]
+
+
+@functools.cache
+def _constructor_defaults(selector: str, wrapped: Any) -> dict[str, Any]:
+    function = inspect.unwrap(wrapped.__init__ if inspect.isclass(wrapped) else wrapped)
+    # Binding an inherited default would override what the conf gives the base class.
+    if not (inspect.isfunction(function) and function.__qualname__.startswith(wrapped.__qualname__)):
+        return {}
+    packages, bindable = (*OWN_PACKAGES, package_of(selector)), parameters(selector)  # sure to be imported
+    return {
+        key: each.default
+        for key, each in inspect.signature(function).parameters.items()
+        if key in bindable and (name := name_of(each.default)) and package_of(name) in packages
+    }
 
 
 def defining_modules() -> set[str]:

@@ -1,7 +1,9 @@
 """The resolved settings of a run: what it saves, and which of them decide its identity."""
 
+import inspect
+import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from framework.config import registry
@@ -11,6 +13,7 @@ from framework.config.syntax import Binding, Macro, Reference, leaves, map_leave
 from framework.config.usage import find_usage, macros_in
 from framework.core.annotations import OPERATIONAL
 from framework.core.imports import OWN_PACKAGES, is_installed
+from framework.core.migrations import FIRST_DEFAULTS
 
 
 def snapshot(conf: Conf, calls: Calls) -> Conf:
@@ -20,13 +23,34 @@ def snapshot(conf: Conf, calls: Calls) -> Conf:
     # Where a macro's value had to be converted, the converted value is written in its place.
     macros = macros_in(conf, (binding for binding in kept if binding.conformed is None))
     defaults = [
-        Binding("", name, parameter, value)
-        for (scope, name), arguments in calls.items()
+        Binding("", name, parameter, _as_written(value))
+        for (scope, name), arguments in (_later_calls(conf, kept) | calls).items()
         for parameter, value in arguments.items()
         if not any((b.name, b.parameter) == (name, parameter) and within(scope, b.scope) for b in kept)
     ]
     resolved = Conf(conf.imports, [*(conf.bindings[name] for name in sorted(macros)), *defaults, *kept])
     return Conf([*conf.imports, *_missing_imports(resolved)], resolved.history)
+
+
+def _later_calls(conf: Conf, bindings: Sequence[Binding]) -> Calls:
+    """Return the plain defaults of the functions that the bindings hand on, such as reward terms."""
+    return {
+        (leaf.scope, leaf.name): {
+            key: each.default
+            for key, each in registry.parameters(leaf.name).items()
+            if all(map(_is_literal, leaves(each.default)))
+        }
+        for leaf in leaves([conf.expand(each) for each in bindings])
+        if isinstance(leaf, Reference) and inspect.isfunction(registry.target(leaf.name))
+    }
+
+
+def _is_literal(leaf: Any) -> bool:
+    return leaf is None or type(leaf) in (bool, int, str) or (type(leaf) is float and math.isfinite(leaf))
+
+
+def _as_written(value: Any) -> Any:
+    return Reference("", name) if (name := registry.name_of(value)) else value
 
 
 def self_contained(conf: Conf) -> Conf:
@@ -70,24 +94,67 @@ def _packages(conf: Conf) -> dict[str, str]:
 def learning_settings(conf: Conf) -> dict[str, str]:
     """Return the settings that affect learning and differ from their defaults, in a canonical spelling."""
     settings = {}
-    for key, binding in sorted(conf.bindings.items()):
-        if binding.is_macro:
-            continue
+    for key, value in all_settings(conf).items():
+        binding = conf.bindings[key]
         parameter = registry.parameter(binding.name, binding.parameter)
-        value = _canonical(conf.expand(binding))
-        is_default = not binding.scope and value == _canonical(parameter.default)
-        if not is_default and not any(marker is OPERATIONAL for marker in parameter.markers):
+        is_default = not binding.scope and value == FIRST_DEFAULTS.get(key, _canonical(parameter.default))
+        if not is_default and not _is_marked(binding, OPERATIONAL):
             settings[key] = value
     return settings
+
+
+def all_settings(conf: Conf) -> dict[str, str]:
+    """Return every binding's value in a canonical spelling. The conf need not have been checked."""
+    return {
+        key: _canonical(conf.expand(each)) for key, each in sorted(conf.bindings.items()) if not each.is_macro
+    }
+
+
+def shared_settings(stored: Conf, now: Conf) -> dict[str, tuple[str, str]]:
+    """Return both values of each setting that affects learning and that both confs spell out."""
+    there = all_settings(stored)
+    return {
+        key: (there[key], value)
+        for key, value in all_settings(now).items()
+        if key in there and not _is_marked(now.bindings[key], OPERATIONAL)
+    }
+
+
+def marked_settings(conf: Conf, *markers: object) -> dict[str, str]:
+    """Return the `learning_settings` that have one of the markers, and those of the parts that such name."""
+    marked = [each for each in conf.bindings.values() if not each.is_macro and _is_marked(each, *markers)]
+    parts = {
+        leaf.name for leaf in leaves([conf.expand(each) for each in marked]) if isinstance(leaf, Reference)
+    }
+    return {
+        key: value
+        for key, value in learning_settings(conf).items()
+        if conf.bindings[key] in marked or conf.bindings[key].name in parts
+    }
+
+
+def describe_task(conf: Conf) -> dict[str, Any]:
+    """Return what a scorecard or a dataset says of its task: its parts, and their settings."""
+    parts = {key.rpartition(".")[0] for key, binding in conf.bindings.items() if not binding.is_macro}
+    return {"configurables": sorted(parts), "settings": learning_settings(conf)}
 
 
 def describe_changes(there: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """Return a line for each difference between two runs' `learning_settings`."""
     return [
-        f"{key}: {there.get(key, 'the default')} there, {now.get(key, 'the default')} now"
+        f"{key}: {value_in(there, key)} there, {value_in(now, key)} now"
         for key in sorted({*there, *now})
         if there.get(key) != now.get(key)
     ]
+
+
+def value_in(settings: Mapping[str, str], key: str) -> str:
+    """Return a setting's value for a message, from `learning_settings` that may leave it out."""
+    return settings.get(key, FIRST_DEFAULTS.get(key, "the default"))
+
+
+def _is_marked(binding: Binding, *markers: object) -> bool:
+    return any(each in markers for each in registry.parameter(binding.name, binding.parameter).markers)
 
 
 def _canonical(value: Any) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from gin import config_parser
 
 from framework.core.errors import UserError, suggest
+from framework.core.migrations import migrate_conf_file
 
 PACKAGED_CONFS = Path(__file__).resolve().parents[2] / "confs"
 MAX_CONF_BYTES = 1_000_000
@@ -163,7 +164,7 @@ def _read_file(path: Path, includers: tuple[Path, ...]) -> Iterator[Statement]:
         raise UserError(f"cannot read {path}: {error.strerror}.") from None
     if "\0" in text:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return parse(text, str(path), (*includers, path))
+    return parse(migrate_conf_file(text, path), str(path), (*includers, path))
 
 
 class _RepeatedKey(Exception):

@@ -137,6 +137,10 @@ def _children(node: Node, conf: Conf, calls: Calls, position: int) -> Iterator[N
 
     for leaf in leaves(values):
         if isinstance(leaf, Reference):
-            yield leaf.scope or scope, leaf.name
+            # A function that is only called later has by then left the scope in which it was handed on.
+            is_late = not (
+                leaf.evaluate or (scope, leaf.name) in calls or inspect.isclass(registry.target(leaf.name))
+            )
+            yield leaf.scope or ("" if is_late and node in calls else scope), leaf.name
         elif child := registry.name_of(leaf):
             yield scope, child

@@ -37,12 +37,14 @@ class ChosenBy:
     setting: str
 
 
-OPERATIONAL, ADDED_LATER = object(), object()
+OPERATIONAL, SCORED, SHAPES_TRAINING = object(), object(), object()
 
 # A setting that does not affect learning: changing it continues the same run.
 Operational = Annotated[T, OPERATIONAL]
-# A setting that shipped confs began to change after a release. That release's runs go on with its default.
-AddedLater = Annotated[T, ADDED_LATER]
+# A setting that decides what a return is worth. Runs that differ in one are never ranked by return.
+Scored = Annotated[T, SCORED]
+# One that does so for training's episodes alone.
+ShapesTraining = Annotated[T, SHAPES_TRAINING]
 # A default constructor that is only built for some observation or action spaces.
 BySpaces = Annotated[T, ChosenBy("create_environment.env_name")]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn, TextIO
 
 from framework.core.console import guard_screen
-from framework.core.errors import Interrupted, RunError, UserError
+from framework.core.errors import Interrupted, RunError, UserError, require_linux
 
 
 def add_gin_param(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +30,7 @@ def add_conf_flags(parser: argparse.ArgumentParser, root_dir_help: str, dry_run_
     parser.add_argument("--root_dir", type=path, help=root_dir_help)
     add_gin_param(parser)
     parser.add_argument("--dry_run", action="store_true", help=dry_run_help)
+    add_import_flags(parser)
 
 
 def one_conf(parser: argparse.ArgumentParser, args: argparse.Namespace) -> Path:
@@ -50,9 +51,16 @@ def add_policy_choice(parser: argparse.ArgumentParser) -> None:
         metavar="last|best|FILE",
         help="the last one saved (the default), the best on validation episodes, or a checkpoint",
     )
-    parser.add_argument(
-        "--no_imports", action="store_true", help="refuse a run that names Python modules other than ours"
-    )
+    add_import_flags(parser)
+
+
+def add_import_flags(parser: argparse.ArgumentParser) -> None:
+    flags = parser.add_mutually_exclusive_group()
+    for flag, is_allowed, meaning in (
+        ("--allow_imports", True, "let a stored run import Python modules that you have not trained with"),
+        ("--no_imports", False, "refuse a stored run that names any Python modules but ours"),
+    ):
+        flags.add_argument(flag, dest="allow_imports", action="store_const", const=is_allowed, help=meaning)
 
 
 def add_episode_flags(parser: argparse.ArgumentParser, num_episodes: int) -> None:
@@ -90,6 +98,7 @@ def run_command(command: Callable[[], None]) -> NoReturn:
     """Run `command` and exit: 0 done, 2 a user's mistake, 1 a failure, 128 + signal when interrupted."""
     guard_screen()
     try:
+        require_linux()
         _refuse_shadowed_packages()
         command()
     except UserError as error:

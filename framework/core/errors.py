@@ -1,6 +1,7 @@
 """The failures that a command reports in one message."""
 
 import difflib
+import platform
 from collections.abc import Iterable
 
 
@@ -38,6 +39,13 @@ def write_error(path: object, error: OSError) -> RunError:
         f"cannot write {path}: {error.strerror}. Earlier checkpoints are unharmed: make room, and the same "
         "command goes on from the latest."
     )
+
+
+def require_linux() -> None:
+    if platform.system() != "Linux":
+        raise UserError(
+            f"phasedrive runs on Linux, and this is {platform.system()}. Use a Linux container or WSL."
+        )
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -1,17 +1,17 @@
-"""Files that appear whole or not at all, and that say which format they have."""
+"""Files that appear whole or not at all."""
 
 import contextlib
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
+import filelock
 import platformdirs
 
 from framework.core.errors import UserError, write_error
-
-# One number for run.json, checkpoints and the policy file. docs/run-folder.md describes the format.
-FORMAT_VERSION = 1
 
 
 class DamagedFileError(UserError):
@@ -65,33 +65,31 @@ def _sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def check_version(content: Any, path: Path, remedy: str) -> dict[str, Any]:
-    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise DamagedFileError(f"{path} is damaged, or is not phasedrive's. {remedy}")
-    if content["format_version"] > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {content['format_version']}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade phasedrive."
-        )
-    return content
-
-
 @contextlib.contextmanager
 def output_file(target: Path, flag: str, *suffixes: str) -> Iterator[Path]:
     """Yield a temporary path to write to, which replaces `target` only if the block succeeds."""
     if target.suffix.lower() not in suffixes:
         raise UserError(f"{flag} must end in {' or '.join(suffixes)}, and {target} does not.")
-    partial = target.with_name(f".partial-{os.getpid()}{target.suffix}")
-    try:
-        if target.is_dir():
-            raise UserError(f"{target} is a folder. Give {flag} the name of a file.")
-        with contextlib.suppress(FileExistsError):  # if it is a file, the next line says so
-            target.parent.mkdir(parents=True)
-        partial.touch()
-    except OSError as error:
-        raise UserError(f"cannot write {target}: {error.strerror}. Give another {flag}.") from None
-    try:
-        yield partial
+    if target.is_dir():
+        raise UserError(f"{target} is a folder. Give {flag} the name of a file.")
+    with scratch_folder(target, flag) as folder:
+        yield (partial := folder / f"partial{target.suffix}")
         partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def scratch_folder(target: Path, flag: str) -> Iterator[Path]:
+    """Yield a temporary folder beside `target`, and remove any there that a killed command left."""
+    with contextlib.ExitStack() as stack:
+        try:
+            with contextlib.suppress(FileExistsError):  # if it is a file, the next lines say so
+                target.parent.mkdir(parents=True)
+            for lock in list(target.parent.glob(".partial-*/lock")):
+                with contextlib.suppress(OSError), filelock.FileLock(lock, blocking=False):  # Timeout is one
+                    shutil.rmtree(lock.parent)
+            made = tempfile.TemporaryDirectory(None, ".partial-", target.parent, ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(made)).absolute()
+            stack.enter_context(filelock.FileLock(folder / "lock"))
+        except OSError as error:
+            raise UserError(f"cannot write {target}: {error.strerror}. Give another {flag}.") from None
+        yield folder

@@ -15,10 +15,9 @@ from framework.core.errors import UserError
 Schedule = Callable[[int], float]
 
 FAR_FUTURE_ENV_STEPS = 10**15  # by when any schedule has reached its end
-_GIN_MODULE = "framework.training.schedules"  # confs may spell out this released prefix
 
 
-@gin.configurable(module=_GIN_MODULE)
+@gin.configurable
 @dataclass(frozen=True)
 class LinearSchedule:
     duration_env_steps: PositiveInt
@@ -29,7 +28,7 @@ class LinearSchedule:
         return self.start + (self.end - self.start) * min(1.0, env_steps / self.duration_env_steps)
 
 
-@gin.configurable(module=_GIN_MODULE)
+@gin.configurable
 @dataclass(frozen=True)
 class CosineSchedule:
     """Half a cosine from `start` to `end`, times a factor that rises from 0 to 1 over `warmup_env_steps`."""

@@ -72,7 +72,8 @@ class Spaces:
         if channels_first == channels_last and sorted(space.shape)[1] >= _MIN_IMAGE_SIDE:
             raise UserError(
                 f"the shape {space.shape} of '{key}' does not tell which axis holds the channels. "
-                "Set suite_gym.load.image_layout to 'CHW' or 'HWC'."
+                "Set suite_gym.load.image_layout to 'CHW' or 'HWC', or the environment's "
+                "metadata['image_layout']."
             )
         return channels_last
 

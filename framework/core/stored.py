@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from framework.core.files import DamagedFileError, check_version
+from framework.core.files import DamagedFileError
+from framework.core.migrations import migrate_file
 from framework.core.run_files import RUN_FILE
 
 Keys = Mapping[str, Any]  # the type of each, or the keys of a dict within
@@ -31,7 +32,7 @@ CHECKPOINT: Keys = {
 # That of a run with one rank, or of the first rank.
 LEADERS_CHECKPOINT: Keys = {
     **CHECKPOINT,
-    "monitor": {"vitals": dict, "unsummarized": dict, "next_picture": object, "event_file_bytes": dict},
+    "monitor": {"diagnostics": dict, "unsummarized": dict, "next_picture": object, "event_file_bytes": dict},
 }
 METRICS_LINE: Keys = {"iteration": int}
 HEALTH_LINE: Keys = {"iteration": int, "code": str}
@@ -56,7 +57,7 @@ def read_run_record(root_dir: Path, remedy: str = "") -> dict[str, Any]:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
         record = None
-    return require_keys(check_version(record, path, remedy), RUN_RECORD, path, remedy)
+    return require_keys(migrate_file(record, path, remedy), RUN_RECORD, path, remedy)
 
 
 def run_record_if_whole(root_dir: Path) -> dict[str, Any]:

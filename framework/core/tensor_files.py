@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from framework.core.errors import RunError, UserError
-from framework.core.files import FORMAT_VERSION, check_version, replacing
+from framework.core.files import replacing
+from framework.core.migrations import FORMAT_VERSION, migrate_file
 from framework.core.stored import Keys, require_keys
 
 
@@ -35,7 +36,7 @@ def load_tensors(path: Path, remedy: str, keys: Keys | None = None) -> dict[str,
         raise UserError(f"cannot read {path}: {error.strerror}.") from None
     except (OSError, RuntimeError, EOFError, ValueError, LookupError, UnpicklingError, zipfile.BadZipFile):
         content = None
-    return require_keys(check_version(content, path, remedy), keys or {}, path, remedy)
+    return require_keys(migrate_file(content, path, remedy), keys or {}, path, remedy)
 
 
 def load_weights(module: torch.nn.Module, state_dict: Mapping[str, Any], path: Path) -> None:

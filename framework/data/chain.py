@@ -89,7 +89,7 @@ def create_data_transformer(
 
     Args:
         device: where they keep their state and work on stored data (default: the training device).
-        join_image_stacks: make one image of an entry that stacks several. Runs of the first release did not.
+        join_image_stacks: make one image of an entry that stacks several. Otherwise it goes to the MLP.
     """
     stages: list[DataTransformer] = [SpaceEncoding(spaces, join_image_stacks)]
     for ctor in [ctors] if callable(ctors) else ctors or ():

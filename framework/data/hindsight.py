@@ -104,7 +104,10 @@ class Hindsight:
             for desired in (after[DESIRED], torch.cat([goal] * len(path.reward)))
         )
         reward = torch.where(is_new, path.reward - old_reward + new_reward, path.reward)
-        terminated = torch.where(is_new, (path.terminated & ~old_end) | new_end, path.terminated)
+        # A step that reached the old goal may also have crashed, which shows as a penalty beyond the goal's.
+        is_penalised = (path.reward < old_reward) & ~torch.isclose(path.reward, old_reward, atol=1e-6)
+        ends_anyway = path.terminated & (~old_end | is_penalised)
+        terminated = torch.where(is_new, ends_anyway | new_end, path.terminated)
         num_steps = torch.minimum(path.num_steps, 1 + (terminated.cumsum(0) == 0).sum(0))
         last, reward, num_steps, terminated = Path(
             path.next_frame_index, reward, terminated, num_steps

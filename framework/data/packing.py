@@ -96,14 +96,6 @@ def choose_packing(shape: tuple[int, ...], dtype: np.dtype) -> Plain:
     return (Compressed if math.prod(shape) * dtype.itemsize >= least_bytes else Plain)(shape, dtype)
 
 
-def load_rows(packing: Plain, saved: Mapping[str, Tensor]) -> np.ndarray:
-    """Return saved rows in the form of `packing`. An earlier release compressed some that are now plain."""
-    if "packed" in saved and not isinstance(packing, Compressed):
-        earlier = Compressed(packing.shape, packing.dtype)
-        return earlier.unpack(earlier.from_tensors(saved))
-    return packing.from_tensors(saved)
-
-
 def _distinct(rows: np.ndarray) -> tuple[list[bytes], np.ndarray]:
     """Return the distinct planes of `rows`, and a flat array with each element's index among them."""
     planes = list({id(plane): plane for plane in rows.flat}.values())

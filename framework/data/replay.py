@@ -83,8 +83,6 @@ class Replay:
                 "Replay.capacity_transitions",
             )
 
-    require_room = require_capacity  # its released name
-
     def add(self, rollout: Rollout) -> None:
         self.require_capacity(len(rollout.reward))
         index_here = self._adopt_frames(rollout)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from framework.core.spaces import Arrays
-from framework.data.packing import Compressed, Plain, choose_packing, load_rows
+from framework.data.packing import Compressed, Plain, choose_packing
 
 Tensors = dict[str, Tensor]
 
@@ -91,7 +91,7 @@ class ObservationStore:
         self._rings, self._capacity = {}, 0
         self._first = self._end = state["first"]
         if columns:
-            self._push({key: load_rows(packing, columns[key]) for key, packing in self._packings.items()})
+            self._push({key: packing.from_tensors(columns[key]) for key, packing in self._packings.items()})
 
     def _rows(self, index: np.ndarray) -> Arrays:
         if index.size and not (self._first <= index.min() and index.max() < self._end):

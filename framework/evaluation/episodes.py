@@ -21,6 +21,7 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     next_observation: Arrays
+    cost: float
 
 
 def run_episodes(
@@ -55,10 +56,8 @@ def run_episodes(
             if on_step:
                 for row in actors:
                     results = buffers.reward[row], buffers.terminated[row], buffers.truncated[row]
-                    on_step(
-                        running[row],
-                        Step(seen[row], actions[row].copy(), *results, _row_of(buffers.stepped, row)),
-                    )
+                    after = _row_of(buffers.stepped, row), 0.0 if buffers.cost is None else buffers.cost[row]
+                    on_step(running[row], Step(seen[row], actions[row].copy(), *results, *after))
             for episode in ended:
                 finished[episode.seed], row = episode, episode.env_index
                 if (seed := next_seeds[row]) is None:

@@ -23,6 +23,7 @@ Scores = dict[str, Any]
 _NUM_WORST = 5
 # What a measure can be, by its unit or its name.
 _RANGES = {"%": (0.0, 1.0), "m/s": (0.0, math.inf), "m/s³": (0.0, math.inf), "mean_length": (1.0, math.inf)}
+_RANGES |= {"mean_cost": (0.0, math.inf)}
 
 
 def score_policy(
@@ -47,6 +48,8 @@ def score_policy(
         "units": units,
         **score("the policy", functools.partial(evaluation.actor, policy)),
     }
+    if environments.faults:
+        scores["faults"] = [each.message for each in environments.faults]
     if with_baselines:
         scores["baselines"] = {
             name: _compare(score(name, *baseline), scores)

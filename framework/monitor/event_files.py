@@ -1,7 +1,6 @@
 """TensorBoard's event files: opening one, and cutting them back to a checkpoint."""
 
 import contextlib
-import importlib
 import os
 import threading
 import time
@@ -64,10 +63,3 @@ def cut_event_files(root_dir: Path, kept_bytes: Mapping[str, int]) -> None:
             (root_dir / name).unlink()
         elif size > kept_bytes[name]:
             os.truncate(root_dir / name, kept_bytes[name])
-
-
-def __getattr__(name: str) -> Any:
-    """Serve this module's released writer to the programs that ask for it."""
-    if name in ("EventFile", "file_header", "record"):
-        return getattr(importlib.import_module("framework.monitor.released_event_file"), name)
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -11,8 +11,7 @@ from typing import Any
 
 from framework.core.errors import UserError, write_error
 from framework.core.files import write_atomically
-from framework.core.renamed import renamed_argument
-from framework.core.run_files import HEALTH_FILE, METRICS_FILE  # noqa: F401
+from framework.core.run_files import METRICS_FILE
 from framework.core.stored import METRICS_LINE, Keys, require_keys
 
 _TAIL_BYTES = 1 << 16
@@ -39,7 +38,6 @@ def read_last_metrics(root_dir: Path) -> dict[str, float]:
     return {}
 
 
-@renamed_argument(num_lines="iteration")
 def cut_metrics(root_dir: Path, iteration: int) -> list[int]:
     """Drop the lines after `iteration`, which the run is about to redo. Return the iterations with none."""
     path, kept, size = root_dir / METRICS_FILE, set[int](), 0

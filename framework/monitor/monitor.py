@@ -59,7 +59,7 @@ class Monitor:
         self._unsummarized: dict[str, float] = {}
         self._next_picture_iteration = 0.0
         if saved:
-            self._health.diagnostics.load_state_dict(saved["vitals"])
+            self._health.diagnostics.load_state_dict(saved["diagnostics"])
             self._unsummarized, self._next_picture_iteration = saved["unsummarized"], saved["next_picture"]
 
         self._first_iteration, self._started = state.iteration + 1, time.monotonic()
@@ -84,7 +84,7 @@ class Monitor:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "vitals": self._health.diagnostics.state_dict(),  # the key in released checkpoints
+            "diagnostics": self._health.diagnostics.state_dict(),
             "unsummarized": {tag: float(value) for tag, value in self._unsummarized.items()},
             "next_picture": self._next_picture_iteration,
             "event_file_bytes": event_file_bytes(self._root_dir),

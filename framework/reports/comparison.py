@@ -1,4 +1,4 @@
-"""Sorts runs by environment, groups the seeds of each setting, and ranks the groups."""
+"""Sorts runs by task, groups the seeds of each setting, and ranks the groups."""
 
 import re
 from collections import defaultdict
@@ -58,12 +58,14 @@ class Group:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The groups of runs that trained in one environment, and their rankings."""
+    """The groups of runs that are scored on one task, and their rankings."""
 
     environment: str
     loader: str
     groups: Sequence[Group]  # best first, and then those without a rank
     rankings: Mapping[str, Sequence[Standing]]  # by the metric that scores them
+    task: Mapping[str, str]  # the settings that tell it from the environment's other tasks
+    shaped_by: Sequence[str]  # the settings that keep training returns from being ranked
 
     @property
     def runs(self) -> list[Run]:
@@ -71,20 +73,30 @@ class Comparison:
 
     @property
     def task_differences(self) -> list[str]:
-        """The differing settings that can change what a return is worth."""
-        settings, prefixes = [group.runs[0].settings for group in self.groups], [f"{self.loader}."]
+        """The differing settings that may change what a return is worth, where the suite does not say."""
+        settings = [group.runs[0].settings for group in self.groups]
+        prefixes = [] if self.loader.startswith("suite_") else [f"{self.loader}."]
         if TRAINING_RETURN in self.rankings:  # validation episodes have the full difficulty
             schedules = (each.values.get(_DIFFICULTY, "").strip("@()") for each in settings)
             prefixes += [_DIFFICULTY, *(f"{name}." for name in schedules)]
-        return [key for key in differing_keys(settings) if key.startswith(tuple(prefixes))]
+        return [
+            key
+            for key in differing_keys([each.decisive for each in settings])
+            if key.startswith(tuple(prefixes))
+        ]
 
 
 def compare(runs: Iterable[Run]) -> list[Comparison]:
-    environments = _group_by(runs, lambda run: run.settings.environment)
-    return [_compare(*environment, its_runs) for environment, its_runs in environments.items()]
+    comparisons = []
+    for environment, its_runs in _group_by(runs, lambda run: run.settings.environment).items():
+        keys = differing_keys([run.settings.scored for run in its_runs])
+        for alike in _group_by(its_runs, lambda run: frozenset(run.settings.scored.items())).values():
+            task = {key: alike[0].settings.values.get(key, UNUSED) for key in keys}
+            comparisons.append(_compare(*environment, alike, task))
+    return comparisons
 
 
-def _compare(environment: str, loader: str, runs: Sequence[Run]) -> Comparison:
+def _compare(environment: str, loader: str, runs: Sequence[Run], task: Mapping[str, str]) -> Comparison:
     # Nothing shows that two runs without settings belong together.
     seeds = list(_group_by(runs, lambda run: frozenset(run.settings.decisive.items()) or run.name).values())
     columns = differences([each[0].settings for each in seeds])
@@ -92,12 +104,13 @@ def _compare(environment: str, loader: str, runs: Sequence[Run]) -> Comparison:
     groups = {
         name: Group(name, each, row) for name, each, row in zip(_names(seeds, rows), seeds, rows, strict=True)
     }
-    rankings = {}
-    for key in (VALIDATION_RETURN, TRAINING_RETURN):
+    unvalidated = [group for group in groups.values() if group.scores(TRAINING_RETURN)]
+    shaped_by, rankings = differing_keys([group.runs[0].settings.in_training for group in unvalidated]), {}
+    for key in (VALIDATION_RETURN,) if shaped_by else (VALIDATION_RETURN, TRAINING_RETURN):
         if scores := {name: each for name, group in groups.items() if (each := group.scores(key))}:
             rankings[key] = rank(scores)
     order = dict.fromkeys([*(each.name for standings in rankings.values() for each in standings), *groups])
-    return Comparison(environment, loader, [groups[name] for name in order], rankings)
+    return Comparison(environment, loader, [groups[name] for name in order], rankings, task, shaped_by)
 
 
 def _names(seeds: Sequence[Sequence[Run]], rows: Sequence[Mapping[str, str]]) -> list[str]:

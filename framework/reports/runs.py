@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from framework.core.errors import UserError
+from framework.core.migrations import migrate_file
 from framework.core.run_files import (
     CONFIG_FILE,
     HEALTH_FILE,
@@ -81,7 +82,8 @@ def read_run(name: str, folder: Path) -> Run:
         bindings = read_bindings(path) if path.exists() else {}
     with _reading(folder / RUN_FILE) as path:
         record = json.loads(path.read_bytes()) if path.exists() else {}
-        settings = settings_of(bindings, record.get("learning_settings"))
+        record = migrate_file(record, path, "") if "format_version" in record else record
+        settings = settings_of(bindings, record)
         seed, last_iteration = (
             int(record[key]) if key in record else None for key in ("random_seed", "last_iteration")
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from framework.config.snapshot import value_in
 from framework.core.formatting import format_number
 
 
@@ -77,7 +78,7 @@ def _changes(task: Mapping[str, Any], learning_settings: Mapping[str, str]) -> l
         if key.rpartition(".")[0] in task["configurables"]
     }
     return [
-        f"{key}: {scored.get(key, 'the default')}, where the run has {trained.get(key, 'the default')}"
+        f"{key}: {value_in(scored, key)}, where the run has {value_in(trained, key)}"
         for key in sorted({*scored, *trained})
         if scored.get(key) != trained.get(key)
     ]

@@ -19,6 +19,8 @@ class Settings:
     decisive: Mapping[str, str]  # what two runs must share to be seeds of one setting
     values: Mapping[str, str]  # those, with the defaults, the operational settings and the macros
     macros: Mapping[str, str]  # the macro's name, for each key that is bound to one
+    scored: Mapping[str, str]  # those that decide what a return is worth
+    in_training: Mapping[str, str]  # the same for training's episodes
 
     @property
     def environment(self) -> tuple[str, str]:
@@ -33,8 +35,8 @@ def read_bindings(config_file: Path) -> dict[str, Binding]:
     return {each.key: each for each in read_statements(config_file) if isinstance(each, Binding)}
 
 
-def settings_of(bindings: Mapping[str, Binding], learning_settings: Mapping[str, str] | None) -> Settings:
-    """Build a run's settings from config.gin's bindings and run.json's learning settings.
+def settings_of(bindings: Mapping[str, Binding], record: Mapping[str, Any]) -> Settings:
+    """Build a run's settings from config.gin's bindings and the content of run.json.
 
     Without the latter nothing tells which settings are operational, so all but the seed count as decisive.
     """
@@ -45,22 +47,26 @@ def settings_of(bindings: Mapping[str, Binding], learning_settings: Mapping[str,
         return int(leaf) if isinstance(leaf, float) and leaf.is_integer() else leaf
 
     values = {key: repr(map_leaves(plain, each.value)) for key, each in bindings.items()}
-    learning = values if learning_settings is None else learning_settings
+    learning = record.get("learning_settings", values)
     decisive = {key: str(value) for key, value in learning.items() if key != _SEED}
     decisive |= {key: values[key] for key in _LENGTHS if values.get(key, "None") != "None"}
     macros = {key: each.value.name for key, each in bindings.items() if isinstance(each.value, Macro)}
-    return Settings(decisive, values | decisive, macros)
+    rewards = record.get("reward_settings", {})
+    scored, in_training = (
+        {key: str(each) for key, each in rewards.get(kind, {}).items()} for kind in ("scored", "training")
+    )
+    return Settings(decisive, values | decisive, macros, scored, in_training)
 
 
-def differing_keys(several: Sequence[Settings]) -> list[str]:
-    keys = sorted({key for each in several for key in each.decisive})
-    return [key for key in keys if len({each.decisive.get(key) for each in several}) > 1]
+def differing_keys(several: Sequence[Mapping[str, str]]) -> list[str]:
+    keys = sorted({key for each in several for key in each})
+    return [key for key in keys if len({each.get(key) for each in several}) > 1]
 
 
 def differences(several: Sequence[Settings]) -> dict[str, list[str]]:
     """Return each run's value for each key that differs. A macro stands for the keys bound to it."""
     names = set()
-    for key in differing_keys(several):
+    for key in differing_keys([each.decisive for each in several]):
         spellings = {each.macros.get(key, key) for each in several if key in each.values}
         names.add(spellings.pop() if len(spellings) == 1 else key)
     columns = {name: [each.values.get(name, UNUSED) for each in several] for name in sorted(names)}

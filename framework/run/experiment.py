@@ -7,18 +7,29 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import gin
 import torch
 from torch import nn
 
 from framework.collect.datasets import Dataset
 from framework.collect.environment import Environments, create_environment
-from framework.config.conf import Conf, check_conf
+from framework.config.conf import TRAINING_SCOPE, Conf, check_conf
+from framework.config.keywords import refuse_unread_keywords
 from framework.config.registry import recording_calls
-from framework.config.snapshot import learning_settings, script_warnings, self_contained, snapshot
+from framework.config.snapshot import (
+    describe_task,
+    learning_settings,
+    marked_settings,
+    script_warnings,
+    self_contained,
+    snapshot,
+)
 from framework.config.syntax import Binding, Statement, read_statements
 from framework.config.usage import find_usage, unused_error
 from framework.core import ranks
+from framework.core.annotations import SCORED, SHAPES_TRAINING
 from framework.core.devices import driver_warnings, reporting_a_full_gpu, training_device
 from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY
@@ -58,11 +69,13 @@ class Experiment:
     inactive: list[Binding]
     warnings: list[str]
     config: TrainerConfig
-    environments: Environments
+    environments: Environments  # those of training
+    scored_environments: Environments  # the task itself, which validation and scoring use
+    task: Mapping[str, Any]  # its `describe_task`
+    reward_settings: Mapping[str, dict[str, str]]  # what a return is worth, as 'scored' and in 'training'
     algorithm: Algorithm
     health_checks: HealthChecks
     logging: Logging
-    predates: Sequence[str] = ()  # settings that came after the run began, and keep their defaults in it
     statements: Sequence[Statement] = ()  # from which it was built
     stages: Mapping[str, "Experiment"] = field(default_factory=dict)  # by the setting that names each
     dataset: Dataset | None = None
@@ -70,9 +83,12 @@ class Experiment:
     @property
     def learning_settings(self) -> dict[str, str]:
         """All that decides what the run learns. A stage counts by its settings, not by its file's name."""
-        named = {f"TrainerConfig.{role}{suffix}" for role in self.stages for suffix in ("", "_bindings")}
-        own = {key: each for key, each in learning_settings(self.conf).items() if key not in named}
+        own = {key: each for key, each in learning_settings(self.conf).items() if key not in self.stage_keys}
         return own | self.source_settings
+
+    @property
+    def stage_keys(self) -> set[str]:
+        return {f"TrainerConfig.{role}{suffix}" for role in self.stages for suffix in ("", "_bindings")}
 
     @property
     def source_settings(self) -> dict[str, str]:
@@ -195,10 +211,15 @@ def build_experiment(
     `depth` counts the runs of which it is a stage.
     """
     conf = check_conf(statements, roots=("TrainerConfig", "create_environment"))
+    refuse_unread_keywords(conf)
     with conf.applied():
-        with recording_calls() as environment_calls:
-            environments = create_environment()
-            environments.check_training()
+        with recording_calls() as task_calls:
+            scored = create_environment()
+        if conf.has_ambiguous_names:  # the loader's simulator has brought its suite along
+            return build_experiment(name, statements, device, depth)
+        with recording_calls() as training_calls:
+            environments = _training_environments(conf, scored)
+        with recording_calls() as monitor_calls:
             health_checks = HealthChecks()
             health_checks.check_names(environments.spaces)
             logging = Logging()
@@ -222,12 +243,13 @@ def build_experiment(
             else None
         )
         if config.evaluate:
-            environments.metadata.get("check_evaluation", lambda: None)()
-            environments.require_scenarios(
+            scored.metadata.get("check_evaluation", lambda: None)()
+            scored.require_scenarios(
                 "validation", config.num_eval_episodes, "TrainerConfig.num_eval_episodes"
             )
 
-    calls = environment_calls | algorithm_calls
+    calls = task_calls | training_calls | monitor_calls | algorithm_calls
+    task, in_training = snapshot(conf, task_calls), snapshot(conf, task_calls | training_calls)
     usage = find_usage(conf, calls)
     with random_streams_kept(device):  # the run's first iteration draws from where its own building ended
         stages = {
@@ -248,6 +270,12 @@ def build_experiment(
         + curriculum_warnings(config, environments),
         config=config,
         environments=environments,
+        scored_environments=scored,
+        task=describe_task(task),
+        reward_settings={
+            "scored": marked_settings(task, SCORED),
+            "training": marked_settings(in_training, SCORED, SHAPES_TRAINING),
+        },
         algorithm=algorithm,
         health_checks=health_checks,
         logging=logging,
@@ -256,6 +284,23 @@ def build_experiment(
         dataset=dataset,
     )
     return experiment, [(binding, unused_error(binding, conf, calls)) for binding in usage.unused]
+
+
+def _training_environments(conf: Conf, scored: Environments) -> Environments:
+    """Return the environments with the conf's changes for training, once they are known to be fit for it."""
+    environments = scored
+    if changes := [each for each in conf.history if each.scope.partition("/")[0] == TRAINING_SCOPE]:
+        with gin.config_scope(TRAINING_SCOPE):
+            environments = create_environment()
+        if environments.spaces != scored.spaces:
+            raise changes[-1].error(
+                f"the lines that start with {TRAINING_SCOPE}/ change what a policy observes or does, so it "
+                "could not be scored. Give such a setting without that prefix."
+            )
+    if faults := [*scored.faults, *environments.faults]:
+        raise faults[0]
+    environments.check_training()
+    return environments
 
 
 def build_strictly(

@@ -110,9 +110,12 @@ def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Requirement
     environment_bytes = envs.size * (
         envs.metadata.get("environment_bytes", _ENVIRONMENT_BYTES) + 2 * step.raw
     )
+    setting = _FEWER_ENVIRONMENTS
     if envs.simulator is not None:
         environment_bytes = envs.simulator.memory_bytes(envs.size, max(1, envs.num_workers))
-        environment_bytes += 3 * step.raw * envs.size
+        if environment_bytes > (observation_bytes := 3 * step.raw * envs.size):
+            setting = envs.simulator.memory_setting(envs.size, max(1, envs.num_workers))
+        environment_bytes += observation_bytes
     if envs.has_workers:
         worker_bytes = _SERVER_BYTES + envs.num_workers * _WORKER_BYTES + environment_bytes
         is_exclusive = envs.metadata.get("one_per_process")
@@ -120,7 +123,7 @@ def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Requirement
         setting = _FEWER_ENVIRONMENTS if is_for_environments else "create_environment.num_workers"
         yield Requirement("Memory", "workers", worker_bytes, setting)
     else:
-        yield Requirement("Memory", "environments", environment_bytes, _FEWER_ENVIRONMENTS)
+        yield Requirement("Memory", "environments", environment_bytes, setting)
     # The previous rollout is kept until the next is complete.
     state_bytes = _state_bytes(experiment)  # a rollout has one before and one after each step
     rollout_bytes = 2 * experiment.rollout_size * (step.stored + 2 * state_bytes + _ROLLOUT_BYTES_PER_STEP)

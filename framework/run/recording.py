@@ -1,16 +1,18 @@
 """Writes the episodes of a policy, or of one of a suite's own drivers, as a Minari dataset."""
 
 import contextlib
+import dataclasses
 import functools
 import re
 import statistics
-import tempfile
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from framework.collect.datasets import import_minari
 from framework.collect.environment import Environments
@@ -19,6 +21,7 @@ from framework.collect.seeding import evaluation_seeds
 from framework.collect.signals import ADVISED_ACTION
 from framework.core.console import progress_bar
 from framework.core.errors import RunError, UserError
+from framework.core.files import scratch_folder
 from framework.core.spaces import unflatten
 from framework.evaluation.actors import Actor, MakeActor
 from framework.evaluation.episodes import Step, run_episodes
@@ -78,14 +81,11 @@ def _new_folder(output: Path) -> Iterator[Path]:
     try:
         if output.exists() and (output.is_file() or any(output.iterdir())):
             raise UserError(f"{output} exists, and a recording replaces nothing. Give another --output.")
-        output.parent.mkdir(parents=True, exist_ok=True)
-        partial = tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent)
     except OSError as error:
         raise UserError(f"cannot write {output}: {error.strerror}. Give another --output.") from None
-    with partial:
+    with scratch_folder(output, "--output") as partial:
         try:
-            # Absolute, as Minari finds no files under a relative path.
-            (folder := Path(partial.name).absolute() / "dataset").mkdir()
+            (folder := partial / "dataset").mkdir()
             yield folder
             folder.replace(output)
         except OSError as error:
@@ -106,15 +106,30 @@ def _new_storage(minari: Any, folder: Path, environments: Environments, name: st
             "minari_version": minari.__version__,
             "algorithm_name": actor,
             "description": f"{environments.name}, driven by {actor}.",
+            "phasedrive_task": environments.metadata["task"],
         }
     )
+    if spec := environments.metadata["env_spec"]:
+        with contextlib.suppress(TypeError, ValueError, AttributeError):  # it holds more than JSON can
+            storage.update_metadata({"env_spec": _plain(spec).to_json()})
     return storage
+
+
+def _plain(spec: EnvSpec) -> EnvSpec:
+    """Name the spec's class, and keep the wrappers that Gymnasium can build again."""
+    entry_point: Any = spec.entry_point
+    if not isinstance(entry_point, str) and getattr(
+        sys.modules[entry_point.__module__], entry_point.__name__
+    ):
+        entry_point = f"{entry_point.__module__}:{entry_point.__name__}"
+    wrappers = tuple(each for each in spec.additional_wrappers if each.kwargs is not None)
+    return dataclasses.replace(spec, entry_point=entry_point, additional_wrappers=wrappers)
 
 
 def _episode_buffer(minari: Any, environments: Environments, seed: int, steps: Sequence[Step]) -> Any:
     frames = [steps[0].observation, *(step.next_observation for step in steps)]
     entries = {key: np.stack([frame[key] for frame in frames]) for key in frames[0]}
-    _, actions, rewards, terminations, truncations, _ = map(list, zip(*steps, strict=True))
+    _, actions, rewards, terminations, truncations, _, costs = map(list, zip(*steps, strict=True))
     return minari.data_collector.EpisodeBuffer(
         seed=seed,
         observations=unflatten(environments.spaces.observation, entries),
@@ -122,6 +137,7 @@ def _episode_buffer(minari: Any, environments: Environments, seed: int, steps: S
         rewards=np.array(rewards),
         terminations=np.array(terminations),
         truncations=np.array(truncations),
+        infos={"cost": np.array([0.0, *costs], np.float32)},  # Minari's first info is that of the reset
     )
 
 

@@ -10,12 +10,15 @@ from typing import Any
 
 import filelock
 
+from framework.config.conf import Conf
 from framework.config.registry import isolated_gin
-from framework.config.snapshot import describe_changes
+from framework.config.snapshot import describe_changes, shared_settings
+from framework.config.syntax import Binding, read_statements
 from framework.core import ranks
 from framework.core.console import warn
 from framework.core.errors import UserError
-from framework.core.files import FORMAT_VERSION, remove_partial_files, write_atomically
+from framework.core.files import remove_partial_files, write_atomically
+from framework.core.migrations import CONF_HEADER, FORMAT_VERSION
 from framework.core.run_files import (
     CHECKPOINT_FOLDER,
     CONFIG_FILE,
@@ -38,6 +41,7 @@ from framework.training.policy import Policy
 from framework.training.policy_file import require_loadable
 
 _PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadrive-simulator", "highway-env"}
+_PACKAGES |= {"numba", "llvmlite"}  # which decide how compiled simulators round
 
 
 @contextlib.contextmanager
@@ -83,7 +87,7 @@ def _write_record(root_dir: Path, experiment: Experiment) -> None:
     # A conf that ends before the latest checkpoint must not replace the longer run's record.
     if latest_iteration(root_dir) <= experiment.last_iteration:
         write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment), indent=2).encode())
-        write_atomically(root_dir / CONFIG_FILE, experiment.conf.text().encode())
+        write_atomically(root_dir / CONFIG_FILE, (CONF_HEADER + experiment.conf.text()).encode())
 
 
 def _record(experiment: Experiment) -> dict[str, Any]:
@@ -100,7 +104,7 @@ def _record(experiment: Experiment) -> dict[str, Any]:
         "num_threads": experiment.num_threads,
         "micro_batch_size": experiment.algorithm.micro_batch_size,
         "learning_settings": experiment.learning_settings,
-        "predates": list(experiment.predates),
+        "reward_settings": experiment.reward_settings,
     }
 
 
@@ -130,9 +134,8 @@ def _warn_of_other_rounding(record: dict[str, Any], experiment: Experiment) -> N
 
 def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     """Raise if training in the folder would overwrite anything but this same run."""
-    settings, remedy = experiment.learning_settings, "Give another --root_dir."
-    path = root_dir / RUN_FILE
-    if not path.exists():
+    remedy = "Give another --root_dir."
+    if not (root_dir / RUN_FILE).exists():
         if (root_dir / TRIALS_FOLDER).exists():
             raise UserError(f"{root_dir} is the folder of a sweep. {remedy}")
         for name in (
@@ -150,8 +153,6 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
                 )
         return
     record = read_run_record(root_dir, "Restore it from a copy, or give another --root_dir.")
-    saved = record["learning_settings"]
-
     has_checkpoint = latest_iteration(root_dir) > 0
     if (root_dir / POLICY_FILES["last"]).exists() and not has_checkpoint:
         raise UserError(
@@ -169,9 +170,20 @@ def _refuse_other_work(root_dir: Path, experiment: Experiment) -> None:
     metrics = root_dir / METRICS_FILE
     has_best = (root_dir / POLICY_FILES["best"]).exists()
     has_work = has_checkpoint or has_best or (metrics.exists() and metrics.stat().st_size)
-    if saved != settings and has_work:
-        changes = "".join(f"\n  {each}" for each in describe_changes(saved, settings))
+    if has_work and (changes := _changes(root_dir, record["learning_settings"], experiment)):
         raise UserError(
             f"{root_dir} holds a run with other settings. Restore those of its {CONFIG_FILE}, or "
-            f"{start_anew}{changes}"
+            f"{start_anew}" + "".join(f"\n  {each}" for each in changes)
         )
+
+
+def _changes(root_dir: Path, saved: dict[str, str], experiment: Experiment) -> list[str]:
+    """Compare the learning settings. The stored conf has the defaults too, which may have changed since."""
+    there, now = dict(saved), experiment.learning_settings
+    with contextlib.suppress(UserError):  # a lost or damaged conf is written anew
+        stored = [each for each in read_statements(root_dir / CONFIG_FILE) if isinstance(each, Binding)]
+        for key, values in shared_settings(Conf([], stored), experiment.conf).items():
+            if key not in experiment.stage_keys:
+                there.setdefault(key, values[0])
+                now.setdefault(key, values[1])
+    return describe_changes(there, now)

@@ -4,23 +4,24 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 
 from framework.collect.environment import Environments, create_environment
 from framework.collect.factory import make_env
-from framework.config.conf import Conf, check_conf
+from framework.config.conf import check_conf
 from framework.config.registry import recording_calls
-from framework.config.snapshot import learning_settings, snapshot
+from framework.config.snapshot import describe_task, snapshot
 from framework.config.syntax import read_statements
 from framework.config.usage import find_usage
 from framework.core.console import warn
 from framework.core.errors import UserError
 from framework.core.files import output_file
 from framework.core.imports import named_by
+from framework.core.migrations import may_have_faults
 from framework.core.run_files import CONFIG_FILE
 from framework.core.screen import has_screen
+from framework.core.stored import run_record_if_whole
 from framework.core.threads import torch_threads
 from framework.evaluation.conditions import Condition, as_bindings, conditions_of
 from framework.evaluation.playing import play_policy
@@ -44,6 +45,7 @@ def score_run(evaluation: Evaluation, with_baselines: bool = False, grid: Sequen
         warnings |= dict.fromkeys(environments.metadata["warnings"] if evaluation.gin_params else ())
         for warning in warnings:
             warn(warning)
+        _warn_of(environments.faults)
         scores = score_policy(policy, environments, evaluation, with_baselines)
     for condition, cell in cells:
         with open_evaluation(cell) as (policy, environments):
@@ -71,13 +73,16 @@ def play_run(evaluation: Evaluation, record_file: Path | None) -> list[str]:
         partial = record_file and stack.enter_context(
             output_file(record_file, "--record_file", ".mp4", ".gif")
         )
-        lines = play_policy(*stack.enter_context(open_evaluation(evaluation)), evaluation, partial)
+        policy, environments = stack.enter_context(open_evaluation(evaluation))
+        _warn_of(environments.faults)
+        lines = play_policy(policy, environments, evaluation, partial)
     return [*lines, f"Wrote {record_file}"] if record_file else lines
 
 
 def make_scored_env(root_dir: Path, gin_params: Sequence[str], render_mode: str | None) -> gymnasium.Env:
     """Build the environment that the run is scored on, with `gin_params` changed."""
-    with open_environments(root_dir, gin_params):
+    with open_environments(root_dir, gin_params) as environments:
+        _warn_of(environments.faults)
         return ScoredEnv(make_env(render_mode))
 
 
@@ -109,25 +114,35 @@ def open_environments(
     statements = read_statements(conf_file or root_dir / CONFIG_FILE, gin_params)
     with contextlib.ExitStack() as stack:
         with named_by(None if conf_file else root_dir / CONFIG_FILE):
-            conf = check_conf(statements, roots=("create_environment",))
-            stack.enter_context(conf.applied())
-            with recording_calls() as calls:
-                environments = create_environment()
+            conf = None
+            while not conf or conf.has_ambiguous_names:  # a loader's simulator may bring its suite along
+                stack.enter_context((conf := check_conf(statements, roots=("create_environment",))).applied())
+                with recording_calls() as calls:
+                    environments = create_environment()
         usage = find_usage(conf, calls)
         for binding in usage.unused + usage.displaced:
             if binding.where.startswith("--gin_param"):
                 raise binding.error(
                     f"{binding.key} does not affect the environment, and a policy is fixed. Remove it."
                 )
-        yield replace(
-            environments, metadata=environments.metadata | {"task": _describe(snapshot(conf, calls))}
-        )
+        given = {each.key for each in conf.bindings.values() if each.where.startswith("--gin_param")}
+        for fault in environments.faults:
+            if conf_file or fault.setting in given:
+                raise fault
+        task = describe_task(snapshot(conf, calls))
+        yield replace(environments, metadata=environments.metadata | {"task": task})
 
 
-def _describe(task: Conf) -> dict[str, Any]:
-    """Return what a scorecard says of its task: the parts that were built, and their settings."""
-    parts = {key.rpartition(".")[0] for key, binding in task.bindings.items() if not binding.is_macro}
-    return {"configurables": sorted(parts), "settings": learning_settings(task)}
+def warn_of_faults(root_dir: Path) -> None:
+    """Say what is wrong with a run's environment, if its release let faults pass and it can be built."""
+    if may_have_faults(run_record_if_whole(root_dir)):
+        with contextlib.suppress(UserError), open_environments(root_dir, ()) as environments:
+            _warn_of(environments.faults)
+
+
+def _warn_of(faults: Sequence[UserError]) -> None:
+    for fault in faults:
+        warn(f"this run has a fault that training now refuses: {fault.message}")
 
 
 def _require_same_spaces(policy: Policy, environments: Environments) -> None:

@@ -6,10 +6,12 @@ Either may be a stage: a conf that is trained first, in a folder inside the run'
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from framework.config.snapshot import describe_changes
+from framework.config.syntax import Binding, read_statements
 from framework.core.errors import UserError
 from framework.core.files import write_atomically
 from framework.core.run_files import CONFIG_FILE, POLICY_FILES, TEACHER_FILE
@@ -19,11 +21,14 @@ from framework.run.experiment import Experiment
 from framework.training.algorithm import policy_value_network
 from framework.training.policy import Policy
 from framework.training.policy_file import find_policy_file, read_policy_file, start_from_policy
-from framework.training.teacher import DriverTeacher, PolicyTeacher, Teacher
+from framework.training.teacher import DriverTeacher, PolicyTeacher, Teacher, have_like_rewards
 from framework.training.warm_start import refusing_misfit, warm_start
 
+Task = Mapping[str, Any]  # as `describe_task` returns it
+
 _TEACHER = "TrainerConfig.teacher"
-_NOT_THE_TASK = {"create_environment", "HealthChecks", "Logging", "LinearSchedule", "CosineSchedule"}
+_ENV_NAME = "create_environment.env_name"
+_NOT_THE_TASK = {"create_environment", "LinearSchedule", "CosineSchedule"}
 
 
 def check_sources(experiment: Experiment) -> list[str]:
@@ -35,14 +40,16 @@ def check_sources(experiment: Experiment) -> list[str]:
     for stage in stages.values():
         check_sources(stage)
     if teacher := stages.get("teacher"):
-        _require_fit(_untrained(teacher), experiment)
-        lines += _task_changes("The teacher's", teacher.learning_settings, teacher.conf.text(), experiment)
+        lines += _check_teacher(_untrained(teacher), experiment)
+        lines += _task_changes("The teacher's", teacher.task, experiment)
     elif config.teacher and not experiment.advisor:
         path = _teacher_file(experiment)
-        _require_fit(read_policy_file(path, f"Give {_TEACHER} another."), experiment)
-        lines += _task_changes("The teacher's", *_settings_beside(path), experiment)
+        lines += _check_teacher(read_policy_file(path, f"Give {_TEACHER} another."), experiment)
+        lines += _task_changes("The teacher's", _task_beside(path), experiment)
     else:
         _require_features(None, experiment)
+    if experiment.dataset:
+        lines += _task_changes("The dataset's", experiment.dataset.task, experiment)
     if initial := stages.get("initial_policy"):
         with refusing_misfit(str(config.initial_policy), initial.policy_conf, experiment.policy_conf):
             warm_start(experiment.algorithm, _untrained(initial))
@@ -57,7 +64,7 @@ def take_initial_policy(experiment: Experiment, source: str) -> list[str]:
     path = find_policy_file(source, "TrainerConfig.initial_policy", "a policy")
     return [
         f"Loaded:       {loaded}",
-        *_task_changes("The initial policy's", *_settings_beside(path), experiment),
+        *_task_changes("The initial policy's", _task_beside(path), experiment),
     ]
 
 
@@ -97,7 +104,8 @@ def _untrained(stage: Experiment) -> Policy:
     return Policy(stage.algorithm, stage.environments.spaces)
 
 
-def _require_fit(teacher: Policy, experiment: Experiment) -> None:
+def _check_teacher(teacher: Policy, experiment: Experiment) -> list[str]:
+    """Raise `UserError` unless it fits the run. Return a line if its values cannot be taught."""
     environments = experiment.environments
     if misfit := describe_misfit(teacher.acting_spaces, environments.spaces, "it", "this run"):
         remedy = environments.metadata.get("more_entries", "Give the environment the teacher's entries too")
@@ -107,6 +115,11 @@ def _require_fit(teacher: Policy, experiment: Experiment) -> None:
             _TEACHER,
         )
     _require_features(teacher, experiment)
+    if experiment.algorithm.learns_from_datasets and not have_like_rewards(
+        teacher.algorithm, experiment.algorithm
+    ):
+        return ["The teacher's values are not taught, as it shifts or clips rewards otherwise than this run."]
+    return []
 
 
 def _require_features(teacher: Policy | None, experiment: Experiment) -> None:
@@ -126,26 +139,32 @@ def _require_features(teacher: Policy | None, experiment: Experiment) -> None:
         )
 
 
-def _settings_beside(policy_file: Path) -> tuple[dict[str, str], str]:
-    """Return the learning settings and the conf of the run that a policy lies in. One may stand alone."""
+def _task_beside(policy_file: Path) -> Task | None:
+    """Return the parts and the settings of the run that a policy lies in. One may stand alone."""
     try:
-        return read_run_record(policy_file.parent)["learning_settings"], policy_file.with_name(
-            CONFIG_FILE
-        ).read_text("utf-8")
-    except (OSError, ValueError, UserError):
-        return {}, ""
+        settings = read_run_record(policy_file.parent)["learning_settings"]
+        statements = read_statements(policy_file.with_name(CONFIG_FILE))
+    except UserError:
+        return None
+    return {
+        "configurables": [each.name for each in statements if isinstance(each, Binding)],
+        "settings": settings,
+    }
 
 
-def _task_changes(
-    whose: str, settings: Mapping[str, str], conf_text: str, experiment: Experiment
-) -> list[str]:
-    """Return a line for each setting that differs, of the parts of the environment that both runs build."""
-    ours, of_policy = (
-        {each.name for each in conf.history} for conf in (experiment.conf, experiment.policy_conf)
-    )
-    parts = {name for name in ours - of_policy - _NOT_THE_TASK if f"\n{name}." in conf_text}
+def _task_changes(whose: str, task: Task | None, experiment: Experiment) -> list[str]:
+    """Return a line for each setting that differs, of the parts of the environment that both tasks build."""
+    if not task:
+        return []
+    parts = {*task["configurables"]} & {*experiment.task["configurables"]} - _NOT_THE_TASK
     there, now = (
-        {key: each for key, each in some.items() if key.rpartition(".")[0] in parts}
-        for some in (settings, experiment.learning_settings)
+        {key: each for key, each in some["settings"].items() if key.rpartition(".")[0] in parts}
+        for some in (task, experiment.task)
     )
+    environments, name = experiment.scored_environments, task["settings"].get(_ENV_NAME, "")
+    # MetaDrive's names tell only observations apart, and Minari's lack their module.
+    if environments.task_name == environments.name and not name.endswith(
+        f"{environments.name.rpartition(':')[2]}'"
+    ):
+        there[_ENV_NAME], now[_ENV_NAME] = name, repr(environments.name)
     return [f"{whose} task differs in {change}" for change in describe_changes(there, now)]

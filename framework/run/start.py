@@ -1,12 +1,10 @@
 """Loads a conf and trains it, or in a dry run describes it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from framework.core import ranks
-from framework.run.earlier_runs import describe_kept, lines_for_earlier_run
-from framework.run.experiment import Experiment, load_experiment
+from framework.run.experiment import load_experiment
 from framework.run.memory_plan import checked_plan
 from framework.run.run_folder import prepare_start
 from framework.run.trainer import train
@@ -16,7 +14,7 @@ def train_conf(conf: Path, root_dir: Path | None, gin_params: Sequence[str], is_
     """Train the conf, or in a dry run only check it and print its settings. Return the run folder."""
     with ranks.joined():
         with ranks.failing_together():
-            experiment = load_for_folder(conf, root_dir, gin_params)
+            experiment = load_experiment(conf, gin_params)
         root_dir = root_dir or experiment.default_root_dir
         if not is_dry_run:
             train(experiment, root_dir)
@@ -25,12 +23,3 @@ def train_conf(conf: Path, root_dir: Path | None, gin_params: Sequence[str], is_
                 sources = prepare_start(root_dir, experiment)
             print(experiment.describe(root_dir, [*sources, *checked_plan(experiment, root_dir).lines()]))
     return root_dir
-
-
-def load_for_folder(conf: Path, root_dir: Path | None, gin_params: Sequence[str]) -> Experiment:
-    """Load the conf, without any line that a shipped conf gained after the folder's run began."""
-    experiment = load_experiment(conf, gin_params)
-    if not (lines := lines_for_earlier_run(experiment, root_dir)):
-        return experiment
-    experiment = load_experiment(conf, [*gin_params, *lines.values()])
-    return replace(experiment, warnings=[describe_kept(lines), *experiment.warnings], predates=list(lines))

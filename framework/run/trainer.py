@@ -12,6 +12,7 @@ from framework.config.registry import isolated_gin
 from framework.core import devices, ranks
 from framework.core.console import warn
 from framework.core.errors import NonFiniteError, NonFiniteStepError, UserError
+from framework.core.imports import trust_imported
 from framework.core.random_streams import random_state, random_streams_kept, set_random_state
 from framework.core.run_files import STAGE_FOLDERS
 from framework.core.threads import torch_threads
@@ -61,6 +62,7 @@ def train(
     reuse_freed_memory()
     with experiment.conf.applied(), contextlib.ExitStack() as stack:
         source_lines = stack.enter_context(open_run_folder(root_dir, experiment))
+        trust_imported()
         if not latest_iteration(root_dir):
             source_lines += _gather_sources(experiment, root_dir, teacher_dir)
         if experiment.stages:  # each has set its own

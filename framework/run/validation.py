@@ -39,7 +39,7 @@ class Validation:
     def run(self, iteration: int, logger: Logger) -> None:
         experiment = self._experiment
         experiment.algorithm.require_finite()
-        environments, env_steps = experiment.environments, iteration * experiment.steps_per_iteration
+        environments, env_steps = experiment.scored_environments, iteration * experiment.steps_per_iteration
         policy = Policy(experiment.algorithm, environments.spaces, env_steps)
         make_actor = functools.partial(PolicyActor, policy, False)
         with ranks.failing_together():
@@ -51,7 +51,7 @@ class Validation:
                 self._add_video(make_actor, iteration, logger)
 
     def _run_episodes(self, make_actor: MakeActor, seeds: list[int], logger: Logger) -> list[Episode]:
-        environments = self._experiment.environments
+        environments = self._experiment.scored_environments
         failures = FailureLimit(environments.max_failures, logger.warnings.append)
         with logger.phase("evaluate", len(seeds)) as advance:
             while seeds:
@@ -79,7 +79,7 @@ class Validation:
                 logger.warnings.append(f"the run goes on without TrainerConfig.summarize_eval_video: {error}")
 
     def _render_gif(self, make_actor: Callable[[int], PolicyActor], title: str) -> bytes:
-        environments = self._experiment.environments
+        environments = self._experiment.scored_environments
         frames = render_episodes(make_actor, environments, {self._seeds[0]: title})
         with contextlib.closing(frames), tempfile.TemporaryDirectory() as folder:
             rate, path = frames_per_second(environments), Path(folder) / "video.gif"

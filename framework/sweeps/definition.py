@@ -25,7 +25,7 @@ _TABLES = ("Sweep.grid", "Sweep.search")
 _SEARCH_OPTIONS = ("num_settings", "settings_per_round", "pruning")
 
 
-@gin.configurable(module="framework.experiments.sweeping.conf")  # confs may spell out this released prefix
+@gin.configurable
 @dataclass(frozen=True)
 class Sweep:
     """The settings of a sweep. docs/sweeps.md explains each."""
@@ -62,6 +62,10 @@ class Measure:
     lower_is_better: bool = False
 
     @property
+    def is_reward(self) -> bool:
+        return self.name == "average_return" or self.name.startswith("mean_reward_")
+
+    @property
     def label(self) -> str:
         return "validation " + self.name.removeprefix("average_").removeprefix("mean_").replace("_", " ")
 
@@ -92,12 +96,6 @@ class SweepConf:
     axes_line: Binding
     statements: list[Statement]  # of the trials, with `axes_line` in its place
     own_macros: set[str]  # those that the sweep's lines read
-
-    def all_statements(self) -> list[Statement]:
-        """Return the shared statements, and those of every conf that the sweep includes in turn."""
-        names = self.axes.get(INCLUDE)
-        variants = [{INCLUDE: name} for name in names] if isinstance(names, list) else [{}]
-        return [each for values in variants for each in self.statements_for(values)]
 
     def statements_for(self, values: Mapping[str, Any]) -> list[Statement]:
         """Return the conf's statements for one combination of swept values.

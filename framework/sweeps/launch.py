@@ -13,6 +13,7 @@ from pathlib import Path
 import filelock
 
 from framework.core.cli import run_command
+from framework.core.imports import allowing_imports
 
 _PR_SET_PDEATHSIG = 1
 _HANDOVER_SECONDS = 40  # a trainer whose sweep was killed saves and leaves within 30
@@ -56,12 +57,13 @@ def main() -> None:
         return
 
     from framework.core.run_files import LOCK_FILE
-    from framework.run.start import load_for_folder
+    from framework.run.experiment import load_experiment
     from framework.run.trainer import train
 
     with contextlib.suppress(filelock.Timeout), filelock.FileLock(root_dir / LOCK_FILE, _HANDOVER_SECONDS):
         pass
-    train(load_for_folder(conf_file, root_dir, ()), root_dir, pause_iteration)
+    with allowing_imports(True):  # the sweep has opened the trial's teacher and initial policy
+        train(load_experiment(conf_file), root_dir, pause_iteration)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
 """The ranking of a sweep's settings, and the winner's conf."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from framework.core.files import write_atomically
 from framework.core.formatting import format_number, format_table
 from framework.evaluation.ranking import Standing, rank, verdict
-from framework.sweeps.trials import Checker, Setting
+from framework.sweeps.trials import Checker, Setting, why_incomparable
 
 WINNER_FILE = "best.gin"
 
@@ -27,6 +28,18 @@ def conclude(root_dir: Path, settings: Sequence[Setting], checker: Checker) -> s
     if not scores:
         return "\n".join(unranked)
 
+    curves = f"Curves:            python -m framework.report --root_dir {shlex.quote(str(root_dir))}"
+    if reason := why_incomparable(settings, checker.measure):
+        by_task: dict[frozenset, dict[str, list[float]]] = defaultdict(dict)
+        for setting in (each for each in settings if each.label in scores):
+            by_task[frozenset(setting.task.items())][setting.label] = scores[setting.label]
+        tables = [
+            _table(rank(each, checker.measure.lower_is_better), checker.measure.label)
+            for each in by_task.values()
+        ]
+        (root_dir / WINNER_FILE).unlink(missing_ok=True)
+        return "\n\n".join([*tables, "\n".join([f"There is no winner: {reason}", *unranked]), curves])
+
     standings = rank(scores, checker.measure.lower_is_better)
     ranking = f"{_table(standings, checker.measure.label)}\n\n{verdict(standings)}"
     winner = next(setting for setting in settings if setting.label == standings[0].name)
@@ -40,7 +53,7 @@ def conclude(root_dir: Path, settings: Sequence[Setting], checker: Checker) -> s
             "",
             f"The winner's conf: {root_dir / WINNER_FILE}",
             f"Its test score:    python -m framework.evaluate --root_dir {best_folder}",
-            f"Curves:            python -m framework.report --root_dir {shlex.quote(str(root_dir))}",
+            curves,
         ]
     )
 

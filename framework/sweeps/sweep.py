@@ -8,7 +8,6 @@ from framework.core.console import progress_bar, warn
 from framework.core.errors import RunError, UserError
 from framework.core.run_files import RUN_FILE
 from framework.run import resources
-from framework.run.earlier_runs import describe_kept, lines_for_earlier_sweep
 from framework.run.run_folder import locked
 from framework.run.signals import StopSignals
 from framework.sweeps import hparams
@@ -18,7 +17,7 @@ from framework.sweeps.progress_table import ProgressTable
 from framework.sweeps.results import conclude
 from framework.sweeps.runner import Runner
 from framework.sweeps.search import Search, probes
-from framework.sweeps.trials import Checker, Setting, Trial, distinct
+from framework.sweeps.trials import Checker, Setting, Trial, distinct, why_incomparable
 
 
 def sweep(
@@ -32,9 +31,6 @@ def sweep(
     root_dir = root_dir or Path("runs") / conf.name
     if (root_dir / RUN_FILE).exists():
         raise UserError(f"{root_dir} is the folder of a single run. Give the sweep another --root_dir.")
-    if lines := lines_for_earlier_sweep(conf.all_statements(), root_dir):
-        warn(describe_kept(lines))
-        conf = read_sweep(conf_file, [*gin_params, *lines.values()])
     checker = Checker(conf, root_dir)
     settings = _check(conf, checker)
     trials = [trial for setting in settings for trial in checker.trials(setting)]
@@ -79,8 +75,10 @@ def _check(conf: SweepConf, checker: Checker) -> Sequence[Setting]:
     checker.refuse_dead_lines()
     for warning in dict.fromkeys(warning for setting in settings for warning in setting.warnings):
         warn(warning)
-    if len({setting.env_name for setting in settings}) > 1:
-        warn("the ranking will compare returns of different environments. framework.report keeps them apart.")
+    if reason := why_incomparable(settings, checker.measure):
+        if conf.is_search:  # which the measure steers
+            raise conf.axes_line.error(reason)
+        warn(f"{reason} As it is, each task is ranked by itself, and there is no winner.")
     return distinct(settings)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from framework.config.conf import Conf
+from framework.config.conf import TRAINING_SCOPE, Conf
 from framework.config.snapshot import learning_settings
 from framework.config.syntax import Binding, Macro, Reference
 from framework.core.errors import UserError
@@ -35,7 +35,7 @@ class Setting:
     values: dict[str, Any]  # those that take effect, by short names
     conf: Conf  # resolved and complete
     config: TrainerConfig
-    env_name: str
+    task: Mapping[str, str]  # all that decides what a validation return is worth
     last_iteration: int
     steps_per_iteration: int
     num_threads: int
@@ -181,7 +181,8 @@ class Checker:
             {self.names[key]: self._shown(key, value) for key, value in values.items() if key not in idle},
             experiment.conf,
             experiment.config,
-            environments.name,
+            {"create_environment.env_name": repr(experiment.scored_environments.task_name)}
+            | experiment.reward_settings["scored"],
             experiment.last_iteration,
             experiment.steps_per_iteration,
             experiment.num_threads,
@@ -195,6 +196,19 @@ class Checker:
 def distinct(settings: Iterable[Setting]) -> Sequence[Setting]:
     """Drop repeated settings. They arise where a value has no effect, as an unused encoder's options do."""
     return list({setting.label: setting for setting in settings}.values())
+
+
+def why_incomparable(settings: Sequence[Setting], measure: Measure) -> str | None:
+    """Say why the measure cannot rank these settings, if it cannot, and what to do about it."""
+    keys = sorted({key for each in settings for key in each.task})
+    differing = [key for key in keys if len({each.task.get(key) for each in settings}) > 1]
+    if not (differing and measure.is_reward):
+        return None
+    return (
+        f"the settings are scored on different tasks, as they differ in {', '.join(differing)}, so their "
+        f"returns do not compare. To change training alone, start such a name with {TRAINING_SCOPE}/. Or "
+        "rank by what no reward changes, as with Sweep.rank_by = 'success_rate'."
+    )
 
 
 def value_text(value: Any) -> str:

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from framework.collect.collector import Decision
 from framework.core.errors import NonFiniteError, UserError
-from framework.core.renamed import forwarded_attribute
 from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.chain import TransformerChain, move
 from framework.data.hindsight import GoalRules
@@ -70,9 +69,6 @@ class MemoryEstimate:
         )
 
 
-Appetite = MemoryEstimate  # its released name
-
-
 class Algorithm(nn.Module, abc.ABC):
     """The base of RL algorithms. Its `state_dict()` is the policy: networks and transformer statistics.
 
@@ -103,13 +99,6 @@ class Algorithm(nn.Module, abc.ABC):
     needs_teacher_features = False
     # Whether it gives stored steps other goals, for which it needs `Setup.goal_rules`.
     relabels_goals = False
-
-    appetite = forwarded_attribute("memory_estimate")  # its released name
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "appetite" in vars(cls):
-            cls.memory_estimate = forwarded_attribute("appetite")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()

@@ -41,6 +41,7 @@ class Learner:
     ) -> None:
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.optimizer = optimizer_ctor(self._parameters)
+        self.optimizer.register_load_state_dict_post_hook(_lay_out_like_weights)
         self._network = network
         self._base_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._micro_batch_size = micro_batch_size
@@ -162,3 +163,11 @@ def _average_over_ranks(parameters: list[nn.Parameter], terms: Tensors, share: f
         # An optimiser leaves a weight without a gradient alone, but not one whose gradient is zero.
         parameter.grad = gradient.copy_(mean.view(gradient.shape)) if reached else None
     return dict(zip(terms, values, strict=True))
+
+
+def _lay_out_like_weights(optimizer: torch.optim.Optimizer) -> None:
+    """A fused step pairs numbers by their place in memory, and a checkpoint may have had another layout."""
+    for weight, state in optimizer.state.items():
+        for name, each in state.items():
+            if isinstance(each, Tensor) and each.shape == weight.shape and each.stride() != weight.stride():
+                state[name] = torch.empty_like(weight, dtype=each.dtype).copy_(each)

@@ -10,13 +10,13 @@ import torch
 
 from framework.config.conf import Conf, check_conf
 from framework.config.registry import isolated_gin
-from framework.config.syntax import Binding, Import, Macro, Statement, leaves, parse, read_statements
+from framework.config.syntax import parse
 from framework.core import stored
 from framework.core.errors import UserError
 from framework.core.files import DamagedFileError
 from framework.core.imports import named_by
 from framework.core.random_streams import random_streams_kept
-from framework.core.run_files import CHECKPOINT_FOLDER, CONFIG_FILE, METRICS_FILE, POLICY_FILES
+from framework.core.run_files import CHECKPOINT_FOLDER, METRICS_FILE, POLICY_FILES
 from framework.core.spaces import Spaces, from_plain, to_plain
 from framework.core.tensor_files import load_tensors, load_weights, save_tensors
 from framework.data.chain import create_data_transformer
@@ -25,8 +25,6 @@ from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.config import TrainerConfig
 from framework.training.policy import Policy
 from framework.training.warm_start import refusing_misfit, warm_start
-
-STACKS_SETTING = "create_data_transformer.join_image_stacks"
 
 _WHEN_WRITTEN = {
     "last": "A run writes one with each checkpoint: when it is stopped, and about every ten minutes.",
@@ -126,18 +124,6 @@ def _as_policy(checkpoint: dict[str, Any], path: Path, policy_file: Path, remedy
     return load_tensors(policy_file, remedy, stored.POLICY) | own
 
 
-def _statements(gin_text: str, path: Path) -> list[Statement]:
-    """Return a policy's conf, with the two things that the first release left out of it."""
-    statements = [*parse(f"{STACKS_SETTING} = False", str(path)), *parse(gin_text, str(path))]
-    bindings = {each.key: each.value for each in statements if isinstance(each, Binding)}
-    macros = {each.name for each in leaves(list(bindings.values())) if isinstance(each, Macro)}
-    if macros - bindings.keys() and path.with_name(CONFIG_FILE).is_file():  # a module defines those constants
-        statements += [
-            each for each in read_statements(path.with_name(CONFIG_FILE)) if isinstance(each, Import)
-        ]
-    return statements
-
-
 def _rebuild(saved: Mapping[str, Any], path: Path, remedy: str, device: torch.device) -> tuple[Policy, Conf]:
     """Return the policy of a file's content, and the conf that built it."""
     stored.require_keys(saved, stored.POLICY, path, remedy)
@@ -149,7 +135,7 @@ def _rebuild(saved: Mapping[str, Any], path: Path, remedy: str, device: torch.de
     with (
         isolated_gin(),
         named_by(path),
-        (conf := check_conf(_statements(saved["gin"], path))).applied(),
+        (conf := check_conf(parse(saved["gin"], str(path)))).applied(),
         torch.random.fork_rng(devices=[]),
     ):
         config = TrainerConfig()

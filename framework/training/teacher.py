@@ -1,5 +1,6 @@
 """Teachers, which say what they would do in each observation that the student meets."""
 
+import math
 from typing import Protocol
 
 import torch
@@ -10,6 +11,7 @@ from framework.core.spaces import Spaces, describe_misfit
 from framework.data.chain import newest_frames
 from framework.data.recurrence import STATE_KEY
 from framework.data.store import Tensors
+from framework.data.transformers import RewardClipping
 from framework.training.algorithm import Algorithm, policy_value_network
 from framework.training.policy import Policy
 
@@ -37,6 +39,7 @@ class PolicyTeacher:
         self.state_size = policy.algorithm.recurrent_state_size
         self._lacks_entries = bool(describe_misfit(policy.spaces, spaces, "it", "this run"))
         self._has_value = policy.algorithm.has_values and not self._lacks_entries
+        self._has_value &= have_like_rewards(policy.algorithm, student)
         self._gives_features = student.needs_teacher_features
         self._network, students = policy_value_network(policy.algorithm), policy_value_network(student)
         self._has_distribution = (
@@ -75,3 +78,14 @@ class DriverTeacher:
 
     def advise(self, frames: Tensors, stack_size: int, state: Tensor | None = None) -> Tensors:
         return {"teacher_action": newest_frames(frames, stack_size, 1)[ADVISED_ACTION].to(self._device)}
+
+
+def have_like_rewards(one: Algorithm, other: Algorithm) -> bool:
+    """Return whether two algorithms learn from the same rewards but for a scale, which alone can be undone.
+
+    What a shift adds to a value depends on how long the episode will last.
+    """
+    chains = one.transformer, other.transformer
+    offsets = [each.restore_value(each.transform_reward(torch.zeros(1))).item() for each in chains]
+    clips = [any(isinstance(stage, RewardClipping) for stage in each.stages) for each in chains]
+    return math.isclose(*offsets, rel_tol=1e-4) and clips[0] == clips[1]

@@ -38,12 +38,12 @@ def rollout(cost, ended, follows_cut=(False, False)):
 
 
 def test_the_multiplier_follows_its_three_terms():
-    settings = CostConstraint(2, 0.5, 0.1, 2, max_multiplier=1.5, num_episodes=1)
+    settings = CostConstraint(2, 0.5, 0.1, 0.8, max_multiplier=1.2, num_episodes=1)
     multiplier, values = LagrangeMultiplier(settings, 2), []
     for cost in (3.0, 1.0, 2.5, 100.0, 0.0):  # errors of 0.5, −0.5, 0.25, 1 and −1
         multiplier.update(rollout([[cost, 0]], [[1, 0]]), Logger())
         values.append(multiplier.value)
-    assert values == approx([0.25 + 0.05, 0, 1.5, 1.5, 0])
+    assert values == approx([0.25 + 0.05, 0, 0.125 + 0.025 + 0.8 * 0.75, 1.2, 0])
     assert multiplier.state_dict()["integral"] == approx(0.025)
 
 

@@ -123,6 +123,26 @@ def test_a_student_learns_its_teachers_features_if_it_can_hold_them(tmp_path, te
     assert last["loss/features"] < first["loss/features"] / 2
 
 
+@pytest.mark.parametrize(("bias", "is_taught"), [(0, False), (-0.5, True)])
+def test_a_teachers_values_are_taught_only_under_its_own_shift_of_rewards(tmp_path, capsys, bias, is_taught):
+    brief = *probe("Hinted"), "TrainerConfig.num_iterations = 1", "TrainerConfig.unroll_length = 8"
+    shifted = *brief, "TrainerConfig.data_transformer_ctor = [@RewardShifting, @RewardScaling]"
+    train(
+        tmp_path / "teacher",
+        "ppo_cartpole",
+        *shifted,
+        "RewardShifting.bias = -0.5",
+        "RewardScaling.scale = 3",
+    )
+    own = (
+        f"TrainerConfig.teacher = '{tmp_path / 'teacher'}'",
+        f"RewardShifting.bias = {bias}",
+        "RewardScaling.scale = 2",
+    )
+    assert train(tmp_path / "student", "dagger_cartpole", *shifted, *own).algorithm.has_values == is_taught
+    assert ("values are not taught" in capsys.readouterr().out) != is_taught
+
+
 def test_a_student_learns_a_policys_distribution_and_value_and_never_its_entries(tmp_path, teacher):
     settings = (
         f"TrainerConfig.teacher = '{teacher}'",

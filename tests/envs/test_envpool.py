@@ -8,13 +8,20 @@ from highway_env.envs.highway_env import HighwayEnvFast
 
 from envs import envpool, highway
 from envs.highway.tasks import TWINNED_TASKS
+from framework.collect.batched import SimulatorBatch
 from framework.core.errors import RunError, UserError
+from framework.core.spaces import Spaces
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
 from tests.support import BRIEFLY, collect, load, metrics, needs_envpool, train
 
 FASTER, SLOWER = 3, 4
 SMALL = "create_environment.num_parallel_environments = 4"
+
+
+def started(env, name, size):
+    (simulator := env.metadata["batched_simulator"]()).start(size, 1, lambda *progress: None)
+    return SimulatorBatch(simulator, name, Spaces(env.observation_space, env.action_space), size)
 
 
 def test_without_the_extra_the_conf_says_what_to_install(monkeypatch):
@@ -77,19 +84,19 @@ def test_the_pool_and_highway_env_pay_alike_under_changed_options():
 
 @needs_envpool
 @pytest.mark.parametrize("name", TWINNED_TASKS)
-def test_each_twin_has_many_scenes_or_says_so_and_pays_an_idle_car_as_highway_env_does(name):
+def test_each_twin_has_many_scenes_and_pays_an_idle_car_as_highway_env_does_or_is_refused(name):
     gin.bind_parameter("suite_highway.load.config", {"vehicles_count": 4} if "highway" in name else {})
     env = envpool.load(name)
     if name not in pytest.importorskip("envpool").list_all_envs():
         with pytest.raises(UserError, match="has no task"):
             env.metadata["batched_simulator"]()
         return
-    batch = env.metadata["prepare_pool"]()(60, 1)
-    batch.reset(range(60))
-    num_scenes = len(np.unique(batch.buffers.started["observation"], axis=0))
-    warnings = " ".join(batch.simulator.warnings)
-    assert num_scenes > 50 if name.startswith(("highway", "merge")) else "ignores the seed" in warnings
-    assert (num_scenes == 1) == bool(warnings)
+    if not name.startswith(("highway", "merge")):
+        with pytest.raises(UserError, match="ignores the seed"):
+            env.metadata["batched_simulator"]()
+        return
+    (batch := started(env, name, 60)).reset(range(60))
+    assert len(np.unique(batch.buffers.started["observation"], axis=0)) > 50
 
     # Over two decisions, before traffic has much of a say.
     idle = np.zeros(env.action_space.shape) if env.action_space.shape else 1
@@ -145,7 +152,7 @@ def test_evaluation_adds_no_limit_to_a_tasks_own():
 @needs_envpool
 def test_an_empty_mask_in_a_pool_names_the_task():
     env = envpool.load("Maze-v0")
-    batch = env.metadata["prepare_pool"]()(2, 1)
+    batch = started(env, "Maze-v0", 2)
     batch.reset([0, 1])
     step = batch.simulator._pool.step
 

@@ -1,6 +1,7 @@
 import gc
 import math
 import os
+import shutil
 import subprocess
 import sys
 import weakref
@@ -13,8 +14,9 @@ from highway_env.envs.merge_env import MergeEnv
 from highway_env.vehicle.behavior import IDMVehicle
 from highway_env.vehicle.kinematics import Vehicle
 
+import framework
 from envs import highway
-from envs.highway.options import option_warnings, resolve_options
+from envs.highway.options import resolve_options
 from envs.highway.rewards import KeepRightCost, LaneChangeCost, RightOvertakingCost, SafeDistanceCost
 from envs.highway.suite import default_options
 from framework.core.errors import UserError
@@ -252,7 +254,7 @@ class NotingReads(dict):
 
 
 @pytest.mark.parametrize("name", highway.suite.TASKS)
-def test_changing_an_option_that_a_task_never_reads_is_refused_or_warned_of(name):
+def test_changing_an_option_that_a_task_never_reads_is_refused(name):
     few = {"vehicles_count": 2} if name.startswith("highway") else {}
     with highway.load(name, config=few, render_mode="rgb_array") as env:
         env.simulator.config = options = NotingReads(env.simulator.config)
@@ -263,17 +265,21 @@ def test_changing_an_option_that_a_task_never_reads_is_refused_or_warned_of(name
     for key in defaults.keys() - options.read - {"manual_control"}:  # which is refused in any task
         kind = int if defaults[key] is None else type(defaults[key])
         other = "other.Class" if kind is str else kind(not defaults[key])
-        try:
-            options = resolve_options(name, defaults, {}, {key: other})
-            (said,) = option_warnings(name, options, defaults)
-        except UserError as error:
-            said = error.message
-        assert f"declares {key}, but never reads it" in said
+        with pytest.raises(UserError, match=f"declares {key}, but never reads it"):
+            resolve_options(name, defaults, {}, {key: other})
 
 
-def test_decisions_that_do_not_divide_the_physics_train_with_a_warning():
-    (warning,) = load("dqn_highway", "suite_highway.load.policy_frequency = 2").warnings
-    assert "lag the clock by 7%" in warning and "simulation_frequency to 16" in warning
+def test_decisions_that_do_not_divide_the_physics_are_refused_but_in_a_stored_run(tmp_path):
+    line, message = (
+        "suite_highway.load.policy_frequency = 2",
+        "lag the clock by 7%.*simulation_frequency to 16",
+    )
+    folder = shutil.copytree(ROOT / "benchmarks/results/dqn_merge", tmp_path / "run")
+    for refused in (lambda: load("dqn_highway", line), lambda: framework.evaluate_policy(folder, 1, 0, line)):
+        with pytest.raises(UserError, match=message):
+            refused()
+    (folder / "config.gin").write_text(f"{(folder / 'config.gin').read_text()}\n{line}")
+    assert "lag the clock" in framework.evaluate_policy(folder, 1)["faults"][0]
 
 
 def last_metrics(env, seed, action, options=None):

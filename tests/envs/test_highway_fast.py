@@ -1,6 +1,7 @@
 """The compiled stepping beside highway-env's own."""
 
 import copy
+import pickle
 
 import gymnasium
 import highway_env
@@ -256,3 +257,14 @@ def test_another_version_of_highway_env_gets_a_warning(monkeypatch):
     assert not highway.load("merge-v0", stock_stepping=False).metadata["warnings"]
     monkeypatch.setattr(highway_env, "__version__", "1.13.0")
     assert "1.13.0" in highway.load("merge-v0", stock_stepping=False).metadata["warnings"][0]
+
+
+@pytest.mark.parametrize("name", ["intersection-v0", "racetrack-v0"])
+def test_a_compiled_task_goes_on_alike_after_pickling(name):
+    env = highway.load(name, stock_stepping=False)
+    env.reset(seed=0)
+    action = env.action_space.sample()
+    env.step(action)
+    copy = pickle.loads(pickle.dumps(env))
+    assert type(copy.simulator) is type(env.simulator)
+    assert np.array_equal(copy.step(action)[0], env.step(action)[0])

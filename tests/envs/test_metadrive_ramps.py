@@ -1,15 +1,16 @@
 """MetaDrive's exit ramps close some routes unless they are mended."""
 
-import json
+import shutil
 
+import gymnasium
 import pytest
 
 import framework
 from envs import metadrive
 from envs.metadrive.env import FIRST_SCENARIO
 from envs.metadrive.maps import MapSettings
-from framework.sweeps.sweep import sweep
-from tests.support import BRIEFLY, ROOT, load, metrics, needs_metadrive
+from framework.core.errors import UserError
+from tests.support import ROOT, load, needs_metadrive
 
 pytestmark = needs_metadrive
 
@@ -46,38 +47,11 @@ def test_the_scorecard_counts_closed_routes_and_a_run_says_so():
     assert load("ppo_metadrive_state").warnings == []
 
 
-def test_a_run_of_the_release_goes_on_by_the_same_command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    small = *BRIEFLY, "create_environment.num_parallel_environments = 1", "suite_metadrive.load.map = 'S'"
-    stored = framework.train_policy(
-        ROOT / "tests/fixtures/release_25ec4b2/confs/ppo_metadrive_state.gin", None, small
-    )
-
-    def folder_of_same_command(*more, root_dir=None):
-        return framework.train_policy(
-            "confs/ppo_metadrive_state.gin", root_dir, [*small, *more], dry_run=True
-        )
-
-    assert folder_of_same_command() != stored  # today, a run with unmended ramps is one that asked for them
-    record = json.loads((stored / "run.json").read_text())
-    del record["predates"]  # which the release did not write
-    (stored / "run.json").write_text(json.dumps(record))
-    longer = [*small, "TrainerConfig.num_iterations = 3"]
-    assert (
-        framework.train_policy("confs/ppo_metadrive_state.gin", None, longer) == stored
-        and len(metrics(stored)) == 3
-    )
-    assert f"began with {MEND} = False" in capsys.readouterr().err
-    assert folder_of_same_command() == folder_of_same_command(root_dir=stored) == stored
-    assert folder_of_same_command(f"{MEND} = True") != stored
-
-
-def test_a_sweep_of_the_release_finds_its_trials(tmp_path, capsys):
-    def trials(conf):
-        sweep(conf, ["create_environment.num_parallel_environments = 1"], tmp_path, is_dry_run=True)
-        return capsys.readouterr().out.splitlines()[3:]
-
-    released = trials(ROOT / "tests/fixtures/release_25ec4b2/confs/sweep_metadrive.gin")
-    (tmp_path / released[0]).mkdir()
-    (tmp_path / released[0] / "run.json").write_text('{"learning_settings": {}}')
-    assert trials(ROOT / "confs/sweep_metadrive.gin") == released
+def test_ramps_are_mended_unless_a_stored_run_began_without(tmp_path):
+    assert gymnasium.make("envs.metadrive:State-v0").unwrapped.map_settings.mend_ramps
+    folder = shutil.copytree(ROOT / "benchmarks/results/ppg_metadrive_cpu", tmp_path / "run")
+    assert "mend_ramps" not in (folder / "config.gin").read_text()
+    assert not framework.make_environment(folder).unwrapped.map_settings.mend_ramps
+    (folder / "policy.pt").unlink()
+    with pytest.raises(UserError, match=f"{MEND}: False there, True now"):
+        framework.train_policy("ppg_metadrive_cpu.gin", folder, dry_run=True)

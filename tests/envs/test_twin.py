@@ -408,7 +408,7 @@ def test_each_step_through_a_barrier_costs(task_ends, twin_ends):
     assert simulator.cars[0, 1]["position"] == pytest.approx(barrier["position"], abs=1e-6)
 
 
-def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_is_named(tmp_path, monkeypatch):
+def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_costs_only_time(tmp_path, monkeypatch):
     variants = (
         RECIPE,
         RECIPE._replace(map=3),
@@ -418,8 +418,19 @@ def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_is_named(tmp
     assert len({map_cache.map_files(each, range(1))[0].parent for each in variants}) == 4
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    with pytest.raises(UserError, match="Set XDG_CACHE_HOME to another folder"):
-        map_cache.load_atlas(RECIPE, range(1), 1, quiet)
+    assert len(map_cache.load_atlas(RECIPE._replace(map="S"), range(1), 1, quiet).offsets) == 2
+
+
+def test_a_term_may_read_only_what_metadrive_gives_it_too():
+    term = metadrive.array_term(lambda state: state.progress_m)
+    with pytest.raises(UserError, match=r"progress_m.*read only speed, acceleration"):
+        start(extra_reward_terms=[term])
+
+
+def test_a_refusal_for_memory_names_the_maps_where_they_take_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("framework.run.resources.free_host_bytes", lambda: 4 * 10**9)
+    with pytest.raises(UserError, match=r"lower suite_metadrive\.load\.num_scenarios"):
+        train(tmp_path, "ppo_metadrive_twin", "suite_metadrive.load.num_scenarios = 1e5")
 
 
 def test_a_full_stop_takes_as_far_and_a_gently_held_car_stays_put():

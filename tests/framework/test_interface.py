@@ -173,3 +173,9 @@ def test_ctrl_c_is_a_keyboard_interrupt_after_a_checkpoint(tmp_path):
             "ppo_cartpole.gin", tmp_path, "Logging.callbacks = [@press_ctrl_c, @Recorder()]"
         )
     assert CALLS[-1] == "end" and framework.load_policy(tmp_path).env_steps == CALLS[-2]["env_steps"]
+
+
+def test_another_system_than_linux_gets_one_message(monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    with pytest.raises(framework.UserError, match="runs on Linux, and this is Darwin"):
+        framework.train_policy("ppo_cartpole.gin")

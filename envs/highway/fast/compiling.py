@@ -18,6 +18,7 @@ def kernel(function: Function) -> Function:
 
 def unsupported(what: str) -> UserError:
     return UserError(
-        f"the compiled stepping cannot follow {what}. Set suite_highway.load.stock_stepping = True.",
+        f"the compiled stepping cannot follow {what}. Set suite_highway.load.stock_stepping = True, with "
+        "the prefix training/ if the conf has it so.",
         "suite_highway.load.stock_stepping",
     )

@@ -1,5 +1,7 @@
 """Puts the compiled physics into a highway-env task. Its scenes, rewards and endings stay its own code."""
 
+import abc
+import copyreg
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +20,14 @@ def compiled_class(task: Any) -> Any:
     if task._simulate is not AbstractEnv._simulate:
         raise unsupported(f"{task.__name__}, which has a _simulate of its own")
     has_warm_up = getattr(task, "_make_vehicles", None) is IntersectionEnv._make_vehicles
-    return type(task.__name__, (_WarmUp if has_warm_up else CompiledStepping, task), {})
+    return _CompiledType(task.__name__, (_WarmUp if has_warm_up else CompiledStepping, task), {})
+
+
+class _CompiledType(abc.ABCMeta):
+    """No module holds a class of this type, so it is pickled as the call that makes it."""
+
+
+copyreg.pickle(_CompiledType, lambda kind: (compiled_class, (kind.__bases__[1],)))
 
 
 class CompiledStepping(AbstractEnv):  # type: ignore[misc]

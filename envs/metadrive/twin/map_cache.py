@@ -26,8 +26,10 @@ from envs.metadrive.requirements import check_requirements
 from envs.metadrive.twin import records
 from envs.metadrive.twin.map_reader import join_atlases, join_maps
 from envs.metadrive.twin.records import Atlas, RoadMap
-from framework.core.errors import RunError, UserError
+from framework.core.errors import RunError
 from framework.core.files import cache_folder, replacing
+
+OnProgress = Callable[[str, int, int], None]
 
 MAPS_PER_FILE = 25
 _READER_VERSION = 1  # raise it when any change, such as to ramps or lines, gives a scenario other records
@@ -39,19 +41,15 @@ def load_atlas(
     settings: MapSettings,
     scenarios: range,
     num_processes: int,
-    on_progress: Callable[[str, int, int], None],
+    on_progress: OnProgress,
 ) -> Atlas:
     """Return the maps of consecutive scenarios, and generate any that are missing."""
-    paths = map_files(settings, scenarios)
-    parts = {path: _read(path) for path in paths}
-    if missing := [path for path, part in parts.items() if part is None]:
-        _run_generators(settings, scenarios, min(num_processes, len(missing)), on_progress)
-        parts |= {path: _read(path) for path in missing}
-    if not all(parts.values()):
-        raise RunError(
-            f"the maps in {paths[0].parent} were removed or damaged as they were written. Run again."
-        )
-    atlas = join_atlases([part for part in parts.values() if part])
+    try:
+        parts = _read_or_generate(settings, scenarios, cache_folder(), num_processes, on_progress)
+    except (OSError, RunError):  # the cache may be full or read-only. Any other failure will come again.
+        with tempfile.TemporaryDirectory() as folder:
+            parts = _read_or_generate(settings, scenarios, Path(folder), num_processes, on_progress)
+    atlas = join_atlases(parts)
     return atlas._replace(offsets=atlas.offsets[scenarios.start % MAPS_PER_FILE :][: len(scenarios) + 1])
 
 
@@ -62,16 +60,31 @@ def generating_bytes(settings: MapSettings, scenarios: range, num_processes: int
     return min(num_processes, num_missing) * _GENERATOR_BYTES
 
 
-def map_files(settings: MapSettings, scenarios: range) -> list[Path]:
+def map_files(settings: MapSettings, scenarios: range, cache: Path | None = None) -> list[Path]:
     """Return the files, in a folder that is named after all that shapes a map."""
     dtypes = [
         each.descr
         for each in (records.LANE, records.ROAD, records.LEG, records.LINE, records.SLOT, records.BLOCK)
     ]
     key = json.dumps([settings, fast.VERSION, _READER_VERSION, MAPS_PER_FILE, dtypes])
-    folder = cache_folder() / "metadrive-maps" / hashlib.sha256(key.encode()).hexdigest()[:16]
+    folder = (cache or cache_folder()) / "metadrive-maps" / hashlib.sha256(key.encode()).hexdigest()[:16]
     firsts = range(scenarios.start - scenarios.start % MAPS_PER_FILE, scenarios.stop, MAPS_PER_FILE)
     return [folder / f"{first:07d}.npz" for first in firsts]
+
+
+def _read_or_generate(
+    settings: MapSettings, scenarios: range, cache: Path, num_processes: int, on_progress: OnProgress
+) -> list[Atlas]:
+    paths = map_files(settings, scenarios, cache)
+    parts = {path: _read(path) for path in paths}
+    if missing := [path for path, part in parts.items() if part is None]:
+        _run_generators(settings, scenarios, cache, min(num_processes, len(missing)), on_progress)
+        parts |= {path: _read(path) for path in missing}
+    if not all(parts.values()):
+        raise RunError(
+            f"the maps in {paths[0].parent} were removed or damaged as they were written. Run again."
+        )
+    return [part for part in parts.values() if part]
 
 
 def _read(path: Path) -> Atlas | None:
@@ -80,38 +93,26 @@ def _read(path: Path) -> Atlas | None:
         content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except OSError as error:
-        raise _unusable(path, error) from None
     with contextlib.suppress(ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
         if zipfile.ZipFile(io.BytesIO(content)).testzip() is None:
             arrays = np.load(io.BytesIO(content))
             return Atlas(RoadMap(*(arrays[name] for name in RoadMap._fields)), arrays["offsets"])
-    try:
-        path.unlink(missing_ok=True)
-    except OSError as error:
-        raise _unusable(path, error) from None
+    path.unlink(missing_ok=True)
     return None
-
-
-def _unusable(path: Path, error: OSError) -> UserError:
-    return UserError(f"cannot use {path} for maps: {error.strerror}. Set XDG_CACHE_HOME to another folder.")
 
 
 def _run_generators(
     settings: MapSettings,
     scenarios: range,
+    cache: Path,
     num_processes: int,
-    on_progress: Callable[[str, int, int], None],
+    on_progress: OnProgress,
 ) -> None:
     """Fill the cache from other processes, which keeps MetaDrive and its memory out of the trainer."""
     check_requirements()
-    paths = map_files(settings, scenarios)
-    try:
-        paths[0].parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=paths[0].parent).close()
-    except OSError as error:
-        raise _unusable(paths[0].parent, error) from None
-    order = json.dumps([settings, scenarios.start, scenarios.stop, os.getpid()])
+    paths = map_files(settings, scenarios, cache)
+    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    order = json.dumps([settings, scenarios.start, scenarios.stop, str(cache), os.getpid()])
     command = [sys.executable, "-P", "-m", __name__, order]
     environ = os.environ | {
         "OMP_NUM_THREADS": "1",
@@ -140,12 +141,12 @@ def _run_generators(
             )
 
 
-def _fill(settings: MapSettings, scenarios: range, parent: int) -> None:
+def _fill(settings: MapSettings, scenarios: range, cache: Path, parent: int) -> None:
     """Write the missing files that no other process is writing, and then wait for or take over the rest."""
     from envs.metadrive.twin.map_generator import generate_map
 
     for is_waiting in (False, True):
-        for path in map_files(settings, scenarios):
+        for path in map_files(settings, scenarios, cache):
             if os.getppid() != parent:
                 return
             try:
@@ -160,5 +161,5 @@ def _fill(settings: MapSettings, scenarios: range, parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _settings, _start, _stop, _parent = json.loads(sys.argv[1])
-    _fill(MapSettings(*_settings), range(_start, _stop), _parent)
+    _settings, _start, _stop, _cache, _parent = json.loads(sys.argv[1])
+    _fill(MapSettings(*_settings), range(_start, _stop), Path(_cache), _parent)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import gin
 
-from framework.core.annotations import NonNegative, Range
+from framework.core.annotations import NonNegative, Range, ShapesTraining
 
 Margin = Annotated[float, Range(0, 0.7)]  # a car has 0.78 m to either line of its lane
 Factor = Annotated[float, Range(0, 4)]
@@ -24,10 +24,10 @@ class MetaDriveTwin:
         crashes_end_episodes: also in a task that drives on after a crash.
     """
 
-    line_margin_m: Margin = 0.0
-    car_margin_m: Margin = 0.0
-    traffic_factors: tuple[Factor, Factor] = (1.0, 1.0)
-    success_reward: NonNegative | None = None
-    crash_penalty: NonNegative | None = None
-    out_of_road_penalty: NonNegative | None = None
-    crashes_end_episodes: bool = False
+    line_margin_m: ShapesTraining[Margin] = 0.0
+    car_margin_m: ShapesTraining[Margin] = 0.0
+    traffic_factors: ShapesTraining[tuple[Factor, Factor]] = (1.0, 1.0)
+    success_reward: ShapesTraining[NonNegative | None] = None
+    crash_penalty: ShapesTraining[NonNegative | None] = None
+    out_of_road_penalty: ShapesTraining[NonNegative | None] = None
+    crashes_end_episodes: ShapesTraining[bool] = False

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from envs.driving import OUTCOMES
 from envs.metadrive.env import MetaDriveTask
 from envs.metadrive.observations import BirdEyeObservation, ObjectsObservation, StateObservation, parts_of
 from envs.metadrive.options import TWIN_DEFAULTS
-from envs.metadrive.rewards import route_terms
+from envs.metadrive.rewards import DrivingState, route_terms
 from envs.metadrive.twin.accidents import NUM_CONES
 from envs.metadrive.twin.map_cache import generating_bytes, load_atlas
 from envs.metadrive.twin.records import CAR, POSE, RULES, SUCCESS, TICK, TIMEOUT, WORLD
@@ -61,15 +62,27 @@ class TwinSimulator(BatchedSimulator):
         self._threads: ThreadPoolExecutor | None = None
 
     def memory_bytes(self, size: int, num_threads: int) -> float:
+        stepping_bytes = _COMPILER_BYTES + sum(self._bytes_by_setting(size).values())
+        return max(stepping_bytes, generating_bytes(self.map_settings, self.scenarios, num_threads))
+
+    def memory_setting(self, size: int, num_threads: int) -> str:
+        parts = self._bytes_by_setting(size)
+        parts["create_environment.num_workers"] = generating_bytes(
+            self.map_settings, self.scenarios, num_threads
+        )
+        return max(parts, key=parts.__getitem__)
+
+    def _bytes_by_setting(self, size: int) -> dict[str, float]:
         blocks = self.map_settings.map
         num_blocks = len(blocks) if isinstance(blocks, str) else blocks
         num_cars = 1 + num_blocks * _CARS_PER_BLOCK_AT_FULL_DENSITY * self._densities[1]
         num_cars += num_blocks * NUM_CONES * (self._accident_prob > 0)
         episode_bytes = num_cars * (CAR.itemsize + self._trail_steps * POSE.itemsize)
         map_bytes = (1 + num_blocks) * _MAP_BYTES_PER_BLOCK * len(self.scenarios)
-        # Joining the maps copies them, and each rollout copies the episodes for a checkpoint.
-        stepping_bytes = _COMPILER_BYTES + 2 * map_bytes + 3 * size * episode_bytes
-        return max(stepping_bytes, generating_bytes(self.map_settings, self.scenarios, num_threads))
+        return {  # joining the maps copies them, and each rollout copies the episodes for a checkpoint
+            "suite_metadrive.load.num_scenarios": 2 * map_bytes,
+            "create_environment.num_parallel_environments": 3 * size * episode_bytes,
+        }
 
     def start(self, size: int, num_threads: int, on_progress: OnProgress) -> None:
         self.atlas = load_atlas(self.map_settings, self.scenarios, num_threads, on_progress)
@@ -131,14 +144,11 @@ class TwinSimulator(BatchedSimulator):
         return metrics | {"route_completion": np.where(metrics["success"], 1.0, completions)}
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            name: torch.from_numpy(each.reshape(-1).view(np.uint8).copy())
-            for name, each in self._state.items()
-        }
+        return {name: torch.from_numpy(each.copy()) for name, each in self._state.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, each in self._state.items():
-            each.reshape(-1).view(np.uint8)[:] = state[name].numpy()
+            each[...] = state[name].numpy().reshape(each.shape)
 
     def close(self) -> None:
         if self._threads:
@@ -146,13 +156,12 @@ class TwinSimulator(BatchedSimulator):
 
     @property
     def _state(self) -> Arrays:
+        """Views of all that the episodes in flight consist of, each field under its name."""
+        records = {"worlds": self.worlds, "cars": self.cars, "trails": self._trails}
         arrays = {
-            "worlds": self.worlds,
-            "cars": self.cars,
-            "trails": self._trails,
-            "difficulties": self._difficulties,
-            "sums": self._sums,
+            f"{name}.{key}": each[key] for name, each in records.items() for key in each.dtype.names or ()
         }
+        arrays |= {"difficulties": self._difficulties, "sums": self._sums}
         return {name: each for name, each in arrays.items() if each.size}
 
     def _compile(self) -> None:
@@ -210,6 +219,9 @@ def _require_that_it_can_follow(task: MetaDriveTask) -> None:
     for kind in map(type, parts_of(task.observation)):
         if kind not in (BirdEyeObservation, ObjectsObservation, StateObservation):
             raise UserError(f"the twin cannot compute {kind.__name__}. Use one of ours, {instead}")
+    # The twin's records have further fields, but MetaDrive's state, which scores the term, does not.
+    fields = [name for name, each in vars(DrivingState).items() if isinstance(each, property)]
+    state = SimpleNamespace(**{name: np.zeros((3, 2), TICK[name]) for name in fields})
     for name, term in task.reward_terms.items():
         if not getattr(term, "works_on_arrays", False):
             raise UserError(
@@ -218,10 +230,10 @@ def _require_that_it_can_follow(task: MetaDriveTask) -> None:
                 "suite_metadrive.load.extra_reward_terms",
             )
         try:
-            np.broadcast_to(term(np.zeros((3, 2), TICK).view(np.recarray)), (3, 2))  # type: ignore[arg-type]
+            np.broadcast_to(term(state), (3, 2))  # type: ignore[arg-type]
         except (AttributeError, TypeError, ValueError) as error:
             raise UserError(
                 f"the reward term '{name}' fails on the twin's arrays: {error}. Use NumPy's functions in "
-                f"place of 'if', min and max, and leave `vehicle` alone, {instead}",
+                f"place of 'if', min and max, and read only {', '.join(fields)}, {instead}",
                 "suite_metadrive.load.extra_reward_terms",
             ) from None

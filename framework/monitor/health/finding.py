@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from framework.training.remedies import Remedies  # noqa: F401  (released here)
-
 Metrics = Mapping[str, float]  # one line of metrics.jsonl
 
 

@@ -1,7 +1,5 @@
 """Environments as users write them either train rightly, or get one message."""
 
-import json
-
 import pytest
 import torch
 
@@ -50,9 +48,28 @@ def test_a_metric_named_like_one_of_the_scorecards_is_kept(tmp_path):
     ]
 
 
-def test_wrappers_that_keep_statistics_are_warned_of():
-    reward, observation = load("ppo_cartpole", *awkward("Normalised")).warnings
-    assert "@RewardNormalizer" in reward and "@ObservationNormalizer" in observation
+def test_wrappers_that_keep_statistics_are_refused_with_the_line_that_replaces_them():
+    with pytest.raises(UserError, match=r"ctor = \[@ObservationNormalizer, @RewardNormalizer\]"):
+        load("ppo_cartpole", *awkward("Normalised"))
+
+
+@pytest.mark.parametrize("limit", [None, 5])
+def test_a_step_of_six_values_has_its_cost(tmp_path, limit):
+    train(
+        tmp_path,
+        "ppo_cartpole",
+        *BRIEFLY,
+        *awkward("SixValues"),
+        f"suite_gym.load.max_episode_steps = {limit}",
+    )
+    assert (metrics(tmp_path)[-1]["average_return"], metrics(tmp_path)[-1]["mean_cost"]) == (1, 3)
+
+
+def test_an_environments_own_verdict_is_its_success(tmp_path):
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, *awkward("SixValues"))
+    assert (
+        metrics(tmp_path)[-1]["success_rate"] == 1 == framework.evaluate_policy(tmp_path, 2)["success_rate"]
+    )
 
 
 @pytest.mark.parametrize("shape", [(16, 20, 3), (3, 16, 20)])
@@ -62,20 +79,3 @@ def test_a_stack_of_images_is_one_image(shape):
     stack = torch.randint(256, (1, 2, *shape)).byte()
     seen = algorithm.live_input({"observation": stack})["observation"]
     assert seen[0, 4].equal(stack[0, 1, 1] if shape[0] == 3 else stack[0, 1, :, :, 1])
-
-
-def test_a_run_that_gave_a_stack_to_an_mlp_still_opens_and_goes_on(tmp_path):
-    lines = [*awkward("Stacked", shape=(16, 16, 1)), *BRIEFLY]
-    train(tmp_path, "ppo_cartpole", *lines, line := "create_data_transformer.join_image_stacks = False")
-    # As the first release wrote them.
-    saved, record = torch.load(tmp_path / "policy.pt"), json.loads((tmp_path / "run.json").read_text())
-    assert line in saved["gin"] and record.pop("predates") == []
-    torch.save(saved | {"gin": saved["gin"].replace(line, "")}, tmp_path / "policy.pt")
-    (tmp_path / "run.json").write_text(json.dumps(record))
-
-    assert not framework.load_policy(tmp_path).algorithm.network.encoder.image_encoders
-    for count in (3, 4):
-        framework.train_policy(
-            "ppo_cartpole.gin", tmp_path, [*lines, f"TrainerConfig.num_iterations = {count}"]
-        )
-    assert len(metrics(tmp_path)) == 4

@@ -1,10 +1,12 @@
 import re
 from pathlib import Path
 
+import gin
 import pytest
 
 import framework
 from framework.core.errors import UserError
+from framework.networks.encoders import MlpEncoder
 from framework.run.experiment import load_experiment
 from tests.support import load
 
@@ -207,3 +209,23 @@ def test_a_binding_reaches_kwargs_and_a_required_macro_takes_its_value():
     experiment = load("ppo_cartpole", *lines)
     assert experiment.algorithm.network.num_features == 5
     assert experiment.learning_settings["KeywordEncoder.width"] == "5"
+
+
+@gin.configurable(denylist=["space"])
+def keyed_encoder(space, **options):
+    return MlpEncoder(space, [options.get("width", 3)] * (options["depth"] if "depth" in options else 1))  # noqa: SIM401
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("keyed_encoder.colour = 1", "no parameter 'colour'"),
+        ("keyed_encoder.dept = 1", "mean 'depth'"),
+        ("KeywordEncoder.widht = 1", "mean 'width'"),
+    ],
+)
+def test_a_keyword_that_nothing_reads_is_refused(line, message):
+    with pytest.raises(UserError, match=message):
+        load(
+            "ppo_cartpole", KEYWORDS, f"PPOAlgorithm.encoding_network_ctor = @{line.partition('.')[0]}", line
+        )

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framework.data.minibatch import Batch
-from framework.data.packing import Compressed
 from framework.data.rollout import Rollout
 from framework.data.rollout_buffer import RolloutBuffer
 from framework.data.store import ObservationStore
@@ -105,15 +104,3 @@ def test_each_epoch_deals_out_every_sequence_once(sequences, length, size, epoch
     assert len(dealt[0]) == min(size or sequences, sequences) * length
     for epoch in torch.cat(dealt).view(epochs, sequences, length):
         assert sorted(epoch.tolist()) == rows.view(sequences, length).tolist()
-
-
-def test_floats_stay_plain_and_those_that_the_release_compressed_still_load():
-    vectors, earlier = (
-        np.random.default_rng(0).random((3, 512), np.float32),
-        Compressed((512,), np.dtype("f4")),
-    )
-    column = {"shape": (512,), "dtype": "float32", **earlier.to_tensors(earlier.pack(vectors, None))}
-    store = ObservationStore()
-    store.load_state_dict({"first": 0, "columns": {"x": column}})
-    store.append({"x": vectors[:1]})
-    assert store.state_dict()["columns"]["x"]["rows"].tolist() == vectors[[0, 1, 2, 0]].tolist()

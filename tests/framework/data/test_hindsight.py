@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from framework.collect.collector import Collector, Decision
 from framework.collect.env_batch import LocalBatch, StepBuffers
 from framework.core.errors import UserError
-from framework.data.hindsight import GoalRules, Hindsight, check_goal_environment
+from framework.data.hindsight import GoalRules, Hindsight, Path, check_goal_environment
+from framework.data.minibatch import Batch
 from framework.data.replay import Replay
+from framework.data.store import ObservationStore
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
 from tests.support import load, probe, through_a_file, train
@@ -157,3 +159,19 @@ def test_one_reward_for_a_whole_batch_is_refused():
 def test_an_environment_that_does_not_fit_is_refused(gin_params, message):
     with pytest.raises(UserError, match=message):
         load("sac_pendulum", HINDSIGHT, *gin_params)
+
+
+@pytest.mark.parametrize(("reward", "still_ends"), [(0.0, False), (CRASH, True)])
+def test_a_crash_at_the_old_goal_still_terminates(reward, still_ends):
+    frames = ObservationStore()
+    frames.append(
+        {"achieved_goal": np.array([[0.0, 3], [0, 4], [0, 9]]), "desired_goal": np.array([[0.0, 4]] * 3)}
+    )
+    first = Batch(frames, torch.tensor([[0]]), {})
+    path = Path(
+        torch.tensor([[[1]]]), torch.tensor([[float(reward)]]), torch.tensor([[True]]), torch.tensor([1])
+    )
+    _, _, new_reward, _, terminated = Hindsight(1.0).relabel(
+        first, path, np.array([2]), GoalRules.of(Numbered())
+    )
+    assert (new_reward.item(), terminated.item()) == (reward - 5, still_ends)

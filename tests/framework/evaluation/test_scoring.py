@@ -5,10 +5,12 @@ import gymnasium
 import pytest
 import torch
 
+from framework.collect.episode import Episode
 from framework.collect.seeding import evaluation_seeds
 from framework.core.errors import NonFiniteError, UserError
 from framework.evaluation.request import Evaluation
 from framework.evaluation.scorecard import format_scorecard
+from framework.evaluation.scoring import _summarize
 from framework.run.saved_run import score_run
 from tests.support import BRIEFLY, probe, run, train
 
@@ -139,3 +141,8 @@ def test_mistakes_are_refused(tmp_path, settings, message):
     train(tmp_path, "ppo_cartpole", *BRIEFLY)
     with pytest.raises(UserError, match=message):
         score_run(Evaluation(tmp_path, **{"num_episodes": 1, **settings}))
+
+
+def test_a_costs_interval_stays_above_zero():
+    episodes = [Episode(0, seed, 1.0, 1, {"cost": cost}) for seed, cost in enumerate([0.0, 0.0, 3.0])]
+    assert _summarize(episodes, 0, {})["intervals"]["mean_cost"] == (0, pytest.approx(5.3027, 1e-4))

@@ -1,5 +1,7 @@
 """Recordings in Minari's format, and cloning from them."""
 
+import re
+
 import minari
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import framework
 from framework.collect.datasets import Dataset
 from framework.config.registry import isolated_gin
 from framework.core.errors import UserError
+from framework.core.files import scratch_folder
 from framework.core.spaces import Spaces, flatten
 from framework.evaluation.request import Evaluation
 from framework.run.recording import record
@@ -155,3 +158,76 @@ def test_a_recording_replaces_nothing_and_leaves_nothing_when_it_fails(tmp_path,
     with pytest.raises(framework.RunError, match="ZeroDivisionError"):
         record(request, CONF, "oracle", tmp_path / "new")
     assert list(tmp_path.iterdir()) == []
+
+
+def written(folder, action_space=Discrete(2), **changes):  # noqa: B008
+    """Return a dataset of ten like episodes of three steps, with `changes` in the one numbered 7."""
+    spaces, ends = Spaces(Box(0, 1, (1,)), action_space), np.arange(3) == 2
+    storage = minari.dataset.minari_storage.MinariStorage.new(folder, spaces.observation, spaces.action)
+    storage.update_metadata({"dataset_id": "written-v0", "minari_version": minari.__version__})
+    whole = {"observations": np.ones((4, 1)), "actions": np.array([0, 1, 1]), "rewards": np.ones(3)}
+    for number in range(10):
+        columns = (
+            whole | {"terminations": ends, "truncations": ~ends & ends} | (changes if number == 7 else {})
+        )
+        storage.update_episodes([minari.data_collector.EpisodeBuffer(**columns)])
+    return Dataset(str(folder), spaces, stack_size=1, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"observations": np.ones((3, 1))}, "have 3 rows, and its steps need 4"),
+        ({"observations": np.ones((4, 2))}, r"have the shape \(2,\)"),
+        ({"observations": np.array([[1], [np.nan], [1], [1]])}, "row 1 of its observations.* has nan"),
+        ({"actions": np.array([0, 1, 2])}, "row 2 of its actions has 2"),
+        ({"actions": np.array([0, 0.5, 1])}, "row 1 of its actions has 0.5"),
+        ({"actions": np.array([0, 1, 1.5]), "action_space": Box(0, 1, (1,))}, "row 2 of its actions has 1.5"),
+        ({"rewards": np.array([0, np.inf, 1])}, "row 1 of its rewards has inf"),
+    ],
+)
+def test_a_fault_names_the_dataset_and_the_episode(tmp_path, changes, message):
+    dataset = written(tmp_path, **changes)
+    with pytest.raises(UserError, match=f"episode 7 of the dataset {re.escape(str(tmp_path))} .*{message}"):
+        assert dataset.held_out and dataset.read(0, dataset.num_steps)
+
+
+def test_actions_in_a_column_read_as_flat_ones(tmp_path):
+    dataset = written(tmp_path, actions=np.array([[0], [1], [1]]))
+    assert dataset.read(0, 27).action.tolist() == [[0], [1], [1]] * 9
+
+
+def test_a_recording_has_its_task_its_spec_and_its_costs(tmp_path, capsys):
+    task = *probe("Tolled"), "suite_gym.load.max_episode_steps = 4"
+    train(tmp_path / "run", "ppo_cartpole", *task, *BRIEFLY)
+    record(Evaluation(tmp_path / "run", 3, is_sampled=True), None, None, tmp_path / "set")
+    dataset = minari.MinariDataset(tmp_path / "set/data")
+    env, episode = dataset.recover_environment(), dataset[0]
+    env.reset(seed=next(iter(dataset.storage.get_episode_metadata([0])))["seed"])
+    costs = [env.step(action)[4]["cost"] for action in episode.actions]
+    assert (
+        env.spec.max_episode_steps == 4 and episode.infos["cost"][1:] == pytest.approx(costs) and any(costs)
+    )
+
+    lines = [*cloning(tmp_path / "set"), "TrainerConfig.policy_entries = None", *task]
+    for more, said in (([], False), (["suite_gym.load.max_episode_steps = 9"], True)):
+        framework.train_policy(CONF, tmp_path / "clone", [*lines, *more], dry_run=True)
+        assert ("dataset's task differs" in (out := capsys.readouterr().out)) == said
+    assert "max_episode_steps: 4 there, 9 now" in out
+
+
+def test_a_stored_dataset_of_another_environment_is_told_of(tmp_path, capsys):
+    lines = [
+        *cloning(ROOT / "tests/fixtures/format_1_cb8d78f/dataset")[2:-1],
+        "create_environment.env_name = 'CartPole-v0'",
+    ]
+    framework.train_policy(CONF, tmp_path, lines, dry_run=True)
+    assert "env_name: 'CartPole-v1' there, 'CartPole-v0' now" in capsys.readouterr().out
+
+
+def test_what_a_killed_recording_left_goes_with_the_next_and_a_running_ones_stays(tmp_path):
+    (left := tmp_path / ".partial-killed/dataset").mkdir(parents=True)
+    left.with_name("lock").touch()
+    with scratch_folder(tmp_path / "other", "--output") as running:
+        record(Evaluation(tmp_path, 1, gin_params=probe("Hinted")), CONF, "oracle", tmp_path / "new")
+        assert {*tmp_path.iterdir()} == {running, tmp_path / "new"}

@@ -1,13 +1,10 @@
 """A run that is stopped and continued equals one that never stopped."""
 
-import json
 import os
-import shutil
 import signal
 import subprocess
 import time
 
-import numpy as np
 import pytest
 import torch
 
@@ -95,19 +92,6 @@ def test_tensorboard_forgets_the_iterations_that_are_redone(tmp_path):
     train(tmp_path, "ppo_cartpole", *BRIEFLY, iterations(4), "TrainerConfig.num_checkpoints = 2")
     assert tensorboard_steps(tmp_path) == expected
     assert expected["Metrics_vs_EnvironmentSteps/EnvironmentSteps"] == [80, 160, 240, 320]
-
-
-def test_a_run_folder_of_format_1_opens_whole(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/fixtures/format_1", tmp_path / "runs")
-    for run_folder in folder.iterdir():
-        answers = json.loads((run_folder / "answers.json").read_text())
-        for which in ("last", "best"):
-            assert load_policy(run_folder, which).value(np.zeros(4)) == pytest.approx(answers[which], 1e-4)
-        before = metrics(run_folder)
-        train(run_folder, run_folder / "config", iterations(5))
-        assert metrics(run_folder)[:3] == before
-        assert "rebuilt" not in (run_folder / "train.log").read_text()
-        assert load_policy(run_folder).value(np.zeros(4)) == pytest.approx(answers["continued"], 1e-3)
 
 
 def test_a_signal_in_the_middle_of_a_rollout_saves_the_boundary_before_it(tmp_path, monkeypatch):

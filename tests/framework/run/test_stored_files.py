@@ -1,5 +1,7 @@
 """Run folders that were edited, mixed up, or made by someone else."""
 
+import contextlib
+import importlib
 import json
 import shutil
 import sys
@@ -112,7 +114,7 @@ def test_a_key_that_is_missing_further_in_is_noticed(folder, capsys):
     edit(folder / "policy.pt", lambda content: content["action_space"].clear())
     with pytest.raises(UserError, match="does not describe its spaces"):
         framework.load_policy(folder)
-    edit(folder / LAST, lambda content: content["monitor"].pop("vitals"))
+    edit(folder / LAST, lambda content: content["monitor"].pop("diagnostics"))
     train(folder, "ppo_cartpole", *LONGER)
     assert "goes back to milestone-000002.pt" in capsys.readouterr().err
 
@@ -139,20 +141,72 @@ def test_the_report_says_where_a_scorecards_task_differs(folder, lines, shown):
         ("config.gin", "create_environment.env_name = 'stranger:CartPole-v1'"),
     ],
 )
-def test_a_module_that_a_run_names_is_announced_or_refused(folder, monkeypatch, capsys, file, line):
+def test_a_module_that_a_run_names_is_refused_unless_allowed(folder, monkeypatch, capsys, file, line):
     (folder / "stranger.py").write_text("import sys; print('it runs', file=sys.stderr)")
     monkeypatch.syspath_prepend(folder)
     if file == "policy.pt":
         edit(folder / file, lambda content: content.update(gin=f"{content['gin']}\n{line}"))
     else:
         (folder / file).write_text(f"{(folder / file).read_text()}\n{line}")
-    with pytest.raises(UserError, match="would import the module stranger"):
-        framework.evaluate_policy(folder, 1, allow_imports=False)
+    with pytest.raises(UserError, match=r"would import the module stranger.*--allow_imports"):
+        framework.evaluate_policy(folder, 1)
     assert capsys.readouterr().err == ""
-    framework.evaluate_policy(folder, 1)
+    framework.evaluate_policy(folder, 1, allow_imports=True)
     del sys.modules["stranger"]
     said = f"{folder / file} imports the module stranger, from {folder / 'stranger.py'}\nit runs\n"
     assert capsys.readouterr().err == said
+
+
+@pytest.mark.parametrize("role", ["teacher", "initial_policy"])
+def test_a_strangers_policy_is_no_source_unless_allowed(folder, tmp_path, monkeypatch, role):
+    names = [f"{role}_{each}" for each in "ab"]
+    for name in names:
+        (tmp_path / f"{name}.py").write_text("")
+        edit(folder / "policy.pt", lambda content: content.update(gin=f"{content['gin']}\nimport {name}"))  # noqa: B023
+    monkeypatch.syspath_prepend(tmp_path)
+    conf = "dagger_cartpole.gin" if role == "teacher" else "ppo_cartpole.gin"
+    arguments = conf, tmp_path / "new", [f"TrainerConfig.{role} = '{folder}'"]
+    with pytest.raises(UserError, match=f"module {names[0]}, .* and the module {names[1]}"):
+        framework.train_policy(*arguments, dry_run=True)
+    framework.train_policy(*arguments, dry_run=True, allow_imports=True)
+    assert all(sys.modules.pop(name) for name in names)
+
+
+def test_the_very_files_that_a_user_trained_with_need_no_flag(tmp_path, monkeypatch):
+    (module := tmp_path / "here/mine/parts/road.py").parent.mkdir(parents=True)
+    module.write_text("")
+    monkeypatch.syspath_prepend(tmp_path / "here")
+    train(tmp_path / "run", "ppo_cartpole", *BRIEFLY, "import mine.parts.road")
+
+    def opens(**options):
+        for name in ("mine", "mine.parts", "mine.parts.road"):
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+        with contextlib.suppress(UserError):
+            return bool(framework.make_environment(tmp_path / "run", **options))
+        return False
+
+    assert opens() and not opens(allow_imports=False)
+    module.write_text("changed = True")
+    assert not opens()
+    module.write_text("")
+    with monkeypatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+        assert not opens()
+    monkeypatch.syspath_prepend((tmp_path / "here").rename(tmp_path / "there"))
+    assert not opens()
+
+
+def test_the_saved_conf_has_the_defaults_and_a_changed_one_is_noticed(folder):
+    conf = (folder / "config.gin").read_text()
+    for line in ("PPOAlgorithm.optimizer = @Adam", "PPOLoss.td_error_loss_fn = @element_wise_squared_loss"):
+        assert line in conf
+    (folder / "config.gin").write_text(conf.replace("Adam.eps = 1e-08", "Adam.eps = 1e-05"))
+    with pytest.raises(UserError, match=r"Adam\.eps: 1e-05 there, 1e-08 now"):
+        train(folder, "ppo_cartpole", *LONGER)
+    assert len(metrics(folder)) == 3
+    train(folder, "ppo_cartpole", *LONGER, "Adam.eps = 1e-5")
+    assert {"numba", "llvmlite"} < json.loads((folder / "run.json").read_text())["versions"].keys()
 
 
 def test_a_module_of_the_run_that_a_simulator_imports_is_refused(folder, monkeypatch):
@@ -163,7 +217,7 @@ def test_a_module_of_the_run_that_a_simulator_imports_is_refused(folder, monkeyp
         "suite_gym.load.env_kwargs = {'config': {'other_vehicles_type': 'stowaway.Car'}}",
     ]
     with pytest.raises(UserError, match="would import the module stowaway"):
-        framework.make_environment(folder, lines, allow_imports=False)
+        framework.make_environment(folder, lines)
 
 
 def test_a_run_imports_the_module_that_its_program_imported_for_it():
@@ -183,10 +237,10 @@ def test_a_policy_with_a_modules_constant_loads_in_another_process(tmp_path):
         "MlpEncoder.hidden_sizes = %awkward.LAYERS",
     )
     assert "import tests.awkward" in torch.load(tmp_path / "policy.pt")["gin"]
-    # The first release left that line out.
+    # 25ec4b2 left that line out.
     edit(
         tmp_path / "policy.pt",
-        lambda saved: saved.update(gin=saved["gin"].replace("import tests.awkward", "")),
+        lambda saved: saved.update(gin=saved["gin"].replace("import tests.awkward", ""), format_version=1),
     )
     result = run("evaluate", "--root_dir", tmp_path, "--num_episodes", 1)
     assert result.returncode == 0 and "imports the module tests.awkward" in result.stderr

@@ -20,7 +20,7 @@ from framework.networks.policy_value import DisjointPolicyValueNetwork
 from framework.training.learner import Learner
 from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
 from framework.training.optimizers import SGD, Adam, AdamTF
-from tests.support import CPU
+from tests.support import CPU, through_a_file
 
 
 def test_adam_tf_follows_its_formula_also_across_a_reload():
@@ -106,3 +106,20 @@ def weights_after_steps(num_threads, noise):
 )
 def test_micro_batches_side_by_side_give_the_result_of_those_in_turn(noise, threads_used):
     assert weights_after_steps(2, noise) == (weights_after_steps(1, noise)[0], threads_used)
+
+
+def test_fused_adam_goes_on_alike_in_another_memory_layout():
+    gradients, results, saved = torch.randn(2, 4, 3, 2, 2), [], None
+    for layout in (torch.contiguous_format, torch.channels_last):
+        layer = nn.Conv2d(3, 4, 2, bias=False).to(memory_format=layout)
+        optimizer = Learner(layer, lambda weights: Adam(weights, fused=True), 1).optimizer
+        if saved is None:
+            layer.weight.grad = gradients[0]
+            optimizer.step()
+            saved = through_a_file(optimizer.state_dict())
+        optimizer.load_state_dict(through_a_file(saved))
+        layer.weight.data.zero_()
+        layer.weight.grad = gradients[1].contiguous(memory_format=layout)
+        optimizer.step()
+        results.append(layer.weight)
+    torch.testing.assert_close(*results)

@@ -67,3 +67,15 @@ def test_a_dead_input_leaves_no_subnormal_numbers():
         descend(optimizer, lambda: layer(inputs).square().mean(), num_steps)
         inputs[:, 0] = 0
     assert not any(optimizer.state[layer.weight][name][:, 0].any() for name in ("mean", "square"))
+
+
+def test_new_bases_take_over_the_mean_squares_by_their_overlap_with_the_old():
+    weight = nn.Parameter(torch.zeros(2, 2, dtype=torch.float64))
+    weight.grad = torch.tensor([[0.6, -0.8], [0.8, 0.6]], dtype=torch.float64) * torch.tensor([5.0, 1.0])
+    (optimizer := Soap([weight], betas=(0.0, 0.0), basis_interval=1)).step()
+    # The squares were [[9, 0.64], [16, 0.36]]. Both bases now have the weak direction first.
+    expected = [
+        [0.64 * 0.64 + 0.36 * 0.36, 0.64 * 9 + 0.36 * 16],
+        [0.36 * 0.64 + 0.64 * 0.36, 0.36 * 9 + 0.64 * 16],
+    ]
+    torch.testing.assert_close(optimizer.state[weight]["square"], torch.tensor(expected, dtype=torch.float64))
