@@ -158,5 +158,8 @@ def _private_subclass(path: str) -> str:
     The intersection overwrites attributes of its traffic's class, which other tasks would inherit.
     """
     name, base = path.replace(".", "_"), class_from_path(path)
-    globals().setdefault(name, type(base.__name__, (base,), {"__qualname__": name}))
+    globals().setdefault(name, type(base.__name__, (base,), {"__module__": __name__, "__qualname__": name}))
     return f"{__name__}.{name}"
+
+
+_private_subclass("highway_env.vehicle.behavior.IDMVehicle")  # so that any process can unpickle its cars

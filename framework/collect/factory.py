@@ -82,7 +82,7 @@ def call_loader(
 
 
 def _prepare_simulators() -> None:
-    for package in _adapters().names & sys.modules.keys():
+    for package in filter(sys.modules.get, _adapters().names):
         importlib.import_module(_adapters()[package].module).prepare()
 
 

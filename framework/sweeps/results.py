@@ -29,9 +29,10 @@ def conclude(root_dir: Path, settings: Sequence[Setting], checker: Checker) -> s
         return "\n".join(unranked)
 
     curves = f"Curves:            python -m framework.report --root_dir {shlex.quote(str(root_dir))}"
-    if reason := why_incomparable(settings, checker.measure):
+    ranked = [each for each in settings if each.label in scores]
+    if reason := why_incomparable(ranked, checker.measure):
         by_task: dict[frozenset, dict[str, list[float]]] = defaultdict(dict)
-        for setting in (each for each in settings if each.label in scores):
+        for setting in ranked:
             by_task[frozenset(setting.task.items())][setting.label] = scores[setting.label]
         tables = [
             _table(rank(each, checker.measure.lower_is_better), checker.measure.label)

@@ -389,7 +389,7 @@ gymnasium.register("ShortMerge-v0", ShortMerge, kwargs={"config": {"end_m": 50}}
 def test_a_users_subclass_has_its_own_options_and_its_parents_scorecard():
     name = f"{__name__}:ShortMerge-v0"
     env = highway.load(name)
-    assert drive(env, lambda _: IDLE)["success"] and env.simulator.time == 1
+    assert drive(env, lambda _: IDLE)["other_ending"] and env.simulator.time == 1
     assert env.spec.max_episode_steps == 200
     with pytest.raises(UserError, match="Did you mean 'end_m'"):
         highway.load(name, config={"end": 5})

@@ -123,7 +123,7 @@ def test_the_shipped_policy_gets_its_environment_either_way():
     with framework.make_environment(LAPTOP, tolled) as env:
         assert drive(policy, env, seed=3) == pytest.approx(scored - 40, abs=1e-3)
     task = {"resolution": 64, "range_m": 20, "action_repeat": 4, "horizon": 40, "traffic_density": 0}
-    with gymnasium.make("envs.metadrive:BirdEye-v0", **task) as env:
+    with gymnasium.make("envs.metadrive:BirdEye-v0", mend_ramps=False, **task) as env:
         assert drive(policy, env, seed=3, options={"split": "test", "scenario": 2_000_003}) == pytest.approx(
             scored, abs=1e-3
         )

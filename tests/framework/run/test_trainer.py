@@ -69,7 +69,7 @@ def test_checkpoints_are_evenly_spaced_and_the_folder_says_what_ran(tmp_path):
     record = json.loads((tmp_path / "run.json").read_text())
     assert (record["random_seed"], record["versions"]["torch"]) == (5, torch.__version__)
     assert [torch.load(path, weights_only=True)["format_version"] for path in tmp_path.rglob("*.pt")] == [
-        1
+        2
     ] * 4
 
 
