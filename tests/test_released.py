@@ -14,6 +14,7 @@ from framework.core.spaces import leaf_spaces, unflatten
 from framework.core.stored import read_run_record
 from framework.data.packing import Compressed
 from framework.data.store import ObservationStore
+from framework.run.saved_run import warn_of_faults
 from framework.sweeps.definition import read_sweep
 from tests.awkward import awkward
 from tests.support import (
@@ -103,6 +104,25 @@ def test_a_run_with_a_fault_is_told_so_by_evaluate_and_export(stored, capsys):
         )
 
 
+def test_export_says_so_if_it_cannot_look_for_faults(stored, capsys):
+    (stored / "config.gin").write_text("import no_such_module\n" + (stored / "config.gin").read_text())
+    warn_of_faults(stored)
+    assert "was not checked" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("stored_value", "migrated"),
+    [
+        ("{'vehicle_config': {'spawn_lane_index': ['>', '>>', 2]}}", "{'vehicle_config': {}}"),
+        ("{'vehicle_config': {'a': 1, 'spawn_lane_index': ('>', '>>', 2)}}", "{'vehicle_config': {'a': 1}}"),
+        ("{'agent_configs': {'x': {'spawn_lane_index': (0, 1, 2)}}, 'random_spawn_lane_index': False}", None),
+    ],
+)
+def test_a_starting_lane_that_had_no_effect_has_none(tmp_path, stored_value, migrated):
+    record = migrate_file({"format_version": 1, "learning_settings": {"config": stored_value}}, tmp_path, "")
+    assert record["learning_settings"]["config"] == (migrated or stored_value)
+
+
 def test_a_run_that_gave_a_stack_to_an_mlp_keeps_it(tmp_path):
     line = "create_data_transformer.join_image_stacks = False"
     train(tmp_path, "ppo_cartpole", *awkward("Stacked", shape=(16, 16, 1)), *BRIEFLY, line)
@@ -111,6 +131,8 @@ def test_a_run_that_gave_a_stack_to_an_mlp_keeps_it(tmp_path):
     torch.save(policy | {"gin": policy["gin"].replace(line, ""), "format_version": 1}, tmp_path / "policy.pt")
     (tmp_path / "config.gin").write_text(conf.partition("\n")[2].replace(line, ""))
     assert not framework.load_policy(tmp_path).algorithm.network.encoder.image_encoders
+    with pytest.raises(framework.UserError, match="does not fit"):  # which must leave its conf alone
+        train(tmp_path, "ppo_cartpole", *awkward("Stacked", shape=(16, 16, 1)), *BRIEFLY)
     train(tmp_path, tmp_path / "config", "TrainerConfig.num_iterations = 3")
     assert len(metrics(tmp_path)) == 3
 

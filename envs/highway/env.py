@@ -140,6 +140,8 @@ class HighwayTask(gymnasium.Wrapper):
             verdict = own_verdict(info)
             if verdict is None and terminated and not self._is_at_goal():
                 verdict = False  # so a subclass's own ending is no success unless it says so
+            if self._family == "exit" and is_off_road:
+                verdict = False  # its own asks only which lane is the nearest
             metrics = outcome(self._family, bool(terminated), bool(vehicle.crashed), is_off_road, verdict)
             terms = self._reward_sums if self.reward_terms else {}
             info["episode_metrics"] = {

@@ -193,9 +193,15 @@ def _checked(stored: Any, name: str, space: Space, num_rows: int, is_bounded: bo
 def _open(name: str) -> Any:
     minari, folder = import_minari(), Path(name).expanduser()
     try:
-        if folder.is_dir():
-            return minari.MinariDataset(folder / "data" if (folder / "data").is_dir() else folder)
-        return minari.load_dataset(name, download=False)
+        folder = folder if folder.is_dir() else minari.storage.get_dataset_path(name)
+        if not folder.is_dir():
+            raise FileNotFoundError
+        folder = folder / "data" if (folder / "data").is_dir() else folder
+        metadata = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
+        if not metadata.keys() >= {"observation_space", "action_space"}:
+            # Minari would build the environment to learn them, and so run whatever code the file names.
+            raise ValueError("its metadata lacks its spaces")
+        return minari.MinariDataset(folder)
     except FileNotFoundError:
         raise UserError(
             f"there is no dataset '{name}'. Give a folder that framework.record wrote, or the id of one of "

@@ -78,7 +78,9 @@ class Conf:
     def applied(self) -> Iterator[None]:
         """Load this conf into gin. A `UserError` in the block that names a setting gains its line."""
         registry.clear_bindings()
-        gin.parse_config(self.text())
+        gin.parse_config(
+            Conf(self.imports, [_with_tasks_options(b, self) for b in self.bindings.values()]).text()
+        )
         try:
             yield
         except UserError as error:
@@ -103,7 +105,6 @@ def check_conf(statements: Iterable[Statement], roots: Sequence[str] = ()) -> Co
     conf = Conf(
         named.imports, [_check_value(b, named) if named.bindings[b.key] is b else b for b in named.history]
     )
-    conf = Conf(conf.imports, [_with_tasks_options(each, conf) for each in conf.history])
     for root in roots:
         _check_required(Reference("", root, evaluate=True), conf, "the conf")
     for binding in conf.bindings.values():
@@ -201,7 +202,7 @@ def _check_value(binding: Binding, conf: Conf) -> Binding:
 def _with_tasks_options(binding: Binding, conf: Conf) -> Binding:
     """Let a dict for training add to the task's. Replacing it would drop the task's other options unseen."""
     tasks = conf.bindings.get(binding.key.removeprefix(f"{TRAINING_SCOPE}/"))
-    if binding.scope != TRAINING_SCOPE or not tasks or conf.bindings[binding.key] is not binding:
+    if binding.scope != TRAINING_SCOPE or not tasks:
         return binding
     under, over = conf.expand(tasks), conf.expand(binding)
     are_dicts = isinstance(under, dict) and isinstance(over, dict)

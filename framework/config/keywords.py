@@ -3,6 +3,7 @@
 import ast
 import difflib
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -20,8 +21,14 @@ def refuse_unread_keywords(conf: Conf) -> None:
         read, is_passed_on = _keys_read(target.__init__ if inspect.isclass(target) else target)
         known = {*named, *read}
         # Where the dict goes is out of sight, so there only a near miss is taken for a mistake.
-        if key not in known and (not is_passed_on or difflib.get_close_matches(key, known, cutoff=0.8)):
+        if key not in known and (not is_passed_on or any(_is_slip(key, each) for each in known)):
             raise binding.error(f"{binding.name} has no parameter '{key}'. {suggest(key, known)}")
+
+
+def _is_slip(key: str, name: str) -> bool:
+    """Return whether they differ in the spelling of one word. 'x_limit' and 'y_limit' are two names."""
+    words = set(re.findall(r"[^\W\d_]+|\d+", key)) ^ set(re.findall(r"[^\W\d_]+|\d+", name))
+    return len(words) == 2 and difflib.SequenceMatcher(None, *sorted(words)).ratio() >= 0.8
 
 
 def _keys_read(function: Callable[..., Any]) -> tuple[set[str], bool]:

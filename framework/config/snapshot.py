@@ -38,15 +38,17 @@ def _later_calls(conf: Conf, bindings: Sequence[Binding]) -> Calls:
         (leaf.scope, leaf.name): {
             key: each.default
             for key, each in registry.parameters(leaf.name).items()
-            if all(map(_is_literal, leaves(each.default)))
+            if _is_literal(each.default)
         }
         for leaf in leaves([conf.expand(each) for each in bindings])
         if isinstance(leaf, Reference) and inspect.isfunction(registry.target(leaf.name))
     }
 
 
-def _is_literal(leaf: Any) -> bool:
-    return leaf is None or type(leaf) in (bool, int, str) or (type(leaf) is float and math.isfinite(leaf))
+def _is_literal(value: Any) -> bool:
+    if type(value) in (tuple, list, dict):
+        return all(map(_is_literal, value.items() if isinstance(value, dict) else value))
+    return value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
 
 
 def _as_written(value: Any) -> Any:
@@ -146,6 +148,11 @@ def describe_changes(there: Mapping[str, str], now: Mapping[str, str]) -> list[s
         for key in sorted({*there, *now})
         if there.get(key) != now.get(key)
     ]
+
+
+def differing_keys(several: Sequence[Mapping[str, str]]) -> list[str]:
+    keys = sorted({key for each in several for key in each})
+    return [key for key in keys if len({each.get(key) for each in several}) > 1]
 
 
 def value_in(settings: Mapping[str, str], key: str) -> str:

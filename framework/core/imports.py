@@ -98,14 +98,14 @@ def require_allowed(modules: Iterable[str]) -> None:
         )
 
 
-def trust_imported() -> None:
-    """Note that this user trains with the modules that confs have named so far, and with their own."""
+def trust_imported(modules: Iterable[str]) -> None:
+    """Note that this user trains with these modules, with all that confs have named, and with their own."""
     files = {
         name: getattr(each, "__file__", None) for name, each in sys.modules.copy().items() if "." not in name
     }
     local = {name for name, file in files.items() if isinstance(file, str) and not is_installed(file)}
     with contextlib.suppress(OSError):  # then the run needs --allow_imports, as its refusal will say
-        for module in _imported | local:
+        for module in {*modules, *_imported, *local}:
             for mark in () if module.partition(".")[0] in _TRUSTED_PACKAGES else _trust_marks(module):
                 mark.parent.mkdir(parents=True, exist_ok=True)
                 mark.touch()

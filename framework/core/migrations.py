@@ -32,7 +32,7 @@ _UNSAID = {
 _IMPORTS = {r"framework\.\S+": "framework", r"envs\.envpool\.batch": "envs.envpool"}
 # The settings of format 1 that decide what a return is worth.
 _SCORED = re.compile(
-    r"(\w+/)*(suite_gym\.load\.(max_episode_steps|env_kwargs)|suite_envpool\.load\.options"
+    r"(\w+/)*(suite_gym\.load\.(max_episode_steps|env_kwargs)|suite_envpool\.load\.options|task_mix\.weights"
     r"|suite_highway\.load\.(config|reward_terms|policy_frequency)|suite_metadrive\.load_subclass\.config"
     r"|suite_metadrive\.load\.(map|mend_ramps|random_lane_num|traffic_density|horizon|config|\w+_reward"
     r"|\w+_penalty|extra_reward_terms)|(VehicleCrash|BrokenLine|HarshBraking|\w+Jerk)Cost\.\w+)"
@@ -63,7 +63,10 @@ def migrate_file(content: Any, path: Path, remedy: str) -> dict[str, Any]:
     if content["format_version"] == 1:
         try:
             if "learning_settings" in content:
-                content["reward_settings"] = _reward_settings(content["learning_settings"])
+                settings = {
+                    key: _without_idle_lane(each) for key, each in content["learning_settings"].items()
+                }
+                content |= {"learning_settings": settings, "reward_settings": _reward_settings(settings)}
             elif "gin" in content:
                 content["gin"] = _conf(content["gin"] + _imports_for_constants(content["gin"], path))
             else:
@@ -95,12 +98,21 @@ def may_have_faults(record: Mapping[str, Any]) -> bool:
 
 def _conf(text: str) -> str:
     """Lines keep their numbers, which messages give."""
+    text = "\n".join(map(_without_idle_lane, text.split("\n")))
     for old, new in _IMPORTS.items():
         text = re.sub(rf"(?m)^import {old}$", f"import {new}", text)
     for owner, (key, value) in _UNSAID.items():
         if f"\n{owner}." in text and key not in text:
             text += f"\n{key} = {value!r}\n"
     return text
+
+
+def _without_idle_lane(line: str) -> str:
+    """MetaDrive's 'spawn_lane_index' had an effect in one form alone."""
+    if "'agent_configs'" in line and "'random_spawn_lane_index': False" in line:
+        return line
+    lane = r"'spawn_lane_index': [(\[][^)\]]*[)\]]"
+    return re.sub(f", {lane}|{lane}(, )?", "", line)
 
 
 def _imports_for_constants(text: str, policy_file: Path) -> str:

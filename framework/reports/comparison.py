@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
 
+from framework.config.snapshot import differing_keys
 from framework.evaluation.ranking import Standing, rank
 from framework.reports.history import TRAINING_RETURN, VALIDATION_RETURN
 from framework.reports.runs import Run
-from framework.reports.settings import UNUSED, differences, differing_keys
+from framework.reports.settings import UNUSED, differences
 
 _DIFFICULTY = "create_environment.difficulty"
 _MAX_NAME_LENGTH = 60

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from framework.config.snapshot import differing_keys
 from framework.config.syntax import Binding, Macro, map_leaves, read_statements
 
 UNUSED = "—"
@@ -56,11 +57,6 @@ def settings_of(bindings: Mapping[str, Binding], record: Mapping[str, Any]) -> S
         {key: str(each) for key, each in rewards.get(kind, {}).items()} for kind in ("scored", "training")
     )
     return Settings(decisive, values | decisive, macros, scored, in_training)
-
-
-def differing_keys(several: Sequence[Mapping[str, str]]) -> list[str]:
-    keys = sorted({key for each in several for key in each})
-    return [key for key in keys if len({each.get(key) for each in several}) > 1]
 
 
 def differences(several: Sequence[Settings]) -> dict[str, list[str]]:

@@ -46,14 +46,21 @@ _PACKAGES |= {"numba", "llvmlite"}  # which decide how compiled simulators round
 
 @contextlib.contextmanager
 def open_run_folder(root_dir: Path, experiment: Experiment) -> Iterator[list[str]]:
-    """Lock the folder for the block, check it, write its run.json and config.gin, and yield lines to show."""
+    """Lock the folder for the block, check it, write a new run's record, and yield lines to show."""
     lines = []
     with contextlib.ExitStack() as stack:
         with ranks.failing_together():
             if ranks.is_leader():
                 stack.enter_context(locked(root_dir))
                 lines = prepare_start(root_dir, experiment)
-                _write_record(root_dir, experiment)
+                for folder in (
+                    root_dir,
+                    root_dir / CHECKPOINT_FOLDER,
+                    *root_dir.glob(f"{CHECKPOINT_FOLDER}/rank-*"),
+                ):
+                    remove_partial_files(folder)
+                if not latest_iteration(root_dir):
+                    write_record(root_dir, experiment)
         with ranks.failing_together():
             if not (root_dir / RUN_FILE).exists():
                 raise UserError(f"rank {ranks.index()} cannot see {root_dir}. Put it on shared storage.")
@@ -81,9 +88,8 @@ def locked(root_dir: Path) -> Iterator[None]:
         lock.release()
 
 
-def _write_record(root_dir: Path, experiment: Experiment) -> None:
-    for folder in (root_dir, root_dir / CHECKPOINT_FOLDER, *root_dir.glob(f"{CHECKPOINT_FOLDER}/rank-*")):
-        remove_partial_files(folder)
+def write_record(root_dir: Path, experiment: Experiment) -> None:
+    """Write run.json and config.gin. For a run that goes on, wait until its checkpoint has loaded."""
     # A conf that ends before the latest checkpoint must not replace the longer run's record.
     if latest_iteration(root_dir) <= experiment.last_iteration:
         write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment), indent=2).encode())

@@ -134,10 +134,17 @@ def open_environments(
 
 
 def warn_of_faults(root_dir: Path) -> None:
-    """Say what is wrong with a run's environment, if its release let faults pass and it can be built."""
-    if may_have_faults(run_record_if_whole(root_dir)):
-        with contextlib.suppress(UserError), open_environments(root_dir, ()) as environments:
+    """Say what is wrong with a run's environment, if its release let faults pass."""
+    if not may_have_faults(run_record_if_whole(root_dir)):
+        return
+    try:
+        with open_environments(root_dir, ()) as environments:
             _warn_of(environments.faults)
+    except UserError as error:
+        warn(
+            "this run's environment was not checked for wrappers such as NormalizeObservation, whose "
+            f"statistics its policy would lack: {error.message}"
+        )
 
 
 def _warn_of(faults: Sequence[UserError]) -> None:

@@ -26,7 +26,7 @@ from framework.run.experience import Experience, LiveExperience, RecordedExperie
 from framework.run.experiment import Experiment, build_strictly
 from framework.run.memory_plan import checked_plan
 from framework.run.rank_sync import share_iteration, start_alike
-from framework.run.run_folder import open_run_folder, prepare_start
+from framework.run.run_folder import open_run_folder, prepare_start, write_record
 from framework.run.signals import GRACE_SECONDS, StopSignals
 from framework.run.sources import keep_teacher, open_teacher, take_initial_policy
 from framework.run.validation import Validation
@@ -62,7 +62,7 @@ def train(
     reuse_freed_memory()
     with experiment.conf.applied(), contextlib.ExitStack() as stack:
         source_lines = stack.enter_context(open_run_folder(root_dir, experiment))
-        trust_imported()
+        trust_imported(experiment.conf.imports)
         if not latest_iteration(root_dir):
             source_lines += _gather_sources(experiment, root_dir, teacher_dir)
         if experiment.stages:  # each has set its own
@@ -74,6 +74,9 @@ def train(
         checkpoint = load_latest_checkpoint(root_dir, experiment.algorithm, warn)
         if not checkpoint:
             start_alike(experiment.algorithm)
+        with ranks.failing_together():
+            if checkpoint and ranks.is_leader():
+                write_record(root_dir, experiment)
         state, saved = checkpoint or (RunState([0] * experiment.environments.size), {})
         monitor = (
             Monitor(root_dir, experiment, state, saved.get("monitor"), plan.start_up_bytes)

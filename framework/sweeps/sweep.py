@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+from framework.config.snapshot import differing_keys
 from framework.core.console import progress_bar, warn
 from framework.core.errors import RunError, UserError
 from framework.core.run_files import RUN_FILE
@@ -79,6 +80,11 @@ def _check(conf: SweepConf, checker: Checker) -> Sequence[Setting]:
         if conf.is_search:  # which the measure steers
             raise conf.axes_line.error(reason)
         warn(f"{reason} As it is, each task is ranked by itself, and there is no winner.")
+    elif checker.measure.is_reward and (keys := differing_keys([each.loader_settings for each in settings])):
+        warn(
+            f"returns are ranked as if {', '.join(keys)} left the task alone. If one changes the "
+            "reward or the rules, annotate it as framework.core.annotations.Scored."
+        )
     return distinct(settings)
 
 

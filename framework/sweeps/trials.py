@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from framework.config.conf import TRAINING_SCOPE, Conf
-from framework.config.snapshot import learning_settings
+from framework.config.snapshot import differing_keys, learning_settings
 from framework.config.syntax import Binding, Macro, Reference
 from framework.core.errors import UserError
 from framework.monitor.metrics_file import read_iterations
@@ -25,6 +25,7 @@ from framework.sweeps.definition import INCLUDE, Measure, SweepConf
 from framework.training.config import TrainerConfig
 from framework.training.policy_file import has_policy_after
 
+_LOADER = "create_environment.env_load_fn"
 _MAX_LABEL_BYTES = 160  # in a folder's name
 
 
@@ -43,6 +44,7 @@ class Setting:
     disk_bytes: float
     warnings: list[str]
     source_settings: Mapping[str, str] = field(default_factory=dict)  # of its stages and its dataset
+    loader_settings: Mapping[str, str] = field(default_factory=dict)  # of a user's, which may change the task
 
     @property
     def label(self) -> str:
@@ -190,6 +192,7 @@ class Checker:
             plan.total_bytes("Disk") * is_planned,
             experiment.warnings,
             experiment.source_settings,
+            _own_loaders_settings(experiment.task["settings"]),
         )
 
 
@@ -198,10 +201,15 @@ def distinct(settings: Iterable[Setting]) -> Sequence[Setting]:
     return list({setting.label: setting for setting in settings}.values())
 
 
+def _own_loaders_settings(settings: Mapping[str, str]) -> dict[str, str]:
+    if (loader := settings[_LOADER].removeprefix("@")).startswith("suite_"):
+        return {}
+    return {key: each for key, each in settings.items() if key == _LOADER or key.startswith(f"{loader}.")}
+
+
 def why_incomparable(settings: Sequence[Setting], measure: Measure) -> str | None:
     """Say why the measure cannot rank these settings, if it cannot, and what to do about it."""
-    keys = sorted({key for each in settings for key in each.task})
-    differing = [key for key in keys if len({each.task.get(key) for each in settings}) > 1]
+    differing = differing_keys([each.task for each in settings])
     if not (differing and measure.is_reward):
         return None
     return (

@@ -164,3 +164,13 @@ def test_a_nan_action_is_refused(suite):
         env.reset(seed=0)
         with pytest.raises(UserError, match="holds NaN"):
             env.step([np.nan, 0])
+
+
+def test_a_car_that_is_nearest_to_the_exit_but_off_the_road_has_failed():
+    settings = {"action": {"type": "ContinuousAction"}, "observation": {"type": "LidarObservation"}}
+    env = highway.load("exit-v0", config={"vehicles_count": 0}, **settings)
+    env.reset(seed=0)
+    steering = iter([0.05] * 5)
+    while "episode_metrics" not in (info := env.step(np.array([0.3, next(steering, 0)]))[4]):
+        pass
+    assert info["is_success"] and info["episode_metrics"]["off_road"]

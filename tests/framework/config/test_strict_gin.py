@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import gin
+import gymnasium
 import pytest
 
 import framework
@@ -229,3 +230,15 @@ def test_a_keyword_that_nothing_reads_is_refused(line, message):
         load(
             "ppo_cartpole", KEYWORDS, f"PPOAlgorithm.encoding_network_ctor = @{line.partition('.')[0]}", line
         )
+
+
+@gin.configurable(denylist=["env_name"])
+def passing_loader(env_name, x_limit=1, **options):
+    return gymnasium.make(env_name, max_episode_steps=dict(options)["y_limit"])
+
+
+def test_a_sibling_of_a_parameter_may_be_passed_on():
+    experiment = load(
+        "ppo_cartpole", "create_environment.env_load_fn = @passing_loader", "passing_loader.y_limit = 2"
+    )
+    assert experiment.environments.metadata["env_spec"].max_episode_steps == 2

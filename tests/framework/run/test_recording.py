@@ -1,6 +1,8 @@
 """Recordings in Minari's format, and cloning from them."""
 
+import json
 import re
+import shutil
 
 import minari
 import numpy as np
@@ -231,3 +233,12 @@ def test_what_a_killed_recording_left_goes_with_the_next_and_a_running_ones_stay
     with scratch_folder(tmp_path / "other", "--output") as running:
         record(Evaluation(tmp_path, 1, gin_params=probe("Hinted")), CONF, "oracle", tmp_path / "new")
         assert {*tmp_path.iterdir()} == {running, tmp_path / "new"}
+
+
+def test_a_dataset_without_its_spaces_builds_no_environment(tmp_path, oracle):
+    path = shutil.copytree(oracle, tmp_path / "set") / "data/metadata.json"
+    metadata = json.loads(path.read_text())
+    del metadata["action_space"]
+    path.write_text(json.dumps(metadata))
+    with pytest.raises(UserError, match="lacks its spaces"):
+        load("dagger_cartpole", *cloning(tmp_path / "set"))

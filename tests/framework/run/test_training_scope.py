@@ -1,6 +1,9 @@
 """What shapes training never changes a score, and returns of different rewards are never ranked."""
 
+import sys
+
 import gin
+import gymnasium
 import pytest
 
 import framework
@@ -16,11 +19,16 @@ VALIDATED = "TrainerConfig.evaluate = True", "TrainerConfig.num_eval_episodes = 
 
 
 @gin.configurable
-def step_bonus(state, bonus=1.0):
+def step_bonus(state, bonus=1.0, no_literal=sys.version_info):
     return bonus + 0 * state.speed
 
 
 step_bonus.works_on_arrays = True
+
+
+@gin.configurable(denylist=["env_name"])
+def paying(env_name, bonus=0):
+    return gymnasium.wrappers.TransformReward(gymnasium.make(env_name), lambda reward: reward + bonus)
 
 
 def comparisons(folder):
@@ -46,6 +54,15 @@ def test_options_for_training_add_to_the_tasks():
     for environments, pay in ((experiment.environments, 4), (experiment.scored_environments, 1)):
         options = environments.metadata["env_spec"].kwargs["config"]
         assert (options["duration"], options["arrived_reward"]) == (3, pay)
+    assert "training/suite_highway.load.config = {'arrived_reward': 4}\n" in experiment.conf.text()
+
+
+def test_a_sweep_over_an_unmarked_setting_of_ones_own_loader_asks_about_it(tmp_path, capsys):
+    (conf := tmp_path / "sweep.gin").write_text(
+        "include 'ppo_cartpole.gin'\nSweep.grid = {'paying.bonus': [0, 1]}"
+    )
+    sweep(conf, ["create_environment.env_load_fn = @paying"], tmp_path, is_dry_run=True)
+    assert "as if paying.bonus left the task alone" in capsys.readouterr().err
 
 
 @needs_metadrive
