@@ -21,13 +21,11 @@ from envs.metadrive.twin.simulator import TwinSimulator
 from envs.metadrive.twin.traffic import NOBODY, chain_cars, choose_lane
 from framework.core.spaces import entries_of
 
-load = functools.partial(metadrive.load, mend_ramps=True)
-
 
 def car_errors_m(num_trials: int) -> np.ndarray:
     """Return how far apart the egos are after 2 s of the same random actions, from speeds of up to 14 m/s."""
     random, errors = np.random.default_rng(0), []
-    with load("State", map="S", traffic_density=0) as env:
+    with metadrive.load("State", map="S", traffic_density=0) as env:
         for trial in range(num_trials):
             env.reset(seed=trial)
             simulator = env.simulator
@@ -48,7 +46,7 @@ def car_errors_m(num_trials: int) -> np.ndarray:
 def traffic_agreement(num_scenarios: int, num_steps: int, every: int = 5) -> np.ndarray:
     """Return [decision, (lane, leader)]: whether a car chooses the same from the same scene."""
     agreements = []
-    with load("State", stock_stepping=True) as env:
+    with metadrive.load("State", stock_stepping=True) as env:
         for scenario in range(num_scenarios):
             env.reset(seed=scenario)
             simulator, mirror = env.simulator, Mirror(env.simulator)
@@ -88,7 +86,7 @@ def _watch_drivers(simulator: Any) -> dict[Any, list[Any]]:
 def observation_pairs(name: str, num_scenarios: int, num_steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Return MetaDrive's and the twin's 'State', or the picture of their 'BirdEye', at every tenth step."""
     pairs = []
-    with load(name) as env:
+    with metadrive.load(name) as env:
         for scenario in range(num_scenarios):
             env.reset(seed=scenario, options={"driver": "IDM"})
             mirror = Mirror(env.simulator, TRAIL_STEPS)
@@ -114,7 +112,7 @@ def _observe_too(observer: Any, mirror: Mirror, observation: Any) -> list[np.nda
 
 def idm_outcomes_in_metadrive(scenarios: range) -> Counter[str]:
     counts = Counter[str]()
-    with load("State", action_repeat=100) as env:
+    with metadrive.load("State", action_repeat=100) as env:
         for scenario in scenarios:
             _, info = env.reset(seed=scenario, options={"driver": "IDM"})
             while "episode_metrics" not in info:
@@ -125,7 +123,7 @@ def idm_outcomes_in_metadrive(scenarios: range) -> Counter[str]:
 
 def idm_outcomes_in_twin(num_scenarios: int, num_episodes: int) -> Counter[str]:
     twin = TwinSimulator(
-        load("Objects", num_scenarios=num_scenarios, action_repeat=100), MetaDriveTwin(), True
+        metadrive.load("Objects", num_scenarios=num_scenarios, action_repeat=100), MetaDriveTwin(), True
     )
     twin.start(num_episodes, 2, lambda *progress: None)
     rows = np.arange(num_episodes)

@@ -124,8 +124,10 @@ class HighwayTask(gymnasium.Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         info |= taken | self._advice()
         self._after_tick()
-        for velocity in self._velocities:  # only one, if a subclass has its own _simulate
-            self._ride.add(velocity, self._step_seconds / len(self._velocities))
+        # There is only one velocity if a subclass has its own _simulate.
+        interval_seconds = self._step_seconds / len(self._velocities)
+        for velocity in self._velocities:
+            self._ride.add(velocity, interval_seconds)
         rewards = {
             "simulator": float(reward),
             **{k: float(term(state)) for k, term in self.reward_terms.items()},

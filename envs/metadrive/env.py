@@ -49,9 +49,9 @@ _STOCK_REWARD = {
     "out_of_road_penalty": 5.0,
 }
 _CRASHES = ("crash_vehicle", "crash_object", "crash_building", "crash_human")
-_UNMENDED = (
+CLOSED_ROUTES = (
     "MetaDrive 0.4.3 builds some exit ramps across their road, which closes about one route in five to any "
-    "driver. The scorecard counts those. For a new run, remove suite_metadrive.load.mend_ramps = False."
+    "driver. The scorecard counts those."
 )
 
 
@@ -130,7 +130,9 @@ class MetaDriveTask(gymnasium.Env):
         blocks = simulator_config.get("map") or simulator_config.get("map_config", {}).get("config", 3)
         self.map_settings = MapSettings(blocks, simulator_config.get("random_lane_num", False), mend_ramps)
         if self.map_settings.may_close_routes:
-            self.metadata["warnings"] = [_UNMENDED]
+            self.metadata["warnings"] = [
+                f"{CLOSED_ROUTES} For a new run, remove suite_metadrive.load.mend_ramps = False."
+            ]
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

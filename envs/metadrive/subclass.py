@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.spaces import Box
 
 from envs.metadrive.actions import Actions
-from envs.metadrive.env import MetaDriveTask
+from envs.metadrive.env import CLOSED_ROUTES, MetaDriveTask
 from envs.metadrive.observations import OBSERVATIONS, BirdEyeObservation, ObjectsObservation, Observation
 from envs.metadrive.options import check_subclass_config, with_spawn_lane
 from envs.metadrive.requirements import check_requirements
@@ -115,8 +115,8 @@ class SubclassTask(MetaDriveTask):
             },
         )
         self.term_names = []
-        remedy = "load it with @suite_metadrive.load_subclass, which mends them by default."
-        warnings = [f"{each.partition('remove')[0]}{remedy}" for each in self.metadata.get("warnings", ())]
+        remedy = "For a new run, load it with @suite_metadrive.load_subclass, which mends them by default."
+        warnings = [f"{CLOSED_ROUTES} {remedy}"] if self.map_settings.may_close_routes else []
         if is_endless:
             warnings.append(f"{name} has no 'horizon', so its episodes are cut after {_HORIZON:,} steps.")
         self.metadata |= {

@@ -178,6 +178,9 @@ def _checked(stored: Any, name: str, space: Space, num_rows: int, is_bounded: bo
     if [each for each in values.shape[1:] if each != 1] != [each for each in shape if each != 1]:
         raise ValueError(f"its {name} have the shape {values.shape[1:]}, and their space has {shape}")
     values = values.reshape(num_rows, *shape)
+    # Whole numbers are finite, and pictures are too large to scan for nothing.
+    if isinstance(space, Box) and not is_bounded and values.dtype.kind in "iu":
+        return values.astype(space.dtype, copy=False)
     is_wrong = ~np.isfinite(values)
     if not isinstance(space, Box):
         low, high = category_bounds(space).get(PLAIN_KEY, (0, 1))

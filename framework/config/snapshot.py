@@ -145,8 +145,7 @@ def describe_changes(there: Mapping[str, str], now: Mapping[str, str]) -> list[s
     """Return a line for each difference between two runs' `learning_settings`."""
     return [
         f"{key}: {value_in(there, key)} there, {value_in(now, key)} now"
-        for key in sorted({*there, *now})
-        if there.get(key) != now.get(key)
+        for key in differing_keys([there, now])
     ]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from framework.config.snapshot import value_in
+from framework.config.snapshot import differing_keys, value_in
 from framework.core.formatting import format_number
 
 
@@ -79,8 +79,7 @@ def _changes(task: Mapping[str, Any], learning_settings: Mapping[str, str]) -> l
     }
     return [
         f"{key}: {value_in(scored, key)}, where the run has {value_in(trained, key)}"
-        for key in sorted({*scored, *trained})
-        if scored.get(key) != trained.get(key)
+        for key in differing_keys([scored, trained])
     ]
 
 

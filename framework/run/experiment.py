@@ -219,7 +219,6 @@ def build_experiment(
             return build_experiment(name, statements, device, depth)
         with recording_calls() as training_calls:
             environments = _training_environments(conf, scored)
-        with recording_calls() as monitor_calls:
             health_checks = HealthChecks()
             health_checks.check_names(environments.spaces)
             logging = Logging()
@@ -248,9 +247,9 @@ def build_experiment(
                 "validation", config.num_eval_episodes, "TrainerConfig.num_eval_episodes"
             )
 
-    calls = task_calls | training_calls | monitor_calls | algorithm_calls
+    calls = task_calls | training_calls | algorithm_calls
     task, in_training = snapshot(conf, task_calls), snapshot(conf, task_calls | training_calls)
-    usage = find_usage(conf, calls)
+    resolved, usage = snapshot(conf, calls), find_usage(conf, calls)
     with random_streams_kept(device):  # the run's first iteration draws from where its own building ended
         stages = {
             role: build_strictly(*each, device, depth + 1)
@@ -258,12 +257,12 @@ def build_experiment(
         }
     experiment = Experiment(
         name=name,
-        conf=with_stage_paths(snapshot(conf, calls), conf, stages),
+        conf=with_stage_paths(resolved, conf, stages),
         policy_conf=self_contained(snapshot(conf, algorithm_calls)),
         history=conf.history,
         inactive=usage.displaced + usage.switched_off,
         warnings=conf.warnings
-        + script_warnings(snapshot(conf, calls))
+        + script_warnings(resolved)
         + driver_warnings()
         + environments.warnings
         + find_warnings(algorithm, spaces)

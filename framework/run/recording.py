@@ -118,10 +118,10 @@ def _new_storage(minari: Any, folder: Path, environments: Environments, name: st
 def _plain(spec: EnvSpec) -> EnvSpec:
     """Name the spec's class, and keep the wrappers that Gymnasium can build again."""
     entry_point: Any = spec.entry_point
-    if not isinstance(entry_point, str) and getattr(
-        sys.modules[entry_point.__module__], entry_point.__name__
-    ):
-        entry_point = f"{entry_point.__module__}:{entry_point.__name__}"
+    if not isinstance(entry_point, str):
+        module, name = entry_point.__module__, entry_point.__name__
+        # What cannot be imported by its name, such as a lambda, stays as it is, and `to_json` refuses it.
+        entry_point = f"{module}:{name}" if hasattr(sys.modules[module], name) else entry_point
     wrappers = tuple(each for each in spec.additional_wrappers if each.kwargs is not None)
     return dataclasses.replace(spec, entry_point=entry_point, additional_wrappers=wrappers)
 

@@ -14,8 +14,8 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import filelock
 import numpy as np
@@ -29,7 +29,8 @@ from envs.metadrive.twin.records import Atlas, RoadMap
 from framework.core.errors import RunError
 from framework.core.files import cache_folder, replacing
 
-OnProgress = Callable[[str, int, int], None]
+if TYPE_CHECKING:  # it imports torch, which a process that generates maps does not need
+    from framework.collect.batched import OnProgress
 
 MAPS_PER_FILE = 25
 _READER_VERSION = 1  # raise it when any change, such as to ramps or lines, gives a scenario other records
@@ -41,7 +42,7 @@ def load_atlas(
     settings: MapSettings,
     scenarios: range,
     num_processes: int,
-    on_progress: OnProgress,
+    on_progress: "OnProgress",
 ) -> Atlas:
     """Return the maps of consecutive scenarios, and generate any that are missing."""
     try:
@@ -73,7 +74,7 @@ def map_files(settings: MapSettings, scenarios: range, cache: Path | None = None
 
 
 def _read_or_generate(
-    settings: MapSettings, scenarios: range, cache: Path, num_processes: int, on_progress: OnProgress
+    settings: MapSettings, scenarios: range, cache: Path, num_processes: int, on_progress: "OnProgress"
 ) -> list[Atlas]:
     paths = map_files(settings, scenarios, cache)
     parts = {path: _read(path) for path in paths}
@@ -106,7 +107,7 @@ def _run_generators(
     scenarios: range,
     cache: Path,
     num_processes: int,
-    on_progress: OnProgress,
+    on_progress: "OnProgress",
 ) -> None:
     """Fill the cache from other processes, which keeps MetaDrive and its memory out of the trainer."""
     check_requirements()
