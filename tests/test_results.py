@@ -52,13 +52,30 @@ def test_plain_evaluate_repeats_a_scorecard(name):
 def test_a_published_run_is_its_confs(name):
     conf, record = load(name), read_run_record(RESULTS / name)
     assert conf.learning_settings == record["learning_settings"]
+    assert conf.learning_settings == load(RESULTS / name / "config").learning_settings
     assert conf.reward_settings == record["reward_settings"]
 
 
+@needs_envpool
+@pytest.mark.parametrize("name", ["ppo_highway_fast", "dqn_highway_fast"])
+def test_a_published_policy_repeats_its_first_episodes(name):
+    folder = ROOT / "benchmarks/results" / name
+    published = json.loads((folder / "scorecard.json").read_text())
+    assert score_run(Evaluation(folder, num_episodes=2))["returns"] == pytest.approx(
+        published["returns"][:2], 1e-3
+    )
+
+
+@needs_metadrive
+@pytest.mark.parametrize("name", ["ppo_metadrive_benchmark", "ppo_safe_metadrive"])
+def test_a_published_lidar_policy_drives_off_at_no_cost(name):
+    scores = score_run(Evaluation(RESULTS / name, 1, 0, ["suite_metadrive.load.horizon = 100"]))
+    assert scores["mean_cost"] == 0 and scores["mean_reward_progress"] > 50
+
+
 def test_the_published_student_reads_the_picture_alone(tmp_path):
-    export_run(
-        RESULTS / "ppg_metadrive_taught", "last", tmp_path / "policy.onnx"
-    )  # which checks that it acts the same
+    # Exporting checks that it acts the same.
+    export_run(RESULTS / "ppg_metadrive_taught", "last", tmp_path / "policy.onnx")
     inputs = onnxruntime.InferenceSession(tmp_path / "policy.onnx").get_inputs()
     assert [each.name for each in inputs] == ["bev", "vel"]
 
