@@ -9,7 +9,6 @@ import gin
 import torch
 from torch import Tensor
 
-from algorithms.losses import standardize
 from framework.core import ranks
 from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt
 from framework.core.errors import NonFiniteStepError
@@ -49,10 +48,17 @@ class LagrangeMultiplier:
         self._running = torch.zeros(num_environments, dtype=torch.float64)  # of the episodes in flight
         self._latest: list[float] = []  # of the episodes that ended last, on all ranks
         self._integral, self._last_error = 0.0, 1.0
+        self._peaks = {"step_cost": 0.0, "reward_deviation": 0.0, "cost_deviation": 0.0}  # of the run so far
+
+    @property
+    def cost_unit(self) -> float:
+        """The unit of the cost's value, which keeps that value near 1."""
+        return max(self.constraint.limit, self._peaks["step_cost"])
 
     def update(self, rollout: Rollout, logger: Logger) -> None:
         """Take one step of the controller if an episode ended in the rollout."""
         settings = self.constraint
+        self._raise_peak("step_cost", max(ranks.gather(costs_of(rollout).abs().max().item())))
         if ended := [cost for part in ranks.gather(self._episode_costs(rollout)) for cost in part]:
             self._latest = [*self._latest, *ended][-max(len(ended), settings.num_episodes) :]
             error = min(1.0, fmean(self._latest) / settings.limit - 1)
@@ -68,6 +74,18 @@ class LagrangeMultiplier:
             logger.scalar("constraint/cost", fmean(self._latest))
             logger.scalar("constraint/saturation", self.value / settings.max_multiplier)
 
+    def lagrangian_advantages(self, advantage: Tensor, cost_advantage: Tensor) -> Tensor:
+        """Return (A − λ·β·A_cost) ÷ (1 + λ), where `cost_advantage` is in `cost_unit`s.
+
+        β converts cost to reward: it is the ratio of the largest deviations that the two advantages have had.
+        It soon settles, so the critic's error is not amplified in a rollout that has little cost.
+        """
+        cost_advantage = cost_advantage * self.cost_unit
+        reward_deviation = self._raise_peak("reward_deviation", _deviation(advantage))
+        cost_deviation = self._raise_peak("cost_deviation", _deviation(cost_advantage))
+        beta = reward_deviation / cost_deviation if cost_deviation else 0.0
+        return (advantage - self.value * beta * cost_advantage) / (1 + self.value)
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "value": self.value,
@@ -75,11 +93,17 @@ class LagrangeMultiplier:
             "last_error": self._last_error,
             "latest": list(self._latest),
             "running": self._running.clone(),
+            "peaks": dict(self._peaks),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.value, self._integral, self._last_error = state["value"], state["integral"], state["last_error"]
         self._latest, self._running = list(state["latest"]), state["running"].clone()
+        self._peaks = dict(state["peaks"])
+
+    def _raise_peak(self, name: str, latest: float) -> float:
+        self._peaks[name] = max(self._peaks[name], latest)
+        return self._peaks[name]
 
     def _bounded(self, multiplier: float) -> float:
         return min(max(multiplier, 0.0), self.constraint.max_multiplier)
@@ -107,11 +131,7 @@ def costs_of(rollout: Rollout) -> Tensor:
     return rollout.cost
 
 
-def lagrangian_advantages(advantage: Tensor, cost_advantage: Tensor, multiplier: float) -> Tensor:
-    """Return (A − λ·A_cost) ÷ (1 + λ), with A_cost brought to the deviation of A. Both have one shape.
-
-    So λ = 1 weighs cost and reward equally, whatever their units, and a large λ does not lengthen the step.
-    """
+def _deviation(advantage: Tensor) -> float:
+    """Return the standard deviation over all ranks."""
     deviation, mean = torch.std_mean(advantage, correction=0)
-    variance, _ = ranks.pool_moments(deviation**2, mean)
-    return (advantage - multiplier * variance.sqrt() * standardize(cost_advantage)) / (1 + multiplier)
+    return ranks.pool_moments(deviation**2, mean)[0].sqrt().item()

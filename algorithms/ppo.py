@@ -9,7 +9,7 @@ import gin
 from torch import Tensor
 
 from algorithms.actor_critic import ActorCritic
-from algorithms.constraints import CostConstraint, LagrangeMultiplier, costs_of, lagrangian_advantages
+from algorithms.constraints import CostConstraint, LagrangeMultiplier, costs_of
 from algorithms.losses import (
     ErrorLoss,
     clipped_surrogate_loss,
@@ -211,9 +211,9 @@ class PPOAlgorithm(ActorCritic):
         cost_target = {}
         if self._multiplier:
             self._multiplier.update(rollout, logger)
-            cost_advantage = self._cost_advantages(rollout, self._multiplier.constraint)
+            cost_advantage = self._cost_advantages(rollout, self._multiplier)
             cost_target["cost_target"] = cost_advantage + extras["cost_value"]
-            advantage = lagrangian_advantages(advantage, cost_advantage, self._multiplier.value)
+            advantage = self._multiplier.lagrangian_advantages(advantage, cost_advantage)
         if loss.normalize_advantages and not loss.compute_advantages_internally:
             advantage = standardize(advantage)
 
@@ -298,9 +298,9 @@ class PPOAlgorithm(ActorCritic):
         next_value[unseen] = self._learner.predict(rollout.after(unseen), predict)
         return next_value
 
-    def _cost_advantages(self, rollout: Rollout, constraint: CostConstraint) -> Tensor:
-        """Return them in units of the limit, or of 1 below that, which keeps the cost's value near 1."""
-        cost, value = costs_of(rollout) / max(1.0, constraint.limit), rollout.extras["cost_value"]
+    def _cost_advantages(self, rollout: Rollout, multiplier: LagrangeMultiplier) -> Tensor:
+        constraint = multiplier.constraint
+        cost, value = costs_of(rollout) / multiplier.cost_unit, rollout.extras["cost_value"]
         next_value = self._after_each_step(
             rollout, value, lambda part: self.network.cost_value(self._predict_with_features(part)[1])
         )

@@ -595,8 +595,8 @@ class Tolled(Probe):
     action_space = Box(0, 1, (1,))
     observation_space = Box(-1, 1, (2,))
 
-    def __init__(self, least_cost=0.0, key="cost"):
-        self.least_cost, self.key = least_cost, key
+    def __init__(self, least_cost=0.0, key="cost", unit=1.0):
+        self.least_cost, self.key, self.unit = least_cost, key, unit
 
     def observe(self):
         return np.float32([self.steps % 2 * 2 - 1, self.steps / 10])
@@ -604,7 +604,7 @@ class Tolled(Probe):
     def step(self, action):
         weight, (effort,) = 1 + self.steps % 2 * 2, action.tolist()
         self.steps += 1
-        info = {self.key: max(effort, self.least_cost)}
+        info = {self.key: self.unit * max(effort, self.least_cost)}
         return self.observe(), weight * (2 * effort - effort**2), self.steps == 10, False, info
 
 

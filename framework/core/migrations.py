@@ -141,6 +141,8 @@ def _checkpoint(content: dict[str, Any]) -> None:
         if part.keys() >= {"worlds", "cars", "difficulties", "sums"} and part["sums"].dtype == torch.uint8:
             arrays = _twin_fields({name: part.pop(name).numpy() for name in list(part)})
             part |= {name: torch.from_numpy(each.copy()) for name, each in arrays}
+        elif part.keys() >= {"integral", "last_error", "running"}:  # its cost's unit was at least 1
+            part["peaks"] = {"step_cost": 1.0, "reward_deviation": 0.0, "cost_deviation": 0.0}
         elif part.keys() >= {"packed", "lengths", "planes", "shape", "dtype"} and _is_plain_now(part):
             part["rows"] = torch.from_numpy(_decompressed_rows(part))
 

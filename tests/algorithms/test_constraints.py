@@ -8,11 +8,11 @@ import torch
 from pytest import approx
 
 import framework
-from algorithms.constraints import CostConstraint, LagrangeMultiplier, lagrangian_advantages
+from algorithms.constraints import CostConstraint, LagrangeMultiplier
 from framework.collect.averages import average_episodes
 from framework.collect.episode import Episode
 from framework.core.errors import NonFiniteStepError
-from framework.monitor.health.cost_checks import LimitOutOfReach, MetByStandingStill
+from framework.monitor.health.cost_checks import LimitNotMet, LimitOutOfReach, MetByStandingStill
 from framework.monitor.health.return_checks import Returns
 from framework.training.logger import Logger
 from tests.support import collect, findings, load, metrics, outcome, probe, train
@@ -64,9 +64,29 @@ def test_a_cost_that_is_no_number_stops_a_constrained_run():
         LagrangeMultiplier(CostConstraint(1), 2).update(rollout([[np.nan, 0]], [[0, 0]]), Logger())
 
 
-def test_the_costs_advantage_takes_the_rewards_scale():
-    mixed = lagrangian_advantages(torch.tensor([3.0, -1]), torch.tensor([100.0, 300]), 3)
-    assert mixed.tolist() == approx([(3 + 6) / 4, (-1 - 6) / 4])
+def test_the_derivative_term_is_its_gain_times_the_errors_rise():
+    multiplier, values = LagrangeMultiplier(CostConstraint(2, 0, 0, 3, num_episodes=1), 2), []
+    for cost in (1.0, 2.0, 3.5, 2.5):  # errors of −0.5, 0, 0.75 and 0.25
+        multiplier.update(rollout([[cost, 0]], [[1, 0]]), Logger())
+        values.append(multiplier.value)
+    assert values == approx([0, 3 * 0.5, 3 * 0.75, 0])
+
+
+def test_a_cost_keeps_its_price_in_a_rollout_that_has_little_of_it():
+    multiplier, reward = LagrangeMultiplier(CostConstraint(0.5), 2), torch.tensor([3.0, -1])
+    multiplier.value = 3
+    costly = multiplier.lagrangian_advantages(reward, torch.tensor([-100.0, 100]))  # 1 of them is worth 0.02
+    assert costly.tolist() == approx([(3 + 3 * 2) / 4, (-1 - 3 * 2) / 4])
+    noise = multiplier.lagrangian_advantages(reward / 2, torch.tensor([-1.0, 1]))
+    assert noise.tolist() == approx([(1.5 + 3 * 0.02) / 4, (-0.5 - 3 * 0.02) / 4])
+
+
+def test_the_costs_value_is_in_units_of_the_limit_or_of_the_dearest_step():
+    multiplier, units = LagrangeMultiplier(CostConstraint(0.004), 2), []
+    for cost in (0.001, 0.5, 0.0):
+        multiplier.update(rollout([[cost, 0]], [[0, 0]]), Logger())
+        units.append(multiplier.cost_unit)
+    assert units == [0.004, 0.5, 0.5]
 
 
 @pytest.mark.parametrize("num_workers", [0, 1])
@@ -81,12 +101,12 @@ def test_an_episode_without_a_cost_counts_as_zero():
     assert average_episodes([Episode(0, 0, metrics={"cost": 3.0}), Episode(0, 1)])["mean_cost"] == 1.5
 
 
-@both
-def test_it_ends_at_the_constrained_optimum(tmp_path, conf):
-    train(tmp_path, conf, *limited(conf, 120))
+@pytest.mark.parametrize(("conf", "unit"), [("ppo_cartpole", 0.001), ("ppg_cartpole", 1)])
+def test_it_ends_at_the_constrained_optimum(tmp_path, conf, unit):
+    train(tmp_path, conf, *limited(conf, 120, unit=unit), f"CostConstraint.limit = {4 * unit}")
     scores = framework.evaluate_policy(tmp_path, 1)
-    assert scores["mean_cost"] == approx(4, rel=0.1) and scores["mean_return"] == approx(14.6, rel=0.1)
-    assert metrics(tmp_path)[-1]["constraint/multiplier"] > 0 and not findings(tmp_path)
+    assert scores["mean_cost"] == approx(4 * unit, rel=0.1) and scores["mean_return"] == approx(14.6, rel=0.1)
+    assert 0 < metrics(tmp_path)[-1]["constraint/saturation"] < 0.5 and not findings(tmp_path)
 
 
 @both
@@ -109,17 +129,38 @@ def test_a_limit_that_cannot_work_is_reported(tmp_path, environment, code):
         "CostConstraint.max_multiplier = 1",
     )
     assert code in findings(tmp_path)
+    assert ("limit_not_met" in findings(tmp_path)) == (code != "no_cost")
 
 
 def readings(costs, **others):
     for number, cost in enumerate(costs, 1):
         constraint = {"cost": cost, "limit": 1, "multiplier": 5, "saturation": 1}
-        line = {"env_steps": 100 * number, "num_episodes": 10 * number, "average_return": 0, **others}
+        line = {
+            "iteration": number,
+            "env_steps": 100 * number,
+            "num_episodes": 10 * number,
+            "average_return": 0,
+            **others,
+        }
         yield line | {f"constraint/{name}": each for name, each in constraint.items()}
 
 
 def test_a_falling_cost_is_not_out_of_reach():
     assert not any(map(LimitOutOfReach(), readings(50 * 0.98 ** np.arange(100))))
+
+
+@pytest.mark.parametrize(
+    ("costs", "found_at"),
+    [
+        ([2.0] * 150, 100),
+        (50 * 0.98 ** np.arange(150), 150),  # it falls, but the run ends too soon
+        (50 * 0.95 ** np.arange(150), None),
+        ([0.5, 1.7] * 75, None),
+    ],
+)
+def test_a_limit_that_is_not_met_is_reported(costs, found_at):
+    check = LimitNotMet(last_iteration=150)
+    assert next((line["iteration"] for line in readings(costs) if check(line)), None) == found_at
 
 
 @pytest.mark.parametrize(("speed", "is_found"), [(0.1, True), (8, False)])

@@ -10,7 +10,7 @@ from framework.core.annotations import Operational
 from framework.core.errors import UserError, suggest
 from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.rollout import Rollout
-from framework.monitor.health.cost_checks import LimitOutOfReach, MetByStandingStill, NoCost
+from framework.monitor.health.cost_checks import LimitNotMet, LimitOutOfReach, MetByStandingStill, NoCost
 from framework.monitor.health.data_checks import ConstantObservation, ObservationScale, RewardScale
 from framework.monitor.health.driving_check import Creeping
 from framework.monitor.health.finding import Finding, Metrics
@@ -31,7 +31,7 @@ ExtraCheck = Callable[[Metrics, Rollout], Finding | None]
 CODES = (
     "constant_observation", "observation_scale", "reward_scale", "constant_action", "saturated_action",
     "entropy_collapse", "kl_spike", "value_divergence", "constant_return", "return_collapse", "memory_growth",
-    "no_cost", "limit_out_of_reach", "standing_still", "creeping",
+    "no_cost", "limit_out_of_reach", "limit_not_met", "standing_still", "creeping",
 )  # fmt: skip
 
 
@@ -59,7 +59,7 @@ class HealthChecks:
                     )
 
     def built_in(
-        self, algorithm: Algorithm, environments: Environments, start_up_bytes: float
+        self, algorithm: Algorithm, environments: Environments, last_iteration: int, start_up_bytes: float
     ) -> list[Check]:
         """Return new instances of the built-in checks, with causes before their symptoms.
 
@@ -81,6 +81,7 @@ class HealthChecks:
             EntropyCollapse(returns, remedies),
             NoCost(),
             LimitOutOfReach(),
+            LimitNotMet(last_iteration),
             MetByStandingStill(returns),
             Creeping(environments.total_size, environments.metadata),
             ConstantReturn(returns, remedies),

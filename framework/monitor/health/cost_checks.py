@@ -1,11 +1,14 @@
 """Checks on a run with a limit on its cost."""
 
 import math
+from collections import deque
+from statistics import fmean
 
 from framework.monitor.health.finding import Finding, Metrics, Streak
 from framework.monitor.health.return_checks import Returns
 
 _MIN_READINGS, _MIN_EPISODES = 20, 100
+_LONG_READINGS, _TOLERATED_RATIO = 50, 1.25
 _STANDING_M_PER_S = 0.5
 
 
@@ -49,6 +52,35 @@ class LimitOutOfReach:
             f"{streak.episodes:,} episodes it has not fallen under the largest multiplier.",
             "no policy can meet the limit, or exploration noise alone costs more than it allows.",
             "raise CostConstraint.limit or its max_multiplier, or lower PPOLoss.entropy_regularization.",
+        )
+
+
+class LimitNotMet:
+    """Reports a cost well above its limit that has long stopped falling, or that the run ends with."""
+
+    def __init__(self, last_iteration: int) -> None:
+        self._last_iteration = last_iteration
+        self._costs: deque[float] = deque(maxlen=2 * _LONG_READINGS)
+
+    def __call__(self, metrics: Metrics) -> Finding | None:
+        if "constraint/cost" in metrics:
+            self._costs.append(metrics["constraint/cost"])
+        if len(self._costs) < _MIN_READINGS or metrics["num_episodes"] < _MIN_EPISODES:
+            return None
+        costs, limit = list(self._costs), metrics["constraint/limit"]
+        earlier, later = costs[:_LONG_READINGS], costs[_LONG_READINGS:]
+        has_stalled = len(later) == _LONG_READINGS and fmean(later) > 0.9 * fmean(earlier)
+        cost = min(fmean(costs[-_MIN_READINGS:]), fmean(later) if has_stalled else math.inf)
+        if cost <= _TOLERATED_RATIO * limit or not (
+            has_stalled or metrics["iteration"] == self._last_iteration
+        ):
+            return None
+        return Finding(
+            "limit_not_met",
+            f"The cost of an episode {'stays' if has_stalled else 'ends'} at {cost:,.3g}, above its limit of "
+            f"{limit:,.3g}. The multiplier is {metrics['constraint/multiplier']:.3g}.",
+            "the multiplier rises too slowly for the length of the run, or the limit is too strict.",
+            "raise CostConstraint.integral_gain, train for longer, or raise CostConstraint.limit.",
         )
 
 
