@@ -18,3 +18,8 @@ class OnRampEnv(MetaDriveEnv):
 @gin.register
 def load_on_ramp(env_name):
     return OnRampEnv()
+
+
+@gin.register
+def load_plain(env_name):
+    return MetaDriveEnv({"log_level": 50})

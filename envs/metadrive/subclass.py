@@ -68,11 +68,12 @@ def prepare() -> None:
     import envs.metadrive.simulator  # noqa: F401
 
 
-def adopt(env: Any, render_mode: str | None) -> gymnasium.Env:
+@gin.configurable(module="suite_metadrive", allowlist=["mend_ramps"])
+def adopt(env: Any, render_mode: str | None, mend_ramps: Scored[bool] = True) -> gymnasium.Env:
     """Return a task for a `MetaDriveEnv` that a user's loader gave."""
     from metadrive import MetaDriveEnv
 
-    return SubclassTask(env, None, 1, False, render_mode) if isinstance(env, MetaDriveEnv) else env
+    return SubclassTask(env, None, 1, mend_ramps, render_mode) if isinstance(env, MetaDriveEnv) else env
 
 
 class SubclassTask(MetaDriveTask):
@@ -115,7 +116,7 @@ class SubclassTask(MetaDriveTask):
             },
         )
         self.term_names = []
-        remedy = "For a new run, load it with @suite_metadrive.load_subclass, which mends them by default."
+        remedy = "For a new run, remove the line that sets mend_ramps to False."
         warnings = [f"{CLOSED_ROUTES} {remedy}"] if self.map_settings.may_close_routes else []
         if is_endless:
             warnings.append(f"{name} has no 'horizon', so its episodes are cut after {_HORIZON:,} steps.")

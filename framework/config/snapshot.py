@@ -29,7 +29,7 @@ def snapshot(conf: Conf, calls: Calls) -> Conf:
         if not any((b.name, b.parameter) == (name, parameter) and within(scope, b.scope) for b in kept)
     ]
     resolved = Conf(conf.imports, [*(conf.bindings[name] for name in sorted(macros)), *defaults, *kept])
-    return Conf([*conf.imports, *_missing_imports(resolved)], resolved.history)
+    return Conf([*conf.imports, *_missing_imports(resolved), *_missing_suites(resolved)], resolved.history)
 
 
 def _later_calls(conf: Conf, bindings: Sequence[Binding]) -> Calls:
@@ -82,6 +82,15 @@ def _missing_imports(conf: Conf) -> list[str]:
     modules = {registry.target(name).__module__ for name in names}
     files = {module: getattr(sys.modules.get(module), "__file__", None) for module in sorted(modules)}
     return [module for module, file in files.items() if file and not is_installed(file)]
+
+
+def _missing_suites(conf: Conf) -> list[str]:
+    """Return the suites whose settings the conf has, where a user's loader brought them along."""
+    defining = (
+        registry.target(name).__module__ for name, package in _packages(conf).items() if package == "envs"
+    )
+    needed, imported = ({".".join(each.split(".")[:2]) for each in some} for some in (defining, conf.imports))
+    return sorted(needed - imported)
 
 
 def _packages(conf: Conf) -> dict[str, str]:

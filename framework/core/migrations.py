@@ -13,14 +13,14 @@ import zstandard
 
 from framework.core.errors import UserError
 from framework.core.files import DamagedFileError
-from framework.core.run_files import CONFIG_FILE, RUN_FILE
+from framework.core.run_files import CONFIG_FILE, METRICS_FILE, RUN_FILE
 
 FORMAT_VERSION = 2
 CONF_HEADER = f"# A run's settings, defaults included, in format {FORMAT_VERSION}.\n"
 
 # The first default of each setting whose default has changed. A run's `learning_settings` leave out this
 # value, and not today's default, so that a conf keeps its hash and finds its folder.
-FIRST_DEFAULTS = {"suite_metadrive.load.mend_ramps": "False"}
+FIRST_DEFAULTS = {"suite_metadrive.load.mend_ramps": "False", "suite_metadrive.adopt.mend_ramps": "False"}
 
 # What a conf of format 1 meant where it lacks a setting, by the configurable that shows that it applies.
 _UNSAID = {
@@ -79,7 +79,11 @@ def migrate_file(content: Any, path: Path, remedy: str) -> dict[str, Any]:
 def migrate_conf_file(text: str, path: Path) -> str:
     """Return the text of a conf. Only a run's own config.gin is ever changed."""
     is_stored = path.name == CONFIG_FILE and path.with_name(RUN_FILE).is_file()
-    return _conf(text) if is_stored and "# A run's settings" not in text else text
+    if not is_stored or "# A run's settings" in text:
+        return text
+    if "suite_" not in text and _has_metadrives_metrics(path.with_name(METRICS_FILE)):
+        text += "\nimport envs.metadrive\nsuite_metadrive.adopt.mend_ramps = False\n"
+    return _conf(text)
 
 
 def task_of_dataset(metadata: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -105,6 +109,11 @@ def _conf(text: str) -> str:
         if f"\n{owner}." in text and key not in text:
             text += f"\n{key} = {value!r}\n"
     return text
+
+
+def _has_metadrives_metrics(path: Path) -> bool:
+    """Nothing else in format 1 shows that a user's own loader gave a `MetaDriveEnv`."""
+    return path.is_file() and bool(re.search(rb'"mean_route_completion".*"mean_jerk"', path.read_bytes()))
 
 
 def _without_idle_lane(line: str) -> str:

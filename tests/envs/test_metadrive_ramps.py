@@ -55,3 +55,16 @@ def test_ramps_are_mended_unless_a_stored_run_began_without(tmp_path):
     (folder / "policy.pt").unlink()
     with pytest.raises(UserError, match=f"{MEND}: False there, True now"):
         framework.train_policy("ppg_metadrive_cpu.gin", folder, dry_run=True)
+
+
+def test_an_own_loaders_ramps_are_mended_unless_its_run_is_of_format_1(tmp_path):
+    loader = "import tests.own_metadrive", "create_environment.env_load_fn = @load_plain"
+    (tmp_path / "config.gin").write_text(text := load("ppo_cartpole", *loader).conf.text())
+    assert "import envs.metadrive" in text and "suite_metadrive.adopt.mend_ramps = True" in text
+    (tmp_path / "config.gin").write_text("\n".join([*loader, "create_environment.env_name = 'x'"]))
+    with framework.make_environment(tmp_path, allow_imports=True) as env:
+        assert env.unwrapped.map_settings.mend_ramps
+    for name in ("run.json", "metrics.jsonl"):
+        shutil.copy(ROOT / "benchmarks/results/ppg_metadrive_cpu" / name, tmp_path)
+    with framework.make_environment(tmp_path, allow_imports=True) as env:
+        assert not env.unwrapped.map_settings.mend_ramps
