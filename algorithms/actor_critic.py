@@ -1,29 +1,52 @@
 """What PPO, PPG and imitation share: the network and how it acts. So each can start from another."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from algorithms.teaching import disagreement
+from algorithms.base import GradientAlgorithm
 from framework.collect.collector import Decision
 from framework.data.minibatch import Batch
-from framework.data.recurrence import STATE_KEY
+from framework.data.rollout import Rollout
+from framework.data.signals import STATE_KEY
 from framework.data.store import Tensors
 from framework.networks.encoders import EncoderCtor
-from framework.networks.policy_value import DisjointPolicyValueNetwork
-from framework.training.algorithm import Algorithm, Setup
-from framework.training.learner import Learner
-from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
+from framework.networks.policy_value import DisjointPolicyValueNetwork, Features, Prediction
+from framework.training.algorithm import Needs, Setup
+from framework.training.logger import Logger
+from framework.training.micro_batches import activation_bytes_per_row
 
 
-class ActorCritic(Algorithm):
+class Part:
+    """Something that a conf adds to PPO's update, such as a teacher. Each hook does nothing by default."""
+
+    signals: Sequence[str] = ()  # that it learns from
+
+    def extras(self, features: Features) -> Tensors:
+        """Return what the rollout should keep of each step, [batch, ...]."""
+        return {}
+
+    def prepare(self, rollout: Rollout, columns: Tensors, env_steps: int, logger: Logger) -> Tensors:
+        """Return the columns, [time, environment, ...], that it adds to the minibatches or replaces."""
+        return {}
+
+    def policy_terms(self, batch: Batch, policy: Tensor, env_steps: int) -> dict[str, tuple[float, Tensor]]:
+        """Return its terms of the loss by name, each as its weight and its mean over the batch."""
+        return {}
+
+    def value_terms(self, batch: Batch, features: Features) -> Tensors:
+        """Return the mean errors of its own value heads, which weigh as the value's error does."""
+        return {}
+
+
+class ActorCritic(GradientAlgorithm):
     """An algorithm with a `DisjointPolicyValueNetwork`, which explores by drawing from its policy."""
 
     has_aux_head = False
-    has_separate_value_inputs = True
-    _learner: Learner  # which a subclass builds
+    parts: Sequence[Part] = ()
 
     def __init__(self, setup: Setup, encoding_network_ctor: EncoderCtor) -> None:
         super().__init__(setup)
@@ -36,23 +59,16 @@ class ActorCritic(Algorithm):
             value_input_spaces=setup.input_spaces(value_entries) if value_entries else None,
             memory_ctor=self.config.memory_ctor,
         )
-        self.recurrent_state_size = network.state_size
-        state_space = (
-            {STATE_KEY: Box(-math.inf, math.inf, (self.recurrent_state_size,))}
-            if self.recurrent_state_size
-            else {}
-        )
-        self._row_bytes = activation_bytes_per_row(network, setup.transformer.output_spaces | state_space)
-        self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
-            self._row_bytes, self.device
-        )
+        self.needs = Needs(state_size=network.state_size, value_entries=True)
+        state = {STATE_KEY: Box(-math.inf, math.inf, (network.state_size,))} if network.state_size else {}
+        self._size_micro_batches(activation_bytes_per_row(network, setup.transformer.output_spaces | state))
         self.network = network.to(self.device)
         self.explores_row_by_row = network.head.samples_row_by_row
 
     def explore(self, observation: Tensors) -> Decision:
         (policy, value, _), features = self.network.predict_with_features(observation)
         if not math.isfinite(policy.max()):
-            raise self._learner.non_finite_error("the policy's output")
+            raise self.learner.non_finite_error("the policy's output")
         distribution = self.network.head.distribution(policy)
         sample = distribution.sample()
         extras = {
@@ -61,16 +77,9 @@ class ActorCritic(Algorithm):
             "log_prob": distribution.log_prob(sample),
             "value": value,
         }
-        if self.network.cost_head is not None:
-            extras["cost_value"] = self.network.cost_value(features)
+        for part in self.parts:
+            extras |= part.extras(features)
         return Decision(self.network.head.action(sample), extras, features.next_state)
-
-    def explore_with_advice(self, observation: Tensors, advice: Tensors, env_steps: int) -> Decision:
-        decision = super().explore_with_advice(observation, advice, env_steps)
-        gap = disagreement(
-            self.network.head.greedy_action(decision.extras["policy"]), advice["teacher_action"]
-        )
-        return replace(decision, extras=decision.extras | {"disagreement": gap})
 
     def greedy_action(self, observation: Tensors) -> Tensor:
         return self.network.head.greedy_action(self.network(observation).policy)
@@ -83,12 +92,27 @@ class ActorCritic(Algorithm):
         assert state is not None
         return state
 
-    def _in_sequences(self, batch: Batch, length: int) -> Batch:
-        """Return the batch so that a memory runs through each `length` rows, which no split then parts."""
-        return replace(batch, sequence_length=length) if self.recurrent_state_size else batch
+    def predict(self, batch: Batch) -> tuple[Prediction, Features]:
+        return self.network.predict_with_features(self.stored_input(batch))
 
-    def _warn_of_single_steps(self, length: int, setting: str) -> None:
-        if self.recurrent_state_size and length == 1:
+    def next_values(self, rollout: Rollout, value: Tensor, predict: Callable[[Batch], Tensor]) -> Tensor:
+        """Return the value of the observation after each step from those before, both [time, environment].
+
+        Acting has computed most of them. `predict` runs only for truncations and the rollout's last step.
+        """
+        next_value, unseen = value.roll(-1, dims=0), rollout.truncated.clone()
+        unseen[-1] = True
+        next_value[unseen] = self.learner.predict(rollout.after(unseen), predict)
+        return next_value
+
+    def _in_sequences(self, batch: Batch, length: int) -> Batch:
+        """Return the batch so that a recurrent layer runs through each `length` rows, never split."""
+        return replace(batch, sequence_length=length) if self.needs.state_size else batch
+
+    def _plan_sequences(self, num_rows: int, length: int, setting: str) -> None:
+        """Plan for minibatches of so many rows, in sequences whose `length` that setting gives."""
+        self._plan_minibatch(num_rows, length if self.needs.state_size else 1)
+        if self.needs.state_size and length == 1:
             self.warnings.append(
                 f"with sequences of one step, no gradient tells the memory what to keep. Raise {setting} to "
                 "the steps that it must bridge, and lower the mini_batch_size, which counts sequences."

@@ -9,10 +9,17 @@ import gin
 import torch
 from torch import Tensor
 
+from algorithms.actor_critic import ActorCritic, Part
+from algorithms.losses import ErrorLoss
+from algorithms.returns import generalized_advantages
 from framework.core import ranks
 from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt
 from framework.core.errors import NonFiniteStepError
+from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
+from framework.data.signals import COST
+from framework.data.store import Tensors
+from framework.networks.policy_value import Features
 from framework.training.logger import Logger
 
 
@@ -40,6 +47,49 @@ class CostConstraint:
     td_lambda: Fraction | None = None
 
 
+class Lagrangian(Part):
+    """Gives PPO a value head for the cost, and takes the cost's advantage off the reward's.
+
+    `gamma`, `td_lambda` and `error_loss` are those of the reward. The constraint may have its own first two.
+    """
+
+    signals = (COST,)
+
+    def __init__(
+        self,
+        algorithm: ActorCritic,
+        constraint: CostConstraint,
+        num_environments: int,
+        gamma: float,
+        td_lambda: float,
+        error_loss: ErrorLoss,
+    ) -> None:
+        algorithm.network.add_cost_head()
+        self._algorithm, self._value, self._error_loss = algorithm, algorithm.network.cost_value, error_loss
+        self._multiplier = algorithm.saved["multiplier"] = LagrangeMultiplier(constraint, num_environments)
+        self._gamma = gamma if constraint.gamma is None else constraint.gamma
+        self._td_lambda = td_lambda if constraint.td_lambda is None else constraint.td_lambda
+
+    def extras(self, features: Features) -> Tensors:
+        return {"cost_value": self._value(features)}
+
+    def prepare(self, rollout: Rollout, columns: Tensors, env_steps: int, logger: Logger) -> Tensors:
+        algorithm, multiplier = self._algorithm, self._multiplier
+        multiplier.update(rollout, logger)
+        cost, value = rollout.signals[COST] / multiplier.cost_unit, rollout.extras["cost_value"]
+        next_value = algorithm.next_values(
+            rollout, value, lambda rows: self._value(algorithm.predict(rows)[1])
+        )
+        cost_advantage = generalized_advantages(
+            cost, value, next_value, rollout.terminated, rollout.truncated, self._gamma, self._td_lambda
+        )
+        advantage = multiplier.lagrangian_advantages(columns["advantage"], cost_advantage)
+        return {"advantage": advantage, "cost_target": cost_advantage + value}
+
+    def value_terms(self, batch: Batch, features: Features) -> Tensors:
+        return {"cost_value": self._error_loss(self._value(features), batch["cost_target"]).mean()}
+
+
 class LagrangeMultiplier:
     """Adds up each episode's cost over the rollouts, and raises `value` while their mean is too high."""
 
@@ -57,8 +107,14 @@ class LagrangeMultiplier:
 
     def update(self, rollout: Rollout, logger: Logger) -> None:
         """Take one step of the controller if an episode ended in the rollout."""
-        settings = self.constraint
-        self._raise_peak("step_cost", max(ranks.gather(costs_of(rollout).abs().max().item())))
+        settings, costs = self.constraint, rollout.signals[COST]
+        if not costs.isfinite().all():
+            raise NonFiniteStepError(
+                "a step's info['cost'] is not one finite number.",
+                "a list or a dict of several costs, or a division by zero.",
+                "give CostConstraint one number, such as their sum.",
+            )
+        self._raise_peak("step_cost", max(ranks.gather(costs.abs().max().item())))
         if ended := [cost for part in ranks.gather(self._episode_costs(rollout)) for cost in part]:
             self._latest = [*self._latest, *ended][-max(len(ended), settings.num_episodes) :]
             error = min(1.0, fmean(self._latest) / settings.limit - 1)
@@ -111,24 +167,11 @@ class LagrangeMultiplier:
     def _episode_costs(self, rollout: Rollout) -> list[float]:
         self._running[torch.from_numpy(rollout.follows_cut)] = 0.0
         costs = []
-        for cost, ended in zip(costs_of(rollout), rollout.ended, strict=True):
+        for cost, ended in zip(rollout.signals[COST], rollout.ended, strict=True):
             self._running += cost
             costs += self._running[ended].tolist()
             self._running[ended] = 0.0
         return costs
-
-
-def costs_of(rollout: Rollout) -> Tensor:
-    """Return the rollout's costs, [time, environment]."""
-    if rollout.cost is None:
-        return torch.zeros_like(rollout.reward)
-    if not rollout.cost.isfinite().all():
-        raise NonFiniteStepError(
-            "a step's info['cost'] is not one finite number.",
-            "a list or a dict of several costs, or a division by zero.",
-            "give CostConstraint one number, such as their sum.",
-        )
-    return rollout.cost
 
 
 def _deviation(advantage: Tensor) -> float:

@@ -1,17 +1,18 @@
 """Phasic policy gradient (Cobbe et al., 2021): PPO, and now and then a phase that distils values."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import gin
 from torch import Tensor
 
+from algorithms.base import build_loss
 from algorithms.constraints import CostConstraint
 from algorithms.losses import ErrorLoss, element_wise_squared_loss
-from algorithms.ppo import PPOAlgorithm, PPOLoss, Warmup
+from algorithms.ppo import PPO, PPOLoss
 from algorithms.shapes import require_same_shape
+from algorithms.warmup import Warmup
 from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt, builds
 from framework.core.schedules import Schedule
 from framework.data.minibatch import Batch
@@ -62,12 +63,13 @@ class PPGAuxPhaseLoss:
         return {"total": total, "value": value_loss, "head_value": aux_value_loss, "kl": kl}
 
 
-@gin.register(denylist=["setup"])
+@gin.configurable(denylist=["setup"])
 @builds(DisjointPolicyValueNetwork, PPOLoss, Warmup, PPGAuxOptions, PPGAuxPhaseLoss, RolloutBuffer.gather_all)
-class PPGAlgorithm(PPOAlgorithm):
+class PPGAlgorithm(PPO):
     """PPO with a periodic auxiliary phase. Each phase has its own optimiser.
 
-    `learning_rate_schedule` and `max_grad_norm` are as in PPO, and apply to both. So is `constraint`.
+    `learning_rate_schedule` and `max_grad_norm` are as in PPO, and apply to both. `constraint` and
+    `loss_ctor` are as in PPO too, and `aux_loss_ctor` is `PPGAuxPhaseLoss` or a subclass.
     """
 
     has_aux_head = True
@@ -82,24 +84,33 @@ class PPGAlgorithm(PPOAlgorithm):
         learning_rate_schedule: Schedule | None = None,
         max_grad_norm: Positive | None = None,
         constraint: CostConstraint | None = None,
+        loss_ctor: Callable[..., PPOLoss] = PPOLoss,
+        aux_loss_ctor: Callable[..., PPGAuxPhaseLoss] = PPGAuxPhaseLoss,
     ) -> None:
         super().__init__(
-            setup, encoding_network_ctor, policy_optimizer, learning_rate_schedule, max_grad_norm, constraint
+            setup,
+            encoding_network_ctor,
+            policy_optimizer,
+            learning_rate_schedule,
+            max_grad_norm,
+            constraint,
+            loss_ctor,
         )
         self._options = aux_options or PPGAuxOptions()
         self._aux_length = self.config.sequence_length(
             self._options.mini_batch_length, "PPGAuxOptions.mini_batch_length"
         )
         if self._options.enabled:  # left unbuilt, its bindings are reported as inactive
-            self._aux_loss = PPGAuxPhaseLoss()
+            self.aux_loss = build_loss(aux_loss_ctor, PPGAuxPhaseLoss)
         self._aux_learner = Learner(
             self.network, aux_optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
-        self._aux_buffer = RolloutBuffer(self.device)
+        self._aux_buffer, self._deferred_seconds = RolloutBuffer(self.device), 0.0
+        self.saved |= {"aux_optimizer": self._aux_learner.optimizer, "aux_buffer": self._aux_buffer}
         if self._options.enabled:
             buffer_rows = self._options.interval * self._rollout_rows
-            self._add_to_memory_estimate(buffer_rows, self._options.mini_batch_size, self._aux_length)
-            self._warn_of_single_steps(self._aux_length, "PPGAuxOptions.mini_batch_length")
+            num_rows = min(buffer_rows, (self._options.mini_batch_size or buffer_rows) * self._aux_length)
+            self._plan_sequences(num_rows, self._aux_length, "PPGAuxOptions.mini_batch_length")
             self.memory_estimate = replace(
                 self.memory_estimate,
                 weight_copies=5,
@@ -110,39 +121,28 @@ class PPGAlgorithm(PPOAlgorithm):
         steadier = f"raise PPGAuxPhaseLoss.policy_kl_loss_weight, or {self._aux_learner.learn_slower}"
         self.remedies = replace(self.remedies, steady_aux_phase=steadier)
 
-    @property
-    def next_update_is_long(self) -> bool:
-        return self._options.enabled and self._aux_buffer.num_rollouts + 1 >= self._options.interval
-
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
-        next_value = self._next_values(rollout)
-        cost_target = self._policy_phase(rollout, next_value, env_steps, logger)
-        if not self._options.enabled or self._warmup.holds_policy(env_steps):
+        options, next_value = self._options, self._next_values(rollout)
+        columns = self._policy_phase(rollout, next_value, env_steps, logger)
+        if not options.enabled or self.learner.held:  # in a warm-up the policy must not move
             return
 
-        advantage = self._advantages(rollout, next_value, self._aux_loss.gamma, self._aux_loss.td_lambda)
-        target = advantage + rollout.extras["value"]
-        self._aux_buffer.add(rollout, target=target, **rollout.state_columns(), **cost_target)
+        advantage = self._advantages(rollout, next_value, self.aux_loss.gamma, self.aux_loss.td_lambda)
+        targets = {name: each for name, each in columns.items() if name.endswith("_target")}  # of the parts
+        self._aux_buffer.add(
+            rollout, target=advantage + rollout.extras["value"], **rollout.state_columns(), **targets
+        )
         logger.scalar("memory/aux_buffer_gb", self._aux_buffer.nbytes / 1e9)
         epoch_seconds = logger.phase_seconds["policy"] / self.config.num_updates_per_train_iter
-        self.deferred_seconds += epoch_seconds * self._options.num_updates_per_train_iter
-        if self._aux_buffer.num_rollouts >= self._options.interval:
-            batch = self._in_sequences(self._aux_buffer.gather_all(), self._aux_length)
-            self._aux_phase(batch, env_steps, logger)
+        self._deferred_seconds += epoch_seconds * options.num_updates_per_train_iter
+        if self._aux_buffer.num_rollouts >= options.interval:
+            self._aux_phase(
+                self._in_sequences(self._aux_buffer.gather_all(), self._aux_length), env_steps, logger
+            )
             self._aux_buffer.clear()
-            self.deferred_seconds = 0.0
-
-    def training_state(self) -> dict[str, Any]:
-        aux = {
-            "aux_optimizer": self._aux_learner.optimizer.state_dict(),
-            "aux_buffer": self._aux_buffer.state_dict(),
-        }
-        return super().training_state() | aux
-
-    def load_training_state(self, state: Mapping[str, Any]) -> None:
-        super().load_training_state(state)
-        self._aux_learner.optimizer.load_state_dict(state["aux_optimizer"])
-        self._aux_buffer.load_state_dict(state["aux_buffer"])
+            self._deferred_seconds = 0.0
+        logger.deferred_seconds = self._deferred_seconds
+        logger.next_update_is_long = self._aux_buffer.num_rollouts + 1 >= options.interval
 
     def _aux_phase(self, batch: Batch, env_steps: int, logger: Logger) -> None:
         # The KL holds the policy to what it is now, not to the older ones that collected these steps.
@@ -150,19 +150,17 @@ class PPGAlgorithm(PPOAlgorithm):
 
             def current_policy(part: Batch) -> Tensor:
                 advance()
-                return self._predict(part).policy
+                return self.predict(part)[0].policy
 
-            old_policy = self._learner.predict(batch, current_policy)
+            old_policy = self.learner.predict(batch, current_policy)
         batch = batch.with_columns(old_policy=old_policy.to(batch["target"].device))
 
         options = self._options
         minibatches = batch.minibatches(
             options.mini_batch_size, self._aux_length, options.num_updates_per_train_iter
         )
-        logger.scalar(
-            "learning_rate/aux",
-            self._aux_learner.follow_schedule(env_steps, self._warmup.rate_factor(env_steps)),
-        )
+        self._aux_learner.rate_factor = self.learner.rate_factor
+        logger.scalar("learning_rate/aux", self._aux_learner.follow_schedule(env_steps))
         with logger.phase("aux", len(minibatches)) as advance:
             for minibatch in self._aux_learner.feed(minibatches):
                 terms = self._aux_learner.step(minibatch.to(self.device), self._aux_phase_loss, "aux_")
@@ -171,8 +169,11 @@ class PPGAlgorithm(PPOAlgorithm):
                 advance()
 
     def _aux_phase_loss(self, batch: Batch) -> Tensors:
-        (policy, value, aux_value), features = self._predict_with_features(batch)
+        (policy, value, aux_value), features = self.predict(batch)
         assert aux_value is not None
         kl = self.network.head.kl(batch["old_policy"], policy)
-        terms = self._aux_loss(value, aux_value, batch["target"], kl)
-        return self._with_cost_value_loss(terms, features, batch, weight=1.0)  # its encoder moves too
+        terms = self.aux_loss(value, aux_value, batch["target"], kl)
+        for part in self.parts:  # their heads must follow the encoder, which moves
+            for name, error in part.value_terms(batch, features).items():
+                terms |= {"total": terms["total"] + error, name: error}
+        return terms

@@ -1,15 +1,15 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import functools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import gin
 from torch import Tensor
 
-from algorithms.actor_critic import ActorCritic
-from algorithms.constraints import CostConstraint, LagrangeMultiplier, costs_of
+from algorithms.actor_critic import ActorCritic, Part
+from algorithms.base import build_loss
+from algorithms.constraints import CostConstraint, Lagrangian
 from algorithms.losses import (
     ErrorLoss,
     clipped_surrogate_loss,
@@ -19,8 +19,9 @@ from algorithms.losses import (
 )
 from algorithms.returns import generalized_advantages
 from algorithms.shapes import require_same_shape
-from algorithms.teaching import advice_in, teacher_divergence
-from framework.core.annotations import Fraction, NonNegative, NonNegativeInt, Positive, builds
+from algorithms.teaching import Distillation
+from algorithms.warmup import Warmup
+from framework.core.annotations import Fraction, NonNegative, Positive, builds
 from framework.core.errors import UserError
 from framework.core.schedules import Schedule, value_at
 from framework.data.minibatch import Batch
@@ -28,7 +29,7 @@ from framework.data.rollout import Rollout
 from framework.data.rollout_buffer import RolloutBuffer
 from framework.data.store import Tensors
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
-from framework.networks.policy_value import DisjointPolicyValueNetwork, Features, Prediction
+from framework.networks.policy_value import DisjointPolicyValueNetwork
 from framework.training.algorithm import Setup
 from framework.training.learner import Learner
 from framework.training.logger import Logger
@@ -79,7 +80,6 @@ class PPOLoss:
         target: Tensor,
         entropy: Tensor,
         env_steps: int = 0,
-        divergence: Tensor | None = None,
         old_value: Tensor | None = None,
     ) -> Tensors:
         """Return the scalar loss as 'total', and terms to log. All tensor arguments are [batch].
@@ -88,23 +88,19 @@ class PPOLoss:
             log_ratio: the action's log-probability under the new policy minus that under the old.
             target: the λ-return that `value` learns.
             env_steps: the run's environment steps so far, for the weights' schedules.
-            divergence: the `teacher_divergence`, in a run with a teacher.
             old_value: the value at collection, for `value_clipping`.
         """
         require_same_shape(
             log_ratio=log_ratio, advantage=advantage, value=value, target=target, entropy=entropy
         )
         ratio, clipping = log_ratio.exp(), self.importance_ratio_clipping
-        policy_loss = clipped_surrogate_loss(ratio, advantage, clipping).mean()
-        value_loss = self._value_errors(value, old_value, target).mean()
+        policy_loss = self.policy_loss(ratio, advantage).mean()
+        value_loss = self.value_loss(value, old_value, target).mean()
         entropy = entropy.mean()
         entropy_weight = value_at(self.entropy_regularization, env_steps)
         total = policy_loss.add(value_loss, alpha=self.td_loss_weight)
         if entropy_weight:  # or the backward pass would go through the entropy for nothing
             total = total.sub(entropy, alpha=entropy_weight)
-        taught = {} if divergence is None else {"teacher": divergence.mean()}
-        if taught:
-            total = total.add(taught["teacher"], alpha=value_at(self.teacher_weight, env_steps))
         change = ratio.detach() - 1
         return {
             "total": total,
@@ -113,49 +109,28 @@ class PPOLoss:
             "entropy": entropy,
             "approx_kl": (change - log_ratio.detach()).mean(),
             "clip_fraction": (change.abs() > clipping).float().mean(),
-            **taught,
         }
 
-    def _value_errors(self, value: Tensor, old_value: Tensor | None, target: Tensor) -> Tensor:
+    def policy_loss(self, ratio: Tensor, advantage: Tensor) -> Tensor:
+        """Return each row's negative clipped surrogate objective, [batch]."""
+        return clipped_surrogate_loss(ratio, advantage, self.importance_ratio_clipping)
+
+    def value_loss(self, value: Tensor, old_value: Tensor | None, target: Tensor) -> Tensor:
+        """Return each row's error of the value, [batch]."""
         if self.value_clipping is None:
             return self.td_error_loss_fn(value, target)
         assert old_value is not None
         return clipped_value_loss(value, old_value, target, self.value_clipping, self.td_error_loss_fn)
 
 
-@gin.configurable
-@dataclass(frozen=True)
-class Warmup:
-    """A gentle start for a policy that is already trained, which a first update at full rate would spoil.
-
-    Args:
-        value_env_steps: for so long only the weights that the policy does not use learn, so that the value
-            fits the new task before it judges any action.
-        rate_env_steps: after that, the learning rate rises from 0 over so many steps.
-    """
-
-    value_env_steps: NonNegativeInt = 0
-    rate_env_steps: NonNegativeInt = 0
-
-    def holds_policy(self, env_steps: int) -> bool:
-        return env_steps < self.value_env_steps
-
-    def rate_factor(self, env_steps: int) -> float:
-        if self.holds_policy(env_steps) or not self.rate_env_steps:
-            return 1.0
-        return min(1.0, (env_steps - self.value_env_steps) / self.rate_env_steps)
-
-
-# Registered and not wrapped, so that these bindings do not reach a subclass.
-@gin.register(denylist=["setup"])
-@builds(DisjointPolicyValueNetwork, PPOLoss, Warmup, RolloutBuffer.gather_all)
-class PPOAlgorithm(ActorCritic):
-    """PPO with generalised advantages.
+class PPO(ActorCritic):
+    """PPO with generalised advantage estimation (GAE). `PPOAlgorithm` and `PPGAlgorithm` configure it.
 
     Args:
         learning_rate_schedule: a factor on the optimiser's rate, such as `@LinearSchedule()`.
         max_grad_norm: the norm that larger gradients are scaled down to.
         constraint: `@CostConstraint()` bounds the cost of an episode.
+        loss_ctor: `PPOLoss` or a subclass.
     """
 
     def __init__(
@@ -166,88 +141,52 @@ class PPOAlgorithm(ActorCritic):
         learning_rate_schedule: Schedule | None = None,
         max_grad_norm: Positive | None = None,
         constraint: CostConstraint | None = None,
+        loss_ctor: Callable[..., PPOLoss] = PPOLoss,
     ) -> None:
         super().__init__(setup, encoding_network_ctor)
-        self._multiplier = constraint and LagrangeMultiplier(constraint, setup.num_environments)
+        self.loss = loss = build_loss(loss_ctor, PPOLoss)
+        self.parts: list[Part] = [Warmup(self)]
+        if loss.teacher_weight:
+            self.parts.append(Distillation(self, loss.teacher_weight))
         if constraint:
-            self.network.add_cost_head()
-        self._loss, self._warmup = PPOLoss(), Warmup()
-        self.needs_teacher = bool(self._loss.teacher_weight)
-        self._learner = Learner(
+            defaults = loss.gamma, loss.td_lambda, loss.td_error_loss_fn
+            self.parts.append(Lagrangian(self, constraint, setup.num_environments, *defaults))
+        self.needs = replace(self.needs, signals=[name for part in self.parts for name in part.signals])
+        self.learner = Learner(
             self.network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
         self._rollout_rows = setup.num_environments * self.config.unroll_length
-        length = self.config.mini_batch_length or self.config.unroll_length
-        self._add_to_memory_estimate(self._rollout_rows, self.config.mini_batch_size, length)
-        self._warn_of_single_steps(length, "TrainerConfig.mini_batch_length")
-        self.gamma, slower = self._loss.gamma, self._learner.learn_slower
+        self._length = self.config.mini_batch_length or self.config.unroll_length
+        num_rows = min(self._rollout_rows, (self.config.mini_batch_size or self._rollout_rows) * self._length)
+        self._plan_sequences(num_rows, self._length, "TrainerConfig.mini_batch_length")
+        self.gamma, slower = loss.gamma, self.learner.learn_slower
         self.remedies = Remedies("raise PPOLoss.entropy_regularization", slower, slower)
-
-    def _add_to_memory_estimate(self, num_rows: int, mini_batch_size: int | None, length: int) -> None:
-        """Raise the memory estimate to cover minibatches of `length`-step sequences out of `num_rows`."""
-        num_rows = min(num_rows, (mini_batch_size or num_rows) * length)
-        self.memory_estimate = self.memory_estimate.with_minibatch(
-            num_rows, self.micro_batch_size, self._row_bytes, length if self.recurrent_state_size else 1
-        )
 
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         self._policy_phase(rollout, self._next_values(rollout), env_steps, logger)
 
-    def training_state(self) -> dict[str, Any]:
-        multiplier = {"multiplier": self._multiplier.state_dict()} if self._multiplier else {}
-        return {"optimizer": self._learner.optimizer.state_dict(), **multiplier}
-
-    def load_training_state(self, state: Mapping[str, Any]) -> None:
-        self._learner.optimizer.load_state_dict(state["optimizer"])
-        if self._multiplier:
-            self._multiplier.load_state_dict(state["multiplier"])
-
     def _policy_phase(self, rollout: Rollout, next_value: Tensor, env_steps: int, logger: Logger) -> Tensors:
-        """Take PPO's gradient steps. Under a constraint, return the 'cost_target', [time, environment]."""
-        config, loss, extras = self.config, self._loss, rollout.extras
+        """Take PPO's gradient steps, and return their columns, each [time, environment, ...]."""
+        config, loss, old = self.config, self.loss, rollout.extras
         advantage = self._advantages(rollout, next_value, loss.gamma, loss.td_lambda)
-        target = advantage + extras["value"]
-        self._summarize(rollout, advantage, target, logger)
-        cost_target = {}
-        if self._multiplier:
-            self._multiplier.update(rollout, logger)
-            cost_advantage = self._cost_advantages(rollout, self._multiplier)
-            cost_target["cost_target"] = cost_advantage + extras["cost_value"]
-            advantage = self._multiplier.lagrangian_advantages(advantage, cost_advantage)
+        columns = {"advantage": advantage, "target": advantage + old["value"], "old_value": old["value"]}
+        columns |= {"sample": old["sample"], "log_prob": old["log_prob"], **rollout.state_columns()}
+        self._summarize(rollout, advantage, columns["target"], logger)
+        for part in self.parts:
+            columns |= part.prepare(rollout, columns, env_steps, logger)
         if loss.normalize_advantages and not loss.compute_advantages_internally:
-            advantage = standardize(advantage)
+            columns["advantage"] = standardize(columns["advantage"])
 
-        buffer = RolloutBuffer.of(
-            rollout,
-            self.device,
-            sample=extras["sample"],
-            log_prob=extras["log_prob"],
-            advantage=advantage,
-            target=target,
-            old_value=extras["value"],
-            **rollout.state_columns(),
-            **cost_target,
-            **advice_in(extras),
+        steps = self._in_sequences(
+            RolloutBuffer.of(rollout, self.device, **columns).gather_all(), self._length
         )
-        length = config.sequence_length(config.mini_batch_length, "TrainerConfig.mini_batch_length")
-        minibatches = self._in_sequences(buffer.gather_all(), length).minibatches(
-            config.mini_batch_size, length, config.num_updates_per_train_iter
+        minibatches = steps.minibatches(
+            config.mini_batch_size, self._length, config.num_updates_per_train_iter
         )
-
-        logger.scalar(
-            "learning_rate/policy",
-            self._learner.follow_schedule(env_steps, self._warmup.rate_factor(env_steps)),
-        )
-        held = self.network.policy_parameters() if self._warmup.holds_policy(env_steps) else ()
-        policy_loss = functools.partial(self._policy_loss, env_steps=env_steps)
+        logger.scalar("learning_rate/policy", self.learner.follow_schedule(env_steps))
         with logger.phase("policy", len(minibatches)) as advance:
-            for num_steps, minibatch in enumerate(self._learner.feed(minibatches), 1):  # noqa: B007
-                # What depends on the whole minibatch is settled before it is split into micro-batches.
-                minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
-                if loss.compute_advantages_internally:
-                    advantage = standardize(minibatch["advantage"], minibatch.share)
-                    minibatch = minibatch.with_columns(advantage=advantage)
-                terms = self._learner.step(minibatch.to(self.device), policy_loss, held=held)
+            for num_steps, minibatch in enumerate(self.learner.feed(minibatches), 1):  # noqa: B007
+                terms = self._gradient_step(minibatch, env_steps)
                 logger.losses(terms)
                 logger.scalar("health/entropy", terms["entropy"])
                 logger.scalar("health/kl", terms["approx_kl"])
@@ -256,59 +195,36 @@ class PPOAlgorithm(ActorCritic):
                     break
         if loss.target_kl:
             logger.scalar("policy/share_of_steps_taken", num_steps / len(minibatches))
-        return cost_target
+        return columns
 
-    def _policy_loss(self, batch: Batch, env_steps: int) -> Tensors:
-        head, ((policy, value, _), features) = self.network.head, self._predict_with_features(batch)
+    def _gradient_step(self, minibatch: Batch, env_steps: int) -> Tensors:
+        # What depends on the whole minibatch is settled before it is split into micro-batches.
+        minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
+        if self.loss.compute_advantages_internally:
+            minibatch = minibatch.with_columns(advantage=standardize(minibatch["advantage"], minibatch.share))
+        return self.learner.step(
+            minibatch.to(self.device), functools.partial(self._loss_of, env_steps=env_steps)
+        )
+
+    def _loss_of(self, batch: Batch, env_steps: int) -> Tensors:
+        head, ((policy, value, _), features) = self.network.head, self.predict(batch)
         log_ratio = head.distribution(policy).log_prob(batch["sample"]) - batch["log_prob"]
         entropy = head.entropy(policy, batch["noise"])
-        optional = (
-            {"divergence": teacher_divergence(head, policy, batch.columns)} if self.needs_teacher else {}
+        added: dict[str, tuple[float, Tensor]] = {}
+        for part in self.parts:
+            added |= part.policy_terms(batch, policy, env_steps)
+            added |= {
+                name: (self.loss.td_loss_weight, it) for name, it in part.value_terms(batch, features).items()
+            }
+        terms = self.loss(
+            log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps, batch["old_value"]
         )
-        optional |= {"old_value": batch["old_value"]} if self._loss.value_clipping else {}
-        terms = self._loss(
-            log_ratio, batch["advantage"], value, batch["target"], entropy, env_steps, **optional
-        )
-        return self._with_cost_value_loss(terms, features, batch, self._loss.td_loss_weight)
-
-    def _with_cost_value_loss(
-        self, terms: Tensors, features: Features, batch: Batch, weight: float
-    ) -> Tensors:
-        if not self._multiplier:
-            return terms
-        error = self._loss.td_error_loss_fn(self.network.cost_value(features), batch["cost_target"]).mean()
-        return terms | {"total": terms["total"].add(error, alpha=weight), "cost_value": error}
-
-    def _predict(self, batch: Batch) -> Prediction:
-        return self.network(self.stored_input(batch))
-
-    def _predict_with_features(self, batch: Batch) -> tuple[Prediction, Features]:
-        return self.network.predict_with_features(self.stored_input(batch))
+        for name, (weight, term) in added.items():
+            terms |= {"total": terms["total"].add(term, alpha=weight), name: term}
+        return terms
 
     def _next_values(self, rollout: Rollout) -> Tensor:
-        return self._after_each_step(rollout, rollout.extras["value"], lambda part: self._predict(part).value)
-
-    def _after_each_step(self, rollout: Rollout, value: Tensor, predict: Callable[[Batch], Tensor]) -> Tensor:
-        """Return the value of the observation after each step from those before, both [time, environment].
-
-        Acting has computed most of them. `predict` runs only for truncations and the rollout's last step.
-        """
-        next_value, unseen = value.roll(-1, dims=0), rollout.truncated.clone()
-        unseen[-1] = True
-        next_value[unseen] = self._learner.predict(rollout.after(unseen), predict)
-        return next_value
-
-    def _cost_advantages(self, rollout: Rollout, multiplier: LagrangeMultiplier) -> Tensor:
-        constraint = multiplier.constraint
-        cost, value = costs_of(rollout) / multiplier.cost_unit, rollout.extras["cost_value"]
-        next_value = self._after_each_step(
-            rollout, value, lambda part: self.network.cost_value(self._predict_with_features(part)[1])
-        )
-        gamma = self._loss.gamma if constraint.gamma is None else constraint.gamma
-        td_lambda = self._loss.td_lambda if constraint.td_lambda is None else constraint.td_lambda
-        return generalized_advantages(
-            cost, value, next_value, rollout.terminated, rollout.truncated, gamma, td_lambda
-        )
+        return self.next_values(rollout, rollout.extras["value"], lambda rows: self.predict(rows)[0].value)
 
     def _advantages(self, rollout: Rollout, next_value: Tensor, gamma: float, td_lambda: float) -> Tensor:
         reward, value = self.transformer.transform_reward(rollout.reward), rollout.extras["value"]
@@ -317,8 +233,6 @@ class PPOAlgorithm(ActorCritic):
         )
 
     def _summarize(self, rollout: Rollout, advantage: Tensor, target: Tensor, logger: Logger) -> None:
-        if self.needs_teacher:
-            logger.scalar("imitation/disagreement", rollout.extras["disagreement"].mean())
         if logger.debug_summaries:
             logger.scalar("advantage/mean", advantage.mean())
             logger.scalar("advantage/std", advantage.std(correction=0))
@@ -330,3 +244,9 @@ class PPOAlgorithm(ActorCritic):
         if logger.summarize_action_distributions:
             for name, values in self.network.head.histograms(rollout.extras["policy"].flatten(0, 1)).items():
                 logger.histograms[f"action_distribution/{name}"] = values
+
+
+@gin.configurable(denylist=["setup"])
+@builds(DisjointPolicyValueNetwork, PPOLoss, Warmup, RolloutBuffer.gather_all)
+class PPOAlgorithm(PPO):
+    """PPO under its name in a conf. Its bindings reach a subclass too, but not PPG."""

@@ -1,8 +1,7 @@
 """Soft actor-critic, with a learnt temperature (Haarnoja et al., 2018)."""
 
-import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -11,8 +10,9 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from algorithms.base import build_loss
 from algorithms.losses import ErrorLoss, element_wise_squared_loss
-from algorithms.off_policy import OffPolicyAlgorithm
+from algorithms.off_policy import OffPolicyAlgorithm, Target
 from algorithms.returns import n_step_returns
 from algorithms.shapes import require_same_shape
 from framework.collect.collector import Decision
@@ -30,7 +30,7 @@ from framework.networks.heads import log_tanh_slope
 from framework.training.algorithm import Setup
 from framework.training.learner import Learner
 from framework.training.logger import Logger
-from framework.training.micro_batches import activation_bytes_per_row, choose_micro_batch_size
+from framework.training.micro_batches import activation_bytes_per_row
 from framework.training.optimizers import Adam, OptimizerCtor
 from framework.training.remedies import Remedies
 
@@ -86,7 +86,7 @@ class SACLoss:
         return log_temperature * (-log_prob.detach().mean() - self.entropy_per_dimension * num_dimensions)
 
 
-@gin.register(denylist=["setup"])
+@gin.configurable(denylist=["setup"])
 @builds(ActorTwinCriticNetwork, SACLoss, Replay)
 class SACAlgorithm(OffPolicyAlgorithm):
     """Soft actor-critic for bounded continuous actions.
@@ -97,10 +97,8 @@ class SACAlgorithm(OffPolicyAlgorithm):
         initial_temperature: α, the weight of the entropy beside transformed rewards.
         target_update_tau: how far the target critics move towards the critics after each gradient step.
         initial_collect_env_steps: the steps to gather before learning starts.
-        learning_rate_schedule, max_grad_norm: as in PPO.
+        learning_rate_schedule, max_grad_norm, loss_ctor: as in PPO.
     """
-
-    explores_row_by_row = True
 
     def __init__(
         self,
@@ -112,6 +110,7 @@ class SACAlgorithm(OffPolicyAlgorithm):
         optimizer: OptimizerCtor = Adam,
         learning_rate_schedule: Schedule | None = None,
         max_grad_norm: Positive | None = None,
+        loss_ctor: Callable[..., SACLoss] = SACLoss,
     ) -> None:
         super().__init__(setup, initial_collect_env_steps, "SAC")
         actions, inputs = setup.spaces.action, setup.transformer.output_spaces
@@ -121,27 +120,25 @@ class SACAlgorithm(OffPolicyAlgorithm):
                 "create_environment.env_name",
             )
         network = ActorTwinCriticNetwork(inputs, actions, encoding_network_ctor)
-        row_bytes = activation_bytes_per_row(network, inputs) * 5 // 3  # the loss runs each critic twice
-        self.micro_batch_size: int = self.config.micro_batch_size or choose_micro_batch_size(
-            row_bytes, self.device
-        )
-        self.memory_estimate = self.memory_estimate.with_minibatch(
-            self._batch_size, self.micro_batch_size, row_bytes
-        )
+        self._size_micro_batches(activation_bytes_per_row(network, inputs) * 5 // 3)  # each critic runs twice
+        self._plan_minibatch(self._batch_size)
         self.network = network.to(self.device)
-        self.log_temperature = nn.Parameter(torch.tensor(math.log(initial_temperature)).to(self.device))
-        self._loss, self._tau = SACLoss(), target_update_tau
-        self._learner = Learner(self, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm)
-        # In a dict, so that the policy file leaves it out.
-        self._target = {"critic": copy.deepcopy(network.critic).eval().requires_grad_(False)}
-        self.gamma, slower = self._loss.gamma, self._learner.learn_slower
+        self._initial_log_temperature = math.log(initial_temperature)
+        self.log_temperature = nn.Parameter(torch.tensor(self._initial_log_temperature).to(self.device))
+        self.loss, self._tau = build_loss(loss_ctor, SACLoss), target_update_tau
+        if self.loss.entropy_per_dimension is None:
+            self.register_load_state_dict_post_hook(SACAlgorithm._keep_fixed_temperature)
+        self.learner = Learner(self, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm)
+        self.target = Target(network.critic)
+        self.saved["target"] = self.target.network
+        self.gamma, slower = self.loss.gamma, self.learner.learn_slower
         steadier = f"lower SACAlgorithm.initial_temperature or SACAlgorithm.target_update_tau, or {slower}"
         self.remedies = Remedies("raise SACLoss.entropy_per_dimension", slower, steadier)
 
     def explore(self, observation: Tensors) -> Decision:
         policy, value = self.network(observation)
         if not math.isfinite(policy.max()):
-            raise self._learner.non_finite_error("the policy's output")
+            raise self.learner.non_finite_error("the policy's output")
         sample = self.network.head.distribution(policy).sample()
         return Decision(self.network.head.action(sample), {"value": value, "policy": policy})
 
@@ -153,23 +150,22 @@ class SACAlgorithm(OffPolicyAlgorithm):
         return self.network(observation)[1]
 
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
-        self._store(rollout, env_steps, logger)
-        if not self.is_learning:
+        if not self._store(rollout, env_steps, logger):
             return
 
         head, num_updates = self.network.head, self.config.num_updates_per_train_iter
-        logger.scalar("learning_rate/policy", self._learner.follow_schedule(env_steps))
+        logger.scalar("learning_rate/policy", self.learner.follow_schedule(env_steps))
         with logger.phase("sac", num_updates) as advance:
             for _ in range(num_updates):
-                sample = self.replay.sample(self._batch_size, self._loss.n_steps, env_steps)
+                sample = self.replay.sample(self._batch_size, self.loss.n_steps, env_steps)
                 # Noise is drawn before the split into micro-batches. They are views of `rows`, so the loss
                 # writes each TD error into its `error` column.
                 target, noise = self.targets(sample), head.draw_noise(len(sample.slots))
                 rows = sample.first.with_columns(target=target, noise=noise, error=torch.empty_like(target))
                 rows = rows.to(self.device)
-                logger.losses(terms := self._learner.step(rows, self._joint_loss))
+                logger.losses(terms := self.learner.step(rows, self._joint_loss))
                 self.replay.update_priorities(sample.slots, rows["error"])
-                self._move_target()
+                self.target.move(self._tau)
                 advance()
         logger.scalar("health/entropy", terms["entropy"] + head.log_scale)
         logger.scalar("exploration/temperature", self.log_temperature.detach().exp())
@@ -180,21 +176,16 @@ class SACAlgorithm(OffPolicyAlgorithm):
     def targets(self, sample: Sample) -> Tensor:
         """Return the n-step soft TD targets of a replay sample, [row], on the CPU."""
         last = sample.last.with_columns(noise=self.network.head.draw_noise(len(sample.slots)))
-        next_value = self._learner.predict(last.to(self.device), self._target_value)
+        next_value = self.learner.predict(last.to(self.device), self._target_value)
         reward = self.transformer.transform_reward(sample.reward)
-        return n_step_returns(reward, sample.num_steps, next_value, sample.terminated, self._loss.gamma)
+        return n_step_returns(reward, sample.num_steps, next_value, sample.terminated, self.loss.gamma)
 
-    def start_from(self, policy: Mapping[str, Any]) -> None:
-        is_fixed = self._loss.entropy_per_dimension is None  # then this run's conf says what it is
-        super().start_from({**policy, "log_temperature": self.log_temperature} if is_fixed else policy)
-        self._target["critic"].load_state_dict(self.network.critic.state_dict())
-
-    @property
-    def _parts(self) -> dict[str, Any]:
-        return {"optimizer": self._learner.optimizer, "target": self._target["critic"]}
+    def _keep_fixed_temperature(self, *_: Any) -> None:
+        """A fixed temperature is this run's conf's, whatever the policy that it starts from had."""
+        self.log_temperature.data.fill_(self._initial_log_temperature)
 
     def _target_value(self, batch: Batch) -> Tensor:
-        observation, critic = self.stored_input(batch), self._target["critic"]
+        observation, critic = self.stored_input(batch), self.target.network
         action, log_prob = squashed_normal(self.network.policy(observation), batch["noise"])
         return soft_value(critic(critic.features(observation), action), log_prob, self.log_temperature.exp())
 
@@ -207,15 +198,9 @@ class SACAlgorithm(OffPolicyAlgorithm):
         action, log_prob = squashed_normal(network.policy(observation, features), batch["noise"])
         action_q = network.critic(features, action, is_frozen=True)
         terms = {
-            "critic": self._loss.critic(q, batch["target"], batch["weight"]),
-            "actor": self._loss.actor(action_q, log_prob, self.log_temperature),
-            "temperature": self._loss.temperature(self.log_temperature, log_prob, action.shape[1]),
+            "critic": self.loss.critic(q, batch["target"], batch["weight"]),
+            "actor": self.loss.actor(action_q, log_prob, self.log_temperature),
+            "temperature": self.loss.temperature(self.log_temperature, log_prob, action.shape[1]),
         }
         total = terms["critic"] + terms["actor"] + terms["temperature"]
         return {"total": total, **terms, "q": q.detach().mean(), "entropy": -log_prob.detach().mean()}
-
-    @torch.no_grad()
-    def _move_target(self) -> None:
-        pairs = zip(self._target["critic"].parameters(), self.network.critic.parameters(), strict=True)
-        for lagging, weight in pairs:
-            lagging.lerp_(weight, self._tau)

@@ -52,7 +52,7 @@ def collect(experiment, length=None):
             algorithm.transformer.stack_size,
             0,
             [0] * environments.size,
-            state_size=algorithm.recurrent_state_size,
+            state_size=algorithm.needs.state_size,
         )
         length = length or experiment.config.unroll_length
         return collector.collect(lambda frames: algorithm.explore(algorithm.live_input(frames)), length)[0]

@@ -18,7 +18,7 @@ from envs.metadrive.passability import is_route_closed
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
 from framework.core.spaces import Arrays, entries_of
-from framework.data.recurrence import STATE_KEY
+from framework.data.signals import STATE_KEY
 
 SHOWN = ("return", "success", "crash", "off_road", "timeout", "speed", "cost", "queue")
 _STANDING_M_PER_S, _QUEUE_SIGHT_M = 0.2, 40.0
@@ -65,7 +65,7 @@ def in_twin(root_dir: Path, num_episodes: int) -> list[dict[str, float]]:
         observation, is_driving = twin.reset(rows, rows, np.ones(num_episodes)), np.ones(num_episodes, bool)
         actions = np.zeros((num_episodes, *(task.action_space.shape or ())), task.action_space.dtype)
         stack: list[Arrays] = []
-        state = torch.zeros(num_episodes, algorithm.recurrent_state_size)
+        state = torch.zeros(num_episodes, algorithm.needs.state_size)
         while is_driving.any():  # an episode that is over stays as it is
             newest = copy.deepcopy(entries_of(task.observation_space, observation))
             stack = [*stack[1:], newest] if stack else [newest] * algorithm.transformer.stack_size
@@ -75,7 +75,7 @@ def in_twin(root_dir: Path, num_episodes: int) -> list[dict[str, float]]:
             }
             seen = algorithm.live_input(frames | ({STATE_KEY: state[is_driving]} if state.numel() else {}))
             actions[is_driving] = algorithm.greedy_action(seen).numpy()
-            if algorithm.recurrent_state_size:
+            if algorithm.needs.state_size:
                 state[is_driving] = algorithm.next_recurrent_state(seen)
             observation, reward, *ends = twin.step(actions)
             totals, is_driving = totals + reward, ~np.logical_or(*ends)

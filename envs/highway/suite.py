@@ -66,7 +66,7 @@ def load(
     options = resolve_options(env_name, defaults, named, config or {})
     with contextlib.suppress(ImportError, ValueError):  # building reports those
         import_named(options["other_vehicles_type"].rpartition(".")[0])
-    is_compiled = not (stock_stepping or render_mode)  # a film needs every tick
+    is_compiled = not (stock_stepping or render_mode)  # a video needs every tick
     try:
         simulator = _make_simulator(env_name, options, render_mode and "rgb_array", is_compiled)
     except UserError:

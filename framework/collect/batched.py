@@ -15,6 +15,7 @@ from framework.collect.episode import Episode
 from framework.collect.step_checks import empty_mask_error, require_finite
 from framework.core.masks import MASK_KEY, is_empty
 from framework.core.spaces import Arrays, Spaces, entries_of
+from framework.data.signals import COST
 
 OnProgress = Callable[[str, int, int], None]  # takes a phase's name, how much is done, and the total
 
@@ -52,6 +53,10 @@ class BatchedSimulator(abc.ABC):
         """Return each environment's cost in the latest step, [size], if the task has one."""
         return None
 
+    def signals(self) -> Arrays:
+        """Return what the environment's `info` would hold after the latest step, each [size]."""
+        return {} if (costs := self.costs()) is None else {COST: costs}
+
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         """Return the outcomes (bools) and measures of the episodes that just ended, each [len(rows)]."""
         return {}
@@ -83,9 +88,18 @@ class SimulatorBatch:
     """A started `BatchedSimulator` as an `EnvBatch`. It totals each episode, and checks each step."""
 
     def __init__(
-        self, simulator: BatchedSimulator, name: str, spaces: Spaces, size: int, has_curriculum: bool = False
+        self,
+        simulator: BatchedSimulator,
+        name: str,
+        spaces: Spaces,
+        size: int,
+        has_curriculum: bool = False,
+        info_keys: Sequence[str] = (),
     ) -> None:
-        self.buffers, self.is_busy = StepBuffers.allocate(spaces.observation, size), np.zeros(size, bool)
+        self.buffers, self.is_busy = (
+            StepBuffers.allocate(spaces.observation, size, info_keys),
+            np.zeros(size, bool),
+        )
         self.simulator, self.close = simulator, simulator.close
         self._name, self._spaces, self._has_curriculum = name, spaces, has_curriculum
         self._category_bounds = contract.category_bounds(spaces.observation)
@@ -113,15 +127,18 @@ class SimulatorBatch:
         buffers.reward[:] = reward
         self._accounts["returns"] += reward
         self._accounts["lengths"] += 1
-        if (costs := self.simulator.costs()) is not None and buffers.cost is not None:
-            buffers.cost[:] = costs
-            self._accounts["costs"] += costs
+        signals = self.simulator.signals()
+        for key, buffer in buffers.signals.items():
+            if key not in signals and key != COST:
+                raise contract.missing_signal_error(key)
+            buffer[:] = signals.get(key, 0)
+        self._accounts["costs"] += signals.get(COST, 0)
         self._check(stepped, buffers.reward, ~buffers.terminated, self._episode)
 
         rows = np.flatnonzero(buffers.terminated | buffers.truncated)
         episodes = [self._episode(row) for row in rows.tolist()]
         if episodes:
-            columns = {} if costs is None else {"cost": self._accounts["costs"][rows]}
+            columns = {COST: self._accounts["costs"][rows]} if COST in signals else {}
             columns = {**(own := self.simulator.episode_metrics(rows)), **columns, **own}
             metrics = {name: contract.metric_column(name, each, len(rows)) for name, each in columns.items()}
             for place, episode in enumerate(episodes):

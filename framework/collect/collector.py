@@ -15,8 +15,8 @@ from framework.collect.episode import Episode
 from framework.collect.failures import EnvFailure, FailureLimit
 from framework.collect.journal import Journal
 from framework.collect.unroll import Decision, Unroll
-from framework.data.recurrence import STATE_KEY
 from framework.data.rollout import Rollout
+from framework.data.signals import STATE_KEY
 from framework.data.store import ObservationStore, Tensors
 
 __all__ = ["Collector", "Decision"]
@@ -101,7 +101,9 @@ class Collector:
             max(self._stack.size + length * len(self._stack), len(self._frames)) * 51 // 50
         )
         self._frames, self._stack = frames, frames.extend(self._frames, self._stack)
-        self._unroll = unroll = Unroll(length, *self._stack.shape, state_size=self._state.shape[1])
+        self._unroll = unroll = Unroll(
+            length, *self._stack.shape, self._state.shape[1], self._envs.buffers.signals
+        )
         self._is_decided = np.zeros(len(self._stack), bool)  # whether a row's next action is chosen
         self._lost_at: dict[int, int] = {}  # by row, the step at which its worker was last lost
         self._episodes: dict[tuple[int, int], Episode] = {}  # by the step that ended them, and their row

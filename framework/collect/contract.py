@@ -17,6 +17,7 @@ from framework.core.errors import UserError
 from framework.core.faults import report_fault
 from framework.core.imports import OWN_PACKAGES
 from framework.core.spaces import Arrays, leaf_spaces
+from framework.data.signals import COST
 
 _STATEFUL_WRAPPERS = {NormalizeObservation: "@ObservationNormalizer", NormalizeReward: "@RewardNormalizer"}
 # Gymnasium's own wrappers are often the first to trip over the old API, so only their errors show it.
@@ -106,14 +107,23 @@ def metric_column(name: str, values: Any, num_episodes: int) -> list[bool | floa
     return array.ravel().tolist()
 
 
-def step_cost(info: Any) -> float | None:
-    """Return a step's info['cost'], None if it has none, and NaN if that is not one number."""
-    if not info or "cost" not in info:
-        return None
+def signal(info: Any, key: str) -> float:
+    """Return a step's info[key], or NaN if that is not one number. A missing cost is 0."""
+    if not info or key not in info:
+        if key == COST:
+            return 0.0
+        raise missing_signal_error(key)
     try:
-        return float(np.asarray(info["cost"]).item())
+        return float(np.asarray(info[key]).item())
     except (TypeError, ValueError):
         return math.nan
+
+
+def missing_signal_error(key: str) -> UserError:
+    return UserError(
+        f"the algorithm needs the signal '{key}', which a step lacks. Put it into each step's info, or in a "
+        "batched simulator into what `signals` returns."
+    )
 
 
 def category_bounds(space: gymnasium.Space) -> dict[str, tuple[Any, Any]]:

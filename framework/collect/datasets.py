@@ -18,6 +18,7 @@ from framework.core.errors import UserError
 from framework.core.migrations import task_of_dataset
 from framework.core.spaces import PLAIN_KEY, Arrays, Spaces, describe_misfit, entries_of, leaf_spaces
 from framework.data.rollout import Rollout
+from framework.data.signals import TEACHER_ACTION
 from framework.data.store import ObservationStore
 
 _SETTING = "TrainerConfig.dataset"
@@ -135,10 +136,8 @@ class Dataset:
         now, following, action, reward, terminated, truncated = (
             torch.from_numpy(np.concatenate(each)[:, None]) for each in zip(*parts, strict=True)
         )
-        advice = {"teacher_action": action}
-        return Rollout(
-            frames, now, following, action, reward, terminated, truncated, advice, np.zeros(1, bool)
-        )
+        steps_taken = frames, now, following, action, reward, terminated, truncated
+        return Rollout(*steps_taken, {}, np.zeros(1, bool), {TEACHER_ACTION: action})
 
     def _load_episode(self, number: int) -> tuple[Arrays, list[np.ndarray]]:
         """Return an episode's observations, and its actions, rewards, terminations and truncations."""

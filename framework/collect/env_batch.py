@@ -18,6 +18,7 @@ from framework.collect.step_checks import empty_mask_error, require_finite
 from framework.core.errors import RunError
 from framework.core.masks import MASK_KEY, is_empty
 from framework.core.spaces import Arrays, as_action, flatten, leaf_spaces
+from framework.data.signals import COST
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,22 @@ class StepBuffers:
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    cost: np.ndarray | None = None  # each step's info['cost'], or 0
+    signals: Arrays  # numbers from the step's info, by their keys there: the cost, and any others asked for
 
     @classmethod
     def allocate(
-        cls, space: gymnasium.Space, size: int, zeros: Callable[..., Any] = np.zeros
+        cls,
+        space: gymnasium.Space,
+        size: int,
+        info_keys: Sequence[str] = (),
+        zeros: Callable[..., Any] = np.zeros,
     ) -> "StepBuffers":
         def observations() -> Arrays:
             return {key: zeros((size, *(s.shape or ())), s.dtype) for key, s in leaf_spaces(space).items()}
 
         flags = zeros((size,), bool), zeros((size,), bool)
-        return cls(
-            observations(), observations(), zeros((size,), np.float32), *flags, zeros((size,), np.float32)
-        )
+        signals = {key: zeros((size,), np.float32) for key in dict.fromkeys([COST, *info_keys])}
+        return cls(observations(), observations(), zeros((size,), np.float32), *flags, signals)
 
 
 class EnvBatch(Protocol):
@@ -189,10 +193,10 @@ class LocalBatch:
             buffers.reward[row] = reward = np.asarray(reward).item()
             buffers.terminated[row], buffers.truncated[row] = terminated, truncated
             episode.total_reward += float(reward)
-            if (cost := contract.step_cost(info)) is not None:
-                episode.metrics["cost"] = episode.metrics.get("cost", 0.0) + cost
-            if buffers.cost is not None:
-                buffers.cost[row] = cost or 0.0
+            for key, signal in buffers.signals.items():
+                signal[row] = number = contract.signal(info, key)
+                if key == COST and info and COST in info:
+                    episode.metrics[COST] = episode.metrics.get(COST, 0.0) + number
             if terminated or truncated:
                 episode.metrics = (own := contract.episode_metrics(env, info)) | episode.metrics | own
                 episode.places = contract.places(info)

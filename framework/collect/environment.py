@@ -9,12 +9,14 @@ from typing import Annotated, Any
 
 import gin
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
+from framework.collect.advice import make_advised, with_advice
 from framework.collect.batched import BatchedSimulator, OnProgress, SimulatorBatch
 from framework.collect.env_batch import EnvBatch, LocalBatch, StepBuffers
 from framework.collect.factory import call_loader, make_evaluation_env, make_training_env
 from framework.collect.seeding import Split
-from framework.collect.signals import make_advised, with_advice
+from framework.collect.suite import Suite
 from framework.collect.workers import WorkerBatch
 from framework.core import ranks
 from framework.core.annotations import Fraction, NonNegativeInt, Operational, Range
@@ -35,7 +37,7 @@ class Environments:
 
     name: str
     spaces: Spaces
-    metadata: dict[str, Any]
+    suite: Suite
     size: int  # the number of environments; like `num_workers`, it counts this rank's only
     num_workers: int
     timeout_seconds: float
@@ -44,11 +46,14 @@ class Environments:
     advisor: str | None = None  # the suite's own driver whose next action each observation carries
     goal_rules: GoalRules | None = None  # if it is a goal environment
     faults: Sequence[UserError] = ()  # see `framework.core.faults`
+    spec: EnvSpec | None = None
+    task: Mapping[str, Any] | None = None  # its `describe_task`, where it was opened for scoring
+    info_keys: Sequence[str] = ()  # the signals that training takes from each step's info
 
     @property
     def task_name(self) -> str:
         """What returns are compared within. A suite's names may differ in no more than the observation."""
-        return self.metadata.get("task_name", self.name)
+        return self.suite.task_name or self.name
 
     @property
     def total_size(self) -> int:
@@ -57,17 +62,12 @@ class Environments:
     @property
     def is_batched(self) -> bool:
         """Whether training runs in a simulator that steps them all in one call, on `num_workers` threads."""
-        return "batched_simulator" in self.metadata
+        return self.suite.batched_simulator is not None
 
     @functools.cached_property
     def simulator(self) -> BatchedSimulator | None:
         """The batched simulator that training runs in, or None. It is built on first use, and not started."""
-        return self.metadata["batched_simulator"]() if "batched_simulator" in self.metadata else None
-
-    @property
-    def can_rebuild(self) -> bool:
-        """Whether the episodes in flight can be rebuilt from their seeds and actions."""
-        return not self.is_batched
+        return self.suite.batched_simulator() if self.suite.batched_simulator else None
 
     @property
     def has_workers(self) -> bool:
@@ -85,12 +85,13 @@ class Environments:
     @property
     def render_mode(self) -> str | None:
         """The render mode for videos, if any. 'rgb_array_list' also gives the frames between two actions."""
-        modes = self.metadata.get("render_modes") or ()
-        return next((mode for mode in ("rgb_array_list", "rgb_array") if mode in modes), None)
+        return next(
+            (mode for mode in ("rgb_array_list", "rgb_array") if mode in self.suite.render_modes), None
+        )
 
     def advised_by(self, driver: str) -> "Environments":
         """Return these environments with that driver's next action as a further entry of each observation."""
-        if driver not in (drivers := self.metadata.get("drivers", ())):
+        if driver not in (drivers := self.suite.drivers):
             advice = suggest(driver, drivers) or "Use a trained policy."
             raise UserError(f"{self.name} has no driver '{driver}'. {advice}")
         return replace(self, advisor=driver)
@@ -109,7 +110,7 @@ class Environments:
     @property
     def warnings(self) -> list[str]:
         start, end = (self.difficulty_at(env_steps) or 0 for env_steps in (0, FAR_FUTURE_ENV_STEPS))
-        declared = [*self.metadata.get("warnings", ()), *(self.simulator.warnings if self.simulator else ())]
+        declared = [*self.suite.warnings, *(self.simulator.warnings if self.simulator else ())]
         if start <= end:
             return declared
         return [
@@ -122,7 +123,7 @@ class Environments:
         """Raise `UserError` for settings that evaluation allows but training cannot use."""
         if self.difficulty is not None:
             require_fraction(self.difficulty, "create_environment.difficulty")
-            if not self.metadata.get("has_difficulty"):
+            if not self.suite.has_difficulty:
                 raise UserError(
                     f"{self.name} takes no difficulty. Remove create_environment.difficulty, or read the "
                     "reset option 'difficulty' in the environment and set its metadata['has_difficulty'].",
@@ -130,7 +131,7 @@ class Environments:
                 )
         if self.simulator is not None:  # building it refuses what it cannot follow
             return
-        if self.metadata.get("one_per_process") and max(1, self.num_workers) < self.size:
+        if self.suite.one_per_process and max(1, self.num_workers) < self.size:
             raise UserError(
                 f"{self.name} needs a process for each of its {self.size} environments. Remove "
                 "create_environment.num_workers, or lower num_parallel_environments.",
@@ -148,7 +149,7 @@ class Environments:
 
         A repeated scenario would narrow a confidence interval and add no evidence.
         """
-        count, count_setting = self.metadata.get("scenario_counts", {}).get(split, (num_episodes, ""))
+        count, count_setting = self.suite.scenario_counts.get(split, (num_episodes, ""))
         if num_episodes > count:
             raise UserError(
                 f"{setting} is {num_episodes:,}, but there are only {count:,} {split} scenarios. Lower it"
@@ -163,7 +164,9 @@ class Environments:
         if (simulator := self.simulator) is not None:
             simulator.start(self.size, max(1, self.num_workers), on_progress)
             return contextlib.closing(
-                SimulatorBatch(simulator, self.name, self.spaces, self.size, self.difficulty is not None)
+                SimulatorBatch(
+                    simulator, self.name, self.spaces, self.size, self.difficulty is not None, self.info_keys
+                )
             )
         make = functools.partial(make_training_env, self.difficulty is not None)
         if self.num_workers:
@@ -175,7 +178,7 @@ class Environments:
     ) -> contextlib.AbstractContextManager[EnvBatch]:
         """Start separate environments for evaluation, one to a process, so training's are undisturbed."""
         make = functools.partial(make_evaluation_env, driver)
-        if not self.num_workers and not self.metadata.get("one_per_process"):
+        if not self.num_workers and not self.suite.one_per_process:
             return self._in_process(make, 1)
         size = min(num_episodes, _num_cores(), max(1, self.num_workers))
         return self._in_workers(make, size, size)
@@ -186,13 +189,17 @@ class Environments:
 
     def _in_process(self, make: Callable[[], gymnasium.Env], size: int) -> contextlib.closing[LocalBatch]:
         make, space = self._advised(make)
-        return contextlib.closing(LocalBatch(make, range(size), StepBuffers.allocate(space, size)))
+        return contextlib.closing(
+            LocalBatch(make, range(size), StepBuffers.allocate(space, size, self.info_keys))
+        )
 
     def _in_workers(
         self, make: Callable[[], gymnasium.Env], size: int, num_workers: int
     ) -> contextlib.closing[WorkerBatch]:
-        (make, space), preload = self._advised(make), self.metadata.get("preload_modules", ())
-        return contextlib.closing(WorkerBatch(make, space, size, num_workers, preload, self.timeout_seconds))
+        (make, space), preload = self._advised(make), self.suite.preload_modules
+        return contextlib.closing(
+            WorkerBatch(make, space, size, num_workers, preload, self.timeout_seconds, self.info_keys)
+        )
 
     def _advised(
         self, make: Callable[[], gymnasium.Env]
@@ -228,10 +235,8 @@ def create_environment(
     """
     try:
         with collecting_faults() as faults, contextlib.closing(call_loader(env_load_fn, env_name)) as env:
-            metadata = dict(env.metadata)
-            metadata |= {"warnings": list(metadata.get("warnings", ())), "env_spec": env.spec}
-            spaces = Spaces(env.observation_space, env.action_space, metadata.get("image_layout"))
-            goal_rules = GoalRules.of(env)
+            suite, spec, goal_rules = Suite.of(env), env.spec, GoalRules.of(env)
+            spaces = Spaces(env.observation_space, env.action_space, suite.image_layout)
         spaces.check(env_name)
     except UserError as error:
         raise UserError(error.message, error.setting or "create_environment.env_name") from None
@@ -246,17 +251,17 @@ def create_environment(
     if num_workers:
         num_workers = math.ceil(num_workers / ranks.count())
     elif num_workers is None:
-        num_workers = _default_num_workers(metadata, size)
+        num_workers = _default_num_workers(suite, size)
     limits = min(num_workers, size), timeout_seconds, max_failures
     return Environments(
-        env_name, spaces, metadata, size, *limits, difficulty, goal_rules=goal_rules, faults=faults
+        env_name, spaces, suite, size, *limits, difficulty, goal_rules=goal_rules, faults=faults, spec=spec
     )
 
 
-def _default_num_workers(metadata: Mapping[str, Any], size: int) -> int:
-    if metadata.get("one_per_process") and "batched_simulator" not in metadata:
+def _default_num_workers(suite: Suite, size: int) -> int:
+    if suite.one_per_process and not suite.batched_simulator:
         return size
-    return _num_cores() if (metadata.get("is_slow") or "batched_simulator" in metadata) and size > 1 else 0
+    return _num_cores() if (suite.is_slow or suite.batched_simulator) and size > 1 else 0
 
 
 def _num_cores() -> int:

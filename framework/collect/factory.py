@@ -16,6 +16,7 @@ import torch
 
 from framework.collect.contract import accepting_options, giving_five_values, report_stateful_wrappers
 from framework.collect.curriculum import CurriculumEnv
+from framework.collect.suite import Suite
 from framework.config.conf import TRAINING_SCOPE
 from framework.core.faults import collecting_faults
 from framework.core.screen import default_to_offscreen
@@ -33,7 +34,7 @@ class EvaluationEnv(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, driver: str | None) -> None:
         super().__init__(env)
         self._options = {"driver": driver} if driver else {}
-        self._has_limit = has_time_limit(env)
+        self._has_limit = Suite.of(env).has_time_limit
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         assert seed is not None
@@ -50,10 +51,6 @@ class EvaluationEnv(gymnasium.Wrapper):
             metrics = {**info.get("episode_metrics", {}), "timeout": True}
             truncated, info = True, info | {"episode_metrics": metrics}
         return observation, reward, terminated, truncated, info
-
-
-def has_time_limit(env: gymnasium.Env) -> bool:
-    return bool(env.metadata.get("has_time_limit") or (env.spec and env.spec.max_episode_steps))
 
 
 def make_env(render_mode: str | None = None) -> gymnasium.Env:

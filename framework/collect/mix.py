@@ -11,10 +11,12 @@ import numpy as np
 
 from framework.collect.batched import BatchedSimulator, OnProgress
 from framework.collect.contract import episode_metrics
-from framework.collect.factory import call_loader, has_time_limit
+from framework.collect.factory import call_loader
+from framework.collect.suite import Suite
 from framework.core.annotations import Positive, Scored
 from framework.core.errors import UserError, suggest
 from framework.core.spaces import Arrays, entries_of, unflatten
+from framework.data.signals import COST
 
 _SETTING = "task_mix.tasks"
 _SILVER_RATIO = 2**0.5  # its multiples spread any seeds evenly, and unlike any count of scenarios
@@ -118,16 +120,13 @@ class MixedSimulator(BatchedSimulator):
         observations, *others = zip(*steps, strict=True)
         reward, terminated, truncated = map(np.concatenate, others)
         self._sums[0] += reward
-        self._sums[1] += 0.0 if (costs := self.costs()) is None else costs
+        self._sums[1] += self.signals().get(COST, 0.0)
         return self._joined(list(observations)), reward, terminated, truncated
 
-    def costs(self) -> np.ndarray | None:
-        costs = {name: part.costs() for name, part in self._parts.items()}
-        if all(each is None for each in costs.values()):
-            return None
-        return np.concatenate(
-            [np.zeros(len(self._rows[name])) if each is None else each for name, each in costs.items()]
-        )
+    def signals(self) -> Arrays:
+        parts = [(self._parts[name].signals(), np.zeros(len(rows))) for name, rows in self._rows.items()]
+        keys = {key for given, _ in parts for key in given}
+        return {key: np.concatenate([given.get(key, zeros) for given, zeros in parts]) for key in keys}
 
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         joined: Arrays = {}
@@ -136,7 +135,7 @@ class MixedSimulator(BatchedSimulator):
                 name: np.asarray(it) for name, it in self._parts[task].episode_metrics(own_rows).items()
             }
             returns, costs = self._sums[:, rows[is_own]]
-            own = {"return": returns} | ({} if self._parts[task].costs() is None else {"cost": costs})
+            own = {"return": returns} | ({COST: costs} if COST in self._parts[task].signals() else {})
             own |= {name: each.astype(float) for name, each in metrics.items() if each.dtype == bool}
             for name, each in (metrics | {f"{name}_in_{task}": each for name, each in own.items()}).items():
                 blank = np.full(len(rows), False if each.dtype == bool else np.nan)  # averages leave out NaN
@@ -184,26 +183,22 @@ class MixedSimulator(BatchedSimulator):
 
 def _joined_metadata(envs: Mapping[str, gymnasium.Env], shares: np.ndarray) -> dict[str, Any]:
     """Return the first task's metadata, with only those promises that all the tasks keep."""
-    all_metadata = [env.metadata for env in envs.values()]
-    joined = {key: each for key, each in all_metadata[0].items() if key != "solved_return"}
-    for key in ("has_splits", "has_difficulty"):
-        joined[key] = all(each.get(key) for each in all_metadata)
-    joined["has_time_limit"] = all(map(has_time_limit, envs.values()))
-    for key in ("warnings", "preload_modules"):
-        joined[key] = list(dict.fromkeys(item for each in all_metadata for item in each.get(key, ())))
-    joined["scenario_counts"] = {
-        split: min(each.get("scenario_counts", {}).get(split, count) for each in all_metadata)
-        for split, count in joined.get("scenario_counts", {}).items()
-    }
-    joined["metric_units"] = {
-        **joined.get("metric_units", {}),
-        **{f"{outcome}_in_{name}": "%" for outcome in joined.get("outcomes", ()) for name in envs},
-    }
-    are_batched = {"batched_simulator" in each for each in all_metadata}
-    if len(are_batched) > 1:
+    first, *_ = suites = [Suite.of(env) for env in envs.values()]
+    if len({each.batched_simulator is None for each in suites}) > 1:
         raise UserError(
             "only some tasks of the mix have a batched simulator. Give all or none one.", _SETTING
         )
-    if True in are_batched:
+    joined = next(iter(envs.values())).metadata | {"solved_return": None}
+    for key in ("has_splits", "has_difficulty", "has_time_limit"):
+        joined[key] = all(getattr(each, key) for each in suites)
+    for key in ("warnings", "preload_modules"):
+        joined[key] = list(dict.fromkeys(item for each in suites for item in getattr(each, key)))
+    joined["scenario_counts"] = {
+        split: min(each.scenario_counts.get(split, count) for each in suites)
+        for split, count in first.scenario_counts.items()
+    }
+    shares_by_task = {f"{outcome}_in_{name}": "%" for outcome in first.outcomes for name in envs}
+    joined["metric_units"] = {**first.metric_units, **shares_by_task}
+    if first.batched_simulator:
         joined["batched_simulator"] = functools.partial(MixedSimulator, envs, shares)
     return joined

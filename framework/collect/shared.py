@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -13,15 +14,15 @@ from framework.collect.env_batch import StepBuffers
 class SharedBuffers:
     """Shared memory for `StepBuffers`, to pass to a new process. It is unnamed, so a kill leaks nothing."""
 
-    def __init__(self, space: gymnasium.Space, size: int) -> None:
-        self._space, self._size = space, size
+    def __init__(self, space: gymnasium.Space, size: int, info_keys: Sequence[str]) -> None:
+        self._layout = space, size, info_keys
         self._blocks: list[Any] = []
-        StepBuffers.allocate(space, size, self._reserve)
+        StepBuffers.allocate(*self._layout, self._reserve)
 
     def view(self) -> StepBuffers:
         blocks = iter(self._blocks)
         return StepBuffers.allocate(
-            self._space, self._size, lambda shape, dtype: np.frombuffer(next(blocks), dtype).reshape(shape)
+            *self._layout, lambda shape, dtype: np.frombuffer(next(blocks), dtype).reshape(shape)
         )
 
     def _reserve(self, shape: tuple[int, ...], dtype: Any) -> None:

@@ -1,6 +1,6 @@
 """A rollout being collected, in which environments may be at different steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 from framework.collect.env_batch import StepBuffers
 from framework.core.errors import UserError
 from framework.data.rollout import Rollout
+from framework.data.signals import NEXT_STATE_KEY, STATE_KEY
 from framework.data.store import ObservationStore, Tensors
 
 
@@ -19,23 +20,29 @@ class Decision:
 
     action: Tensor  # [environment, *action shape], as the environments take it
     extras: Tensors = field(default_factory=dict)  # each [environment, ...]; returned in `Rollout.extras`
-    next_state: Tensor | None = None  # [environment, state], from a policy with memory
+    next_state: Tensor | None = None  # [environment, state], from a recurrent policy
+    signals: Tensors = field(default_factory=dict)  # from the trainer, such as a teacher's advice
 
 
 class Unroll:
     """The decisions and results of one rollout while it is being collected."""
 
-    def __init__(self, length: int, size: int, stack_size: int, state_size: int = 0) -> None:
+    def __init__(
+        self, length: int, size: int, stack_size: int, state_size: int, info_keys: Iterable[str]
+    ) -> None:
         self.length = length
         self.steps_taken = np.zeros(size, np.int64)
         self.actions: list[np.ndarray] = []  # for each step that some environment has come to
         self._decisions: list[Decision] = []
         self._random_states: list[list[Tensor]] = []  # before each decision
         self._frame_index, self._next_frame_index = np.zeros((2, length, size, stack_size), np.int64)
-        self._reward, self._cost = np.zeros((2, length, size), np.float32)
+        self._reward = np.zeros((length, size), np.float32)
+        self._signals = {key: np.zeros_like(self._reward) for key in info_keys}
         self._terminated, self._truncated = np.zeros((2, length, size), bool)
         self._follows_cut = np.zeros(size, bool)
         self._state, self._next_state = np.zeros((2, length, size, state_size), np.float32)
+        if state_size:
+            self._signals |= {STATE_KEY: self._state, NEXT_STATE_KEY: self._next_state}
 
     def decide(self, step: int, rows: np.ndarray, explore: Callable[[], Decision]) -> None:
         """Choose the actions of `rows` at `step`, as they would be if all environments were at that step.
@@ -53,8 +60,11 @@ class Unroll:
         _set_random_state(self._random_states[step])
         early, late = self._decisions[step], explore()
         _set_random_state(latest)
-        extras = {key: _with_rows(each, late.extras[key], rows) for key, each in early.extras.items()}
-        self._decisions[step] = Decision(_with_rows(early.action, late.action, rows), extras)
+        extras, signals = (
+            {key: _with_rows(each, theirs[key], rows) for key, each in ours.items()}
+            for ours, theirs in ((early.extras, late.extras), (early.signals, late.signals))
+        )
+        self._decisions[step] = Decision(_with_rows(early.action, late.action, rows), extras, None, signals)
         self.actions[step][rows] = late.action.cpu().numpy()[rows]
         self._keep_next_state(step, rows, late)
 
@@ -80,8 +90,8 @@ class Unroll:
         at = self.steps_taken[rows], rows
         self._frame_index[at], self._next_frame_index[at] = stack, next_stack
         self._reward[at] = buffers.reward[rows]
-        if buffers.cost is not None:
-            self._cost[at] = buffers.cost[rows]
+        for key, each in buffers.signals.items():
+            self._signals[key][at] = each[rows]
         self._terminated[at], self._truncated[at] = buffers.terminated[rows], buffers.truncated[rows]
         self.steps_taken[rows] += 1
 
@@ -93,7 +103,7 @@ class Unroll:
             self._follows_cut[row] = True
 
     def rollout(self, frames: ObservationStore) -> Rollout:
-        decisions, has_state = self._decisions, self._state.size > 0
+        decisions, signals = self._decisions, {key: torch.from_numpy(it) for key, it in self._signals.items()}
         return Rollout(
             frames,
             frame_index=torch.from_numpy(self._frame_index),
@@ -102,14 +112,14 @@ class Unroll:
             reward=torch.from_numpy(self._reward),
             terminated=torch.from_numpy(self._terminated),
             truncated=torch.from_numpy(self._truncated),
-            extras={
-                key: torch.stack([it.extras[key] for it in decisions]).cpu() for key in decisions[0].extras
-            },
+            extras=_stacked([each.extras for each in decisions]),
             follows_cut=self._follows_cut,
-            cost=torch.from_numpy(self._cost),
-            state=torch.from_numpy(self._state) if has_state else None,
-            next_state=torch.from_numpy(self._next_state) if has_state else None,
+            signals=signals | _stacked([each.signals for each in decisions]),
         )
+
+
+def _stacked(steps: list[Tensors]) -> Tensors:
+    return {key: torch.stack([each[key] for each in steps]).cpu() for key in steps[0]}
 
 
 def _with_rows(ours: Tensor, theirs: Tensor, rows: np.ndarray) -> Tensor:

@@ -60,8 +60,9 @@ class WorkerBatch:
         num_workers: int,
         preload_modules: Sequence[str],
         timeout_seconds: float,
+        info_keys: Sequence[str] = (),
     ) -> None:
-        self._make_env, self._shared = make_env, SharedBuffers(observation_space, size)
+        self._make_env, self._shared = make_env, SharedBuffers(observation_space, size, info_keys)
         self.buffers, self.is_busy = self._shared.view(), np.zeros(size, bool)
         self._busy: dict[Any, _Worker] = {}  # by connection
         self._timeout_seconds = timeout_seconds

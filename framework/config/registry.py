@@ -140,7 +140,8 @@ def _constructor_defaults_bound() -> Iterator[None]:
 def _constructor_defaults(selector: str, wrapped: Any) -> dict[str, Any]:
     function = inspect.unwrap(wrapped.__init__ if inspect.isclass(wrapped) else wrapped)
     # Binding an inherited default would override what the conf gives the base class.
-    if not (inspect.isfunction(function) and function.__qualname__.startswith(wrapped.__qualname__)):
+    bases = filter(name_of, getattr(wrapped, "__mro__", ())[1:])
+    if not inspect.isfunction(function) or any(inspect.unwrap(base.__init__) is function for base in bases):
         return {}
     packages, bindable = (*OWN_PACKAGES, package_of(selector)), parameters(selector)  # sure to be imported
     return {

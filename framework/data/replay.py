@@ -136,7 +136,7 @@ class Replay:
         if self._goal_rules is None:
             raise UserError(
                 "hindsight needs a goal environment's rules. In your algorithm, build the replay with "
-                "goal_rules=setup.goal_rules, and set relabels_goals to have the environment checked."
+                "goal_rules=setup.goal_rules, and declare Needs(goals=True) to have the environment checked."
             )
         goal_slots = slots + self.hindsight.draw_delays(self._num_later_in_episode(slots)) * self._width
         goal_frames = self._columns["next_frame_index"][goal_slots % self.capacity, -1]

@@ -1,7 +1,7 @@
 """What the collector hands to an algorithm."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from framework.core import ranks
 from framework.data.minibatch import Batch
-from framework.data.recurrence import IS_FIRST_KEY, STATE_KEY
+from framework.data.signals import IS_FIRST_KEY, NEXT_STATE_KEY, STATE_KEY
 from framework.data.store import ObservationStore, Tensors
 
 
@@ -30,10 +30,7 @@ class Rollout:
     truncated: Tensor  # [time, environment]: cut short, as by a time limit, so the next value still counts
     extras: Tensors  # each [time, environment, ...]: the stacked `Decision.extras`
     follows_cut: np.ndarray  # [environment]: the previous rollout's episode was abandoned for a new one
-    cost: Tensor | None = None  # [time, environment]: each step's info['cost'], or 0; a recording has none
-    # A policy with memory has these, [time, environment, state].
-    state: Tensor | None = None  # what it met each observation with: zeros at an episode's start
-    next_state: Tensor | None = None  # what it made of that, not yet cleared where the episode ended
+    signals: Tensors = field(default_factory=dict)  # each [time, environment, ...]: see `data.signals`
 
     @property
     def num_env_steps(self) -> int:
@@ -46,30 +43,30 @@ class Rollout:
 
     def state_columns(self) -> Tensors:
         """Return the columns, [time, environment, ...], from which a memory runs through the steps again."""
-        if self.state is None:
+        if STATE_KEY not in self.signals:
             return {}
         is_first = torch.zeros_like(self.terminated)  # at time 0 a sequence starts, from the stored state
         is_first[1:] = self.ended[:-1]
-        return {STATE_KEY: self.state, IS_FIRST_KEY: is_first}
+        return {STATE_KEY: self.signals[STATE_KEY], IS_FIRST_KEY: is_first}
 
     def after(self, is_chosen: Tensor) -> Batch:
         """Return the true observation after each chosen step, with its own episode's state if there is one.
 
         `is_chosen` is [time, environment].
         """
-        columns = {} if self.next_state is None else {STATE_KEY: self.next_state[is_chosen]}
+        state = self.signals.get(NEXT_STATE_KEY)
+        columns = {} if state is None else {STATE_KEY: state[is_chosen]}
         return Batch(self.frames, self.next_frame_index[is_chosen], columns)
 
     def only(self, keys: Collection[str], stack_size: int, state_size: int = 0) -> "Rollout":
         """Return the rollout with these entries, the newest frames of each stack and the start of a state."""
-        state, next_state = (
-            each[..., :state_size] if state_size and each is not None else None
-            for each in (self.state, self.next_state)
-        )
+        signals = dict(self.signals)
+        for key in (STATE_KEY, NEXT_STATE_KEY):
+            if (state := signals.pop(key, None)) is not None and state_size:
+                signals[key] = state[..., :state_size]
         return replace(
             self,
-            state=state,
-            next_state=next_state,
+            signals=signals,
             frames=self.frames.only(keys),
             frame_index=self.frame_index[..., -stack_size:],
             next_frame_index=self.next_frame_index[..., -stack_size:],

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 
+from framework.collect.suite import Suite
 from framework.core.masks import MASK_KEY, choice_counts
 from framework.core.spaces import Arrays, is_bounded
 from framework.data.store import Tensors
@@ -43,7 +44,7 @@ class PolicyActor:
             return policy.algorithm.greedy_action(self.network_input).cpu().numpy()[0]
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(self._random_state)
-            action = policy.algorithm.sampled_action(self.network_input, policy.env_steps)
+            action = policy.algorithm.explore(self.network_input).action
             self._random_state = torch.get_rng_state()
         return action.numpy()[0]
 
@@ -66,14 +67,14 @@ def random_actor(space: Space, seed: int) -> Actor:
     return act
 
 
-def constant_actors(space: Space, metadata: Mapping[str, Any]) -> dict[str, MakeActor]:
+def constant_actors(space: Space, suite: Suite) -> dict[str, MakeActor]:
     """Return constant-action baselines by name.
 
     They are the suite's 'constant_actions', or else each discrete action, or a few where the actions are many
     or continuous.
     """
-    if "constant_actions" in metadata:
-        actions = metadata["constant_actions"]
+    if suite.constant_actions is not None:
+        actions = suite.constant_actions
     elif isinstance(space, Box):
         low, high = _finite_bounds(space)
         actions = [low + share * (high - low) for share in (0, 0.25, 0.5, 0.75, 1)]
@@ -85,16 +86,14 @@ def constant_actors(space: Space, metadata: Mapping[str, Any]) -> dict[str, Make
             actions = [_from_choices(space, (counts - 1) * quarters // 4) for quarters in range(5)]
     arrays = (np.asarray(action).astype(space.dtype) for action in actions)
     return {
-        f"always {describe_action(action, space, metadata)}": functools.partial(
-            _constant_actor, space, action
-        )
+        f"always {describe_action(action, space, suite)}": functools.partial(_constant_actor, space, action)
         for action in arrays
     }
 
 
-def describe_action(action: np.ndarray, space: Space, metadata: Mapping[str, Any]) -> str:
+def describe_action(action: np.ndarray, space: Space, suite: Suite) -> str:
     """Return an action as text. 'action_names' name a Discrete space's choices, or else the dimensions."""
-    names = metadata.get("action_names")
+    names = suite.action_names
     if isinstance(space, Discrete):
         return str(names[int(action) - space.start] if names else action)
     numbers = [f"{number:z.{_decimals(space)}f}" for number in action.ravel().tolist()]

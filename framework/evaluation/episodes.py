@@ -9,6 +9,7 @@ from framework.collect.environment import Environments
 from framework.collect.episode import Episode
 from framework.core.random_streams import random_streams_kept
 from framework.core.spaces import Arrays
+from framework.data.signals import COST
 from framework.evaluation.actors import MakeActor
 
 
@@ -56,7 +57,7 @@ def run_episodes(
             if on_step:
                 for row in actors:
                     results = buffers.reward[row], buffers.terminated[row], buffers.truncated[row]
-                    after = _row_of(buffers.stepped, row), 0.0 if buffers.cost is None else buffers.cost[row]
+                    after = _row_of(buffers.stepped, row), buffers.signals[COST][row]
                     on_step(running[row], Step(seen[row], actions[row].copy(), *results, *after))
             for episode in ended:
                 finished[episode.seed], row = episode, episode.env_index

@@ -17,7 +17,7 @@ from framework.core.files import output_file
 from framework.core.random_observations import draw_observations
 from framework.core.run_files import WhichPolicy
 from framework.core.spaces import Arrays, leaf_spaces
-from framework.data.recurrence import STATE_KEY
+from framework.data.signals import STATE_KEY
 from framework.training.policy import Policy
 from framework.training.policy_file import read_policy
 
@@ -45,7 +45,7 @@ class _Graph(nn.Module):
     def forward(self, entries: list[Tensor]) -> tuple[Tensor, ...]:
         algorithm, transformer = self.algorithm, self.algorithm.transformer
         entries, state = (
-            (entries[:-1], {STATE_KEY: entries[-1]}) if algorithm.recurrent_state_size else (entries, {})
+            (entries[:-1], {STATE_KEY: entries[-1]}) if algorithm.needs.state_size else (entries, {})
         )
         rows = [entry.flatten(0, 1) if transformer.stack_size > 1 else entry for entry in entries]
         blanks = self._critic_blanks(rows[0].shape[0])
@@ -63,7 +63,7 @@ def export_run(root_dir: Path, which: WhichPolicy, output: Path) -> list[str]:
     policy = read_policy(root_dir, which)
     stack_size = policy.algorithm.transformer.stack_size
     stacks = draw_observations(policy.observation_space, policy.action_space, (NUM_CHECKED, stack_size))
-    taken = (*OUTPUTS, STATE_INPUT, STATE_OUTPUT) if policy.algorithm.recurrent_state_size else OUTPUTS
+    taken = (*OUTPUTS, STATE_INPUT, STATE_OUTPUT) if policy.algorithm.needs.state_size else OUTPUTS
     inputs = {
         f"observation/{key}" if key in taken else key: each if stack_size > 1 else each[:, 0]
         for key, each in stacks.items()
@@ -97,7 +97,7 @@ def _convert(policy: Policy, inputs: Arrays) -> bytes:
                 _Graph(policy).eval().requires_grad_(False),
                 (example,),
                 input_names=list(inputs),
-                output_names=outputs + [STATE_OUTPUT] * (policy.algorithm.recurrent_state_size > 0),
+                output_names=outputs + [STATE_OUTPUT] * (policy.algorithm.needs.state_size > 0),
                 dynamic_shapes=([{0: batch}] * len(example),),
                 dynamo=True,
                 verbose=False,
@@ -135,7 +135,7 @@ def _run_policy(policy: Policy, stacks: Arrays) -> Arrays:
         rows.append(
             {"action": algorithm.greedy_action(observation)[0], "value": policy.value_of(observation)}
         )
-        if algorithm.recurrent_state_size:
+        if algorithm.needs.state_size:
             rows[-1][STATE_INPUT] = observation[STATE_KEY][0]
             rows[-1][STATE_OUTPUT] = algorithm.next_recurrent_state(observation)[0]
     return {name: np.array([np.asarray(each[name]) for each in rows]) for name in rows[0]}

@@ -8,7 +8,7 @@ from framework.collect.environment import Environments
 from framework.collect.episode import Episode
 from framework.core.console import progress_bar, warn
 from framework.core.formatting import format_number
-from framework.evaluation.rendering import frames_per_second, render_episodes
+from framework.evaluation.rendering import render_episodes
 from framework.evaluation.request import Evaluation
 from framework.evaluation.video import show_window, write_video
 from framework.training.policy import Policy
@@ -34,7 +34,7 @@ def play_policy(
         frames = render_episodes(functools.partial(evaluation.actor, policy), environments, titles, note)
         with contextlib.closing(frames):
             if video_file:
-                write_video(frames, frames_per_second(environments), video_file)
+                write_video(frames, environments.suite.render_fps, video_file)
             else:
-                show_window(frames, frames_per_second(environments), str(evaluation.root_dir))
+                show_window(frames, environments.suite.render_fps, str(evaluation.root_dir))
     return lines

@@ -13,13 +13,6 @@ from framework.evaluation.actors import PolicyActor, describe_action
 from framework.evaluation.video_frame import compose, draw_numbers, draw_readings
 from framework.networks.input_picture import draw_input
 
-_DEFAULT_FRAMES_PER_SECOND = 15
-
-
-def frames_per_second(environments: Environments) -> float:
-    """Return the frame rate at which the video plays in real time."""
-    return environments.metadata.get("render_fps") or _DEFAULT_FRAMES_PER_SECOND
-
 
 def render_episodes(
     make_actor: Callable[[int], PolicyActor],
@@ -53,7 +46,7 @@ def _render_episode(
         total_reward += float(buffers.reward[0])
         readings = {
             "step": f"{length:,}",
-            "action": describe_action(action, space, environments.metadata),
+            "action": describe_action(action, space, environments.suite),
             "value": format_number(actor.value()),
             "reward": format_number(float(buffers.reward[0])),
             "return": format_number(total_reward),

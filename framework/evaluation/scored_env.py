@@ -4,8 +4,9 @@ from typing import Any
 
 import gymnasium
 
-from framework.collect.factory import EVALUATION_STEP_LIMIT, has_time_limit
+from framework.collect.factory import EVALUATION_STEP_LIMIT
 from framework.collect.seeding import evaluation_seeds
+from framework.collect.suite import Suite
 from framework.config.registry import copy_gin_state, isolated_gin
 
 
@@ -19,14 +20,14 @@ class ScoredEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     def __init__(self, env: gymnasium.Env) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self)
         super().__init__(
-            env if has_time_limit(env) else gymnasium.wrappers.TimeLimit(env, EVALUATION_STEP_LIMIT)
+            env if Suite.of(env).has_time_limit else gymnasium.wrappers.TimeLimit(env, EVALUATION_STEP_LIMIT)
         )
         self._gin_state, self._next_episode = copy_gin_state(), 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         episode = self._next_episode if seed is None else seed
         self._next_episode = episode + 1
-        if self.metadata.get("has_splits"):
+        if Suite.of(self).has_splits:
             options = {"split": "test", **(options or {})}
         with isolated_gin(self._gin_state):
             return self.env.reset(seed=evaluation_seeds("test", 1, episode)[0], options=options)

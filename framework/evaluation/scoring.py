@@ -30,7 +30,7 @@ def score_policy(
     policy: Policy, environments: Environments, evaluation: Evaluation, with_baselines: bool
 ) -> Scores:
     """Run the test episodes, and return the scores that `evaluate --json` prints."""
-    units = {f"mean_{name}": unit for name, unit in environments.metadata.get("metric_units", {}).items()}
+    units = {f"mean_{name}": unit for name, unit in environments.suite.metric_units.items()}
 
     def score(label: str, make_actor: MakeActor, driver: str | None = None) -> Scores:
         with progress_bar(f"Scoring {label}", evaluation.num_episodes) as advance:
@@ -44,7 +44,7 @@ def score_policy(
         "actions": "sampled" if evaluation.is_sampled else "greedy",
         "episodes": evaluation.num_episodes,
         "seed": evaluation.seed,
-        "task": environments.metadata.get("task"),
+        "task": environments.task,
         "units": units,
         **score("the policy", functools.partial(evaluation.actor, policy)),
     }
@@ -59,12 +59,12 @@ def score_policy(
 
 
 def _baselines(environments: Environments) -> dict[str, tuple[MakeActor, str | None]]:
-    space, metadata = environments.spaces.action, environments.metadata
+    space, suite = environments.spaces.action, environments.suite
     at_random = functools.partial(random_actor, space)
     return {
         "random": (at_random, None),
-        **{name: (actor, None) for name, actor in constant_actors(space, metadata).items()},
-        **{name: (at_random, name) for name in metadata.get("drivers", ())},  # they ignore the actions
+        **{name: (actor, None) for name, actor in constant_actors(space, suite).items()},
+        **{name: (at_random, name) for name in suite.drivers},  # they ignore the actions
     }
 
 

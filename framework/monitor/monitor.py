@@ -50,7 +50,7 @@ class Monitor:
         missing = cut_metrics(root_dir, state.iteration)
         cut_event_files(root_dir, saved["event_file_bytes"] if saved else {})
         self._health = Health(root_dir, experiment, state.iteration, start_up_bytes)
-        self._suite_group = experiment.environments.metadata.get("metrics_group", "Environment")
+        self._suite_group = experiment.environments.suite.metrics_group
         self._summaries = Summaries(root_dir / "train", self._suite_group)
         self._eval_summaries = (
             Summaries(root_dir / "eval", self._suite_group) if self._config.evaluate else None
@@ -102,7 +102,7 @@ class Monitor:
     ) -> None:
         averages = average_episodes([Episode(**episode) for episode in state.recent_episodes])
         metrics = {"env_steps": state.env_steps, "num_episodes": state.num_episodes, **averages}
-        self._show_iteration(state, averages)
+        self._show_iteration(state, averages, logger.deferred_seconds)
         scalars = logger.scalars | self._resources(logger)
         line = {"iteration": state.iteration, "wall_seconds": state.wall_seconds, **metrics}
         line |= _evaluation_metrics(logger)
@@ -217,9 +217,10 @@ class Monitor:
         if phase == "collect" and done and not status.counts_updates:
             self._show_pace((time.monotonic() - self._started) * total / done, self._started)
 
-    def _show_iteration(self, state: RunState, averages: Mapping[str, float]) -> None:
+    def _show_iteration(
+        self, state: RunState, averages: Mapping[str, float], deferred_seconds: float
+    ) -> None:
         status, now = self._status, time.monotonic()
-        deferred_seconds = self._experiment.algorithm.deferred_seconds
         seconds_each = (now - self._started + deferred_seconds) / (
             state.iteration - self._first_iteration + 1
         )

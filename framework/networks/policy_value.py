@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from framework.core.annotations import BySpaces
 from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY
-from framework.data.recurrence import IS_FIRST_KEY, STATE_KEY
+from framework.data.signals import IS_FIRST_KEY, STATE_KEY
 from framework.data.store import Tensors
 from framework.networks.encoders import EncoderCtor
 from framework.networks.heads import (
@@ -22,7 +22,7 @@ from framework.networks.heads import (
     linear_head,
 )
 from framework.networks.inputs import build_encoder, encode, feature_size
-from framework.networks.memory import MemoryCtor
+from framework.networks.recurrent import RecurrentCtor
 
 HeadCtor = Callable[..., ProjectionNetwork]
 
@@ -70,7 +70,7 @@ class DisjointPolicyValueNetwork(nn.Module):
         continuous_projection_net_ctor: BySpaces[HeadCtor] = NormalProjectionNetwork,
         value_input_spaces: dict[str, Box] | None = None,
         value_encoding_network_ctor: EncoderCtor | None = None,
-        memory_ctor: MemoryCtor | None = None,
+        memory_ctor: RecurrentCtor | None = None,
     ) -> None:
         super().__init__()
         if is_sharing_encoder and (value_input_spaces or value_encoding_network_ctor):

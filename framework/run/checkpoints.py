@@ -12,7 +12,7 @@ from framework.core.errors import UserError
 from framework.core.files import DamagedFileError
 from framework.core.run_files import CHECKPOINT_FOLDER
 from framework.core.tensor_files import load_tensors, load_weights, save_tensors
-from framework.training.algorithm import Algorithm
+from framework.training.algorithm import Algorithm, require_finite
 from framework.training.run_state import RunState
 
 _NAME = re.compile(r"(milestone|recent)-(\d+)\.pt")
@@ -23,7 +23,7 @@ def save_checkpoint(
     root_dir: Path, algorithm: Algorithm, state: RunState, rest: Mapping[str, Any], is_milestone: bool
 ) -> None:
     """Save a checkpoint, with the further keys in `rest`, and delete old ones that are not milestones."""
-    algorithm.require_finite()
+    require_finite(algorithm)
     content = {
         "run_state": asdict(state),
         "state_dict": algorithm.state_dict(),

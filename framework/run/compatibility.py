@@ -1,7 +1,7 @@
 """Checks on parts that each build alone, but that would spoil a run together."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
 
 from gymnasium.spaces import Box
 from torch import nn
@@ -11,10 +11,11 @@ from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY, choice_counts
 from framework.core.schedules import FAR_FUTURE_ENV_STEPS
 from framework.core.spaces import Spaces, leaf_spaces
+from framework.data.signals import ADVICE
 from framework.data.transformers import FrameStacker, ObservationNormalizer
 from framework.networks.attention import EgoAttentionEncoder
 from framework.networks.sets import SetEncoder
-from framework.training.algorithm import Algorithm
+from framework.training.algorithm import Algorithm, LearnsFromDatasets
 from framework.training.config import TrainerConfig
 
 _TABLE_NEEDS = {
@@ -52,11 +53,12 @@ def curriculum_warnings(config: TrainerConfig, environments: Environments) -> li
 def check_teaching(algorithm: Algorithm, environments: Environments) -> None:
     """Raise `UserError` unless the algorithm has just the teacher or the dataset that it needs."""
     config, name = algorithm.config, type(algorithm).__name__
+    needs_teacher = any(each in ADVICE for each in algorithm.needs.signals)
     if config.dataset and config.teacher:
         raise UserError(
             "give TrainerConfig.teacher or TrainerConfig.dataset, not both.", "TrainerConfig.dataset"
         )
-    if config.dataset and not algorithm.learns_from_datasets:
+    if config.dataset and not isinstance(algorithm, LearnsFromDatasets):
         raise UserError(
             f"{name} does not learn from a dataset. Clone it with @ImitationAlgorithm, and give that run as "
             "TrainerConfig.initial_policy.",
@@ -64,19 +66,19 @@ def check_teaching(algorithm: Algorithm, environments: Environments) -> None:
         )
     if config.dataset and environments.difficulty is not None:
         raise UserError("a dataset has no difficulty. Set it to None.", "create_environment.difficulty")
-    if config.teacher and not algorithm.needs_teacher:
+    if config.teacher and not needs_teacher:
         raise UserError(
             f"as it is set up, {name} learns nothing from a teacher. Use @ImitationAlgorithm, or PPO or PPG "
             "with PPOLoss.teacher_weight.",
             "TrainerConfig.teacher",
         )
-    if algorithm.needs_teacher and not (config.teacher or config.dataset):
+    if needs_teacher and not (config.teacher or config.dataset):
         raise UserError(
             f"as it is set up, {name} needs a teacher. Set TrainerConfig.teacher to a run folder, a policy "
             "file, a driver or a conf.",
             "PPOLoss.teacher_weight",
         )
-    if config.teacher in environments.metadata.get("drivers", ()) and environments.is_batched:
+    if config.teacher in environments.suite.drivers and environments.is_batched:
         raise UserError(
             f"{config.teacher} drives only in the simulator itself, and this run trains in a batched one. "
             "Train without it, or clone a recording of framework.record.",
@@ -93,7 +95,7 @@ def _eval_mode_warnings(algorithm: Algorithm) -> list[str]:
     ]
 
 
-def refuse_blind_attention(algorithm: Algorithm, metadata: dict[str, Any]) -> None:
+def refuse_blind_attention(algorithm: Algorithm, vehicle_features: Sequence[str]) -> None:
     """Raise `UserError` if `EgoAttentionEncoder` or `SetEncoder` would misread its table of vehicles.
 
     It would otherwise train for hours without seeing another car.
@@ -112,5 +114,7 @@ def refuse_blind_attention(algorithm: Algorithm, metadata: dict[str, Any]) -> No
                 "columns, use @ObservationScaling.",
                 "TrainerConfig.data_transformer_ctor",
             )
-    if (features := metadata.get("vehicle_features")) and features[0] != "presence":
-        raise UserError(f"{needs}, but the features are {features}. List 'presence' first.", f"@{name}")
+    if vehicle_features and vehicle_features[0] != "presence":
+        raise UserError(
+            f"{needs}, but the features are {vehicle_features}. List 'presence' first.", f"@{name}"
+        )

@@ -1,7 +1,6 @@
 """Where a run's rollouts come from: its environments, with any teacher's advice, or a dataset."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
@@ -14,14 +13,13 @@ from framework.collect.failures import FailureLimit
 from framework.core import ranks
 from framework.core.spaces import leaf_spaces
 from framework.core.threads import torch_threads
-from framework.data.chain import newest_frames
-from framework.data.recurrence import STATE_KEY
 from framework.data.rollout import Rollout
+from framework.data.signals import STATE_KEY
 from framework.data.store import Tensors
 from framework.run.experiment import Experiment
 from framework.training.logger import Logger
 from framework.training.run_state import RunState
-from framework.training.teacher import Teacher
+from framework.training.teacher import Lesson, Teacher
 
 
 class Experience(Protocol):
@@ -53,22 +51,23 @@ class LiveExperience:
         warn: Callable[[str], None],
         before_step: Callable[[], None],
     ) -> None:
-        self._experiment, self._teacher, self._before_step = experiment, teacher, before_step
+        self._experiment, self._before_step = experiment, before_step
         self._algorithm, self._environments = experiment.algorithm, experiment.environments
         self._keys = leaf_spaces(self._algorithm.spaces.observation)
-        self._own_stack_size = self._algorithm.transformer.stack_size
-        self._stack_size = max(self._own_stack_size, teacher.stack_size if teacher else 1)
+        self._own_sizes = self._algorithm.transformer.stack_size, self._algorithm.needs.state_size
+        self._lesson = lesson = teacher and Lesson(self._algorithm, teacher)
+        stack_size, state_size = (lesson.stack_size, lesson.state_size) if lesson else self._own_sizes
         self._num_threads = experiment.num_collection_threads
         self._collector = Collector(
             envs,
-            self._stack_size,
+            stack_size,
             experiment.config.random_seed,
             state.episodes_started,
             saved.get("in_flight"),
             FailureLimit(self._environments.max_failures, warn),
             self._algorithm.explores_row_by_row,
             self._environments.difficulty_at(state.env_steps),
-            self._algorithm.recurrent_state_size + (teacher.state_size if teacher else 0),  # side by side
+            state_size,
         )
         if saved and not saved["in_flight"]:
             warn(
@@ -82,36 +81,24 @@ class LiveExperience:
             self._collector.set_difficulty(difficulty)
             logger.scalar("curriculum/difficulty", difficulty)
         with torch_threads(self._num_threads), logger.phase("collect", length) as advance:
-            rollout, episodes = self._collector.collect(
-                lambda frames: self._explore(frames, state.env_steps), length, advance
-            )
-        return rollout.only(self._keys, self._own_stack_size, self._algorithm.recurrent_state_size), episodes
+            rollout, episodes = self._collector.collect(self._explore, length, advance)
+        return rollout.only(self._keys, *self._own_sizes), episodes
 
     def commit(self, state: RunState) -> None:
         self._in_flight: InFlight = self._collector.in_flight()
         state.episodes_started = self._collector.episodes_started
 
     def state_dict(self) -> dict[str, Any] | None:
-        can_go_on = self._environments.can_rebuild or self._in_flight.simulator is not None
+        can_go_on = not self._environments.is_batched or self._in_flight.simulator is not None
         return self._in_flight.state_dict() if can_go_on else None
 
     @torch.no_grad()
-    def _explore(self, frames: Tensors, env_steps: int) -> Decision:
+    def _explore(self, frames: Tensors) -> Decision:
         self._before_step()
-        own = newest_frames({key: frames[key] for key in self._keys}, self._stack_size, self._own_stack_size)
-        size = self._algorithm.recurrent_state_size
-        observation = self._algorithm.live_input(
-            own | ({STATE_KEY: frames[STATE_KEY][:, :size]} if size else {})
-        )
-        if self._teacher is None:
-            return self._algorithm.explore(observation)
-        teacher_state = frames[STATE_KEY][:, size:] if self._teacher.state_size else None
-        seen = {key: each for key, each in frames.items() if key != STATE_KEY}
-        advice = self._teacher.advise(seen, self._stack_size, teacher_state)
-        teacher_state = advice.pop(STATE_KEY, None)
-        decision = self._algorithm.explore_with_advice(observation, advice, env_steps)
-        states = [each for each in (decision.next_state, teacher_state) if each is not None]
-        return replace(decision, next_state=torch.cat(states, 1)) if states else decision
+        if self._lesson:
+            return self._lesson.explore(frames)
+        own = {key: each for key, each in frames.items() if key in self._keys or key == STATE_KEY}
+        return self._algorithm.explore(self._algorithm.live_input(own))
 
 
 class RecordedExperience:

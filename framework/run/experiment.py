@@ -34,6 +34,7 @@ from framework.core.devices import driver_warnings, reporting_a_full_gpu, traini
 from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY
 from framework.core.random_streams import random_streams_kept, seed_random_streams
+from framework.core.run_files import STAGE_FOLDERS
 from framework.core.spaces import leaf_spaces
 from framework.core.threads import num_cores, torch_threads
 from framework.data.chain import create_data_transformer
@@ -56,6 +57,19 @@ from framework.training.config import TrainerConfig
 
 # Below this, handing work to a second thread costs more than it saves.
 _MIN_WEIGHTS_FOR_THREADS = 300_000
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A conf that trains before a run. Its folders are relative to the run's."""
+
+    experiment: "Experiment"
+    purpose: str
+    folder: Path
+    teacher_folder: Path  # where its own teacher trains, if that is a stage too
+
+    def __str__(self) -> str:
+        return f"{self.experiment.name} in {self.folder}/, for {self.experiment.total_env_steps:,} steps"
 
 
 @dataclass(frozen=True)
@@ -86,6 +100,27 @@ class Experiment:
         own = {key: each for key, each in learning_settings(self.conf).items() if key not in self.stage_keys}
         return own | self.source_settings
 
+    def stage_list(self, folder: Path = Path(), shared_teacher: Path | None = None) -> list[Stage]:
+        """Return its stages and theirs, in the order in which they train. A shared teacher trains once."""
+        teacher, teacher_folder = (
+            self.stages.get("teacher"),
+            shared_teacher or folder / STAGE_FOLDERS["teacher"],
+        )
+        listed = []
+        for role, stage in self.stages.items():
+            if role == "teacher" and shared_teacher:
+                continue
+            its_folder, its_teacher = folder / STAGE_FOLDERS[role], stage.stages.get("teacher")
+            shared = (
+                teacher_folder
+                if its_teacher and teacher and its_teacher.identity == teacher.identity
+                else None
+            )
+            purpose = f"the {role.replace('_', ' ')} of {self.name}"
+            listed += stage.stage_list(its_folder, shared)
+            listed.append(Stage(stage, purpose, its_folder, shared or its_folder / STAGE_FOLDERS["teacher"]))
+        return listed
+
     @property
     def stage_keys(self) -> set[str]:
         return {f"TrainerConfig.{role}{suffix}" for role in self.stages for suffix in ("", "_bindings")}
@@ -106,11 +141,7 @@ class Experiment:
     @property
     def advisor(self) -> str | None:
         """The teacher's name, if it is one of the suite's own drivers."""
-        return (
-            self.config.teacher
-            if self.config.teacher in self.environments.metadata.get("drivers", ())
-            else None
-        )
+        return self.config.teacher if self.config.teacher in self.environments.suite.drivers else None
 
     @property
     def default_root_dir(self) -> Path:
@@ -177,14 +208,11 @@ class Experiment:
         critic = f"; the value {', '.join(config.value_entries)}" if config.value_entries else ""
         return {
             "Policy reads": ", ".join(config.policy_entries or ()) + critic,
-            "Teacher": self._describe_source("teacher"),
-            "Starts from": self._describe_source("initial_policy"),
+            **{f"Stage {number}": str(stage) for number, stage in enumerate(self.stage_list(), 1)},
+            "Teacher": config.teacher,
+            "Starts from": config.initial_policy,
             "Difficulty": None if first is None else f"{first:.2f} at the start, {last:.2f} at the end",
         }
-
-    def _describe_source(self, role: str) -> str | None:
-        name, stage = getattr(self.config, role), self.stages.get(role)
-        return f"{name}, trained first for {stage.total_env_steps:,} steps" if stage else name
 
     @property
     def _num_weights(self) -> int:
@@ -232,9 +260,9 @@ def build_experiment(
             with contextlib.nullcontext() if config.ignore_memory_plan else resources.weights_that_fit():
                 setup = Setup(config, spaces, transformer, device, environments.size, environments.goal_rules)
                 algorithm = build_algorithm(setup)
-        if algorithm.relabels_goals:
+        if algorithm.needs.goals:
             check_goal_environment(environments.name, spaces.observation, environments.goal_rules)
-        refuse_blind_attention(algorithm, environments.metadata)
+        refuse_blind_attention(algorithm, environments.suite.vehicle_features)
         check_teaching(algorithm, environments)
         dataset = (
             Dataset(config.dataset, spaces, transformer.stack_size, config.random_seed)
@@ -242,7 +270,7 @@ def build_experiment(
             else None
         )
         if config.evaluate:
-            scored.metadata.get("check_evaluation", lambda: None)()
+            scored.suite.check_evaluation()
             scored.require_scenarios(
                 "validation", config.num_eval_episodes, "TrainerConfig.num_eval_episodes"
             )

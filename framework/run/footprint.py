@@ -42,7 +42,7 @@ def measure_footprint(experiment: Experiment) -> Footprint:
     ]
     raw = sum(math.prod(shape) * dtype.itemsize for shape, dtype in entries)
     if pictures := [each for entry in entries if isinstance(each := choose_packing(*entry), Compressed)]:
-        if picture_bytes := environments.metadata.get("picture_bytes"):
+        if picture_bytes := environments.suite.picture_bytes:
             plain = raw - sum(math.prod(each.shape) * each.dtype.itemsize for each in pictures)
             on_disk = plain + picture_bytes
             tables = _SAVING_BYTES_PER_PLANE * sum(each.num_planes for each in pictures)

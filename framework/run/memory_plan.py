@@ -18,7 +18,6 @@ from framework.run.footprint import Footprint, measure_footprint
 # Measured with benchmarks/memory/plan.py.
 _LEARNING_BYTES = 80e6  # libraries that load at the first update, and TensorBoard's writer
 _SERVER_BYTES, _WORKER_BYTES = 250e6, 15e6  # a suite may declare its own
-_ENVIRONMENT_BYTES = 20e3
 _CUDA_CONTEXT_BYTES = 1e9
 _ROLLOUT_BYTES_PER_STEP, _BUFFER_BYTES_PER_STEP = 200, 50  # actions, rewards, indices and the like
 _ACTIVATION_COPIES = 2  # their gradients, and the allocator's slack
@@ -107,9 +106,7 @@ def make_plan(experiment: Experiment, root_dir: Path, step: Footprint) -> Plan:
 
 def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Requirement]:
     envs, memory_estimate = experiment.environments, experiment.algorithm.memory_estimate
-    environment_bytes = envs.size * (
-        envs.metadata.get("environment_bytes", _ENVIRONMENT_BYTES) + 2 * step.raw
-    )
+    environment_bytes = envs.size * (envs.suite.environment_bytes + 2 * step.raw)
     setting = _FEWER_ENVIRONMENTS
     if envs.simulator is not None:
         environment_bytes = envs.simulator.memory_bytes(envs.size, max(1, envs.num_workers))
@@ -118,7 +115,7 @@ def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Requirement
         environment_bytes += observation_bytes
     if envs.has_workers:
         worker_bytes = _SERVER_BYTES + envs.num_workers * _WORKER_BYTES + environment_bytes
-        is_exclusive = envs.metadata.get("one_per_process")
+        is_exclusive = envs.suite.one_per_process
         is_for_environments = is_exclusive or environment_bytes > envs.num_workers * _WORKER_BYTES
         setting = _FEWER_ENVIRONMENTS if is_for_environments else "create_environment.num_workers"
         yield Requirement("Memory", "workers", worker_bytes, setting)
@@ -146,9 +143,7 @@ def _network_needs(experiment: Experiment, place: str) -> Iterator[Requirement]:
     weight_bytes = (algorithm.memory_estimate.weight_copies + num_gradients) * _weight_bytes(algorithm)
     yield Requirement(place, "network", weight_bytes, "the encoder's size")
     activation_bytes = _ACTIVATION_COPIES * at_once * algorithm.memory_estimate.activation_bytes
-    setting = "TrainerConfig.micro_batch_size" + " and mini_batch_length" * (
-        algorithm.recurrent_state_size > 0
-    )
+    setting = "TrainerConfig.micro_batch_size" + " and mini_batch_length" * (algorithm.needs.state_size > 0)
     yield Requirement(place, "activations", activation_bytes, setting)
 
 
@@ -169,7 +164,7 @@ def _buffer_steps(experiment: Experiment, iteration: float) -> float:
 
 
 def _state_bytes(experiment: Experiment) -> int:
-    return 4 * experiment.algorithm.recurrent_state_size
+    return 4 * experiment.algorithm.needs.state_size
 
 
 def _weight_bytes(module: nn.Module) -> int:

@@ -18,7 +18,7 @@ def start_alike(algorithm: Algorithm) -> None:
     is_sent = ranks.is_leader() and ranks.count() > 1
     weights = ranks.gather({name: each.cpu() for name, each in algorithm.state_dict().items() if is_sent})[0]
     if not ranks.is_leader():
-        algorithm.start_from(weights)
+        algorithm.load_state_dict(weights)
         seed_random_streams(rank_seed(algorithm.config.random_seed, ranks.index()))
 
 

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from framework.collect.advice import ADVISED_ACTION
 from framework.collect.datasets import import_minari
 from framework.collect.environment import Environments
 from framework.collect.episode import Episode
 from framework.collect.seeding import evaluation_seeds
-from framework.collect.signals import ADVISED_ACTION
 from framework.core.console import progress_bar
 from framework.core.errors import RunError, UserError
 from framework.core.files import scratch_folder
@@ -106,10 +106,10 @@ def _new_storage(minari: Any, folder: Path, environments: Environments, name: st
             "minari_version": minari.__version__,
             "algorithm_name": actor,
             "description": f"{environments.name}, driven by {actor}.",
-            "phasedrive_task": environments.metadata["task"],
+            "phasedrive_task": environments.task,
         }
     )
-    if spec := environments.metadata["env_spec"]:
+    if spec := environments.spec:
         with contextlib.suppress(TypeError, ValueError, AttributeError):  # it holds more than JSON can
             storage.update_metadata({"env_spec": _plain(spec).to_json()})
     return storage

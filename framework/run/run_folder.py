@@ -28,17 +28,16 @@ from framework.core.run_files import (
     METRICS_FILE,
     POLICY_FILES,
     RUN_FILE,
-    STAGE_FOLDERS,
     TEACHER_FILE,
     TRIALS_FOLDER,
 )
 from framework.core.stored import read_run_record
 from framework.run.checkpoints import latest_iteration
-from framework.run.experiment import Experiment
+from framework.run.experiment import Experiment, Stage
 from framework.run.memory_plan import checked_plan
 from framework.run.sources import check_sources
 from framework.training.policy import Policy
-from framework.training.policy_file import require_loadable
+from framework.training.policy_file import has_policy_after, require_loadable
 
 _PACKAGES = {"phasedrive", "torch", "numpy", "gin-config", "gymnasium", "metadrive-simulator", "highway-env"}
 _PACKAGES |= {"numba", "llvmlite"}  # which decide how compiled simulators round
@@ -108,7 +107,7 @@ def _record(experiment: Experiment) -> dict[str, Any]:
         "device": str(experiment.algorithm.device),
         "num_ranks": ranks.count(),
         "num_threads": experiment.num_threads,
-        "micro_batch_size": experiment.algorithm.micro_batch_size,
+        "micro_batch_size": experiment.algorithm.memory_estimate.micro_batch_size,
         "learning_settings": experiment.learning_settings,
         "reward_settings": experiment.reward_settings,
     }
@@ -122,14 +121,39 @@ def prepare_start(root_dir: Path, experiment: Experiment) -> list[str]:
         return []
     lines = check_sources(experiment)
     require_loadable(Policy(experiment.algorithm, experiment.environments.spaces), experiment.policy_conf)
-    for role, stage in experiment.stages.items():
+    for stage in experiment.stage_list():
         with isolated_gin():
-            checked_plan(stage, root_dir / STAGE_FOLDERS[role])
+            checked_plan(stage.experiment, root_dir / stage.folder)
     return lines
 
 
+def unfinished_stages(experiment: Experiment, root_dir: Path) -> list[Stage]:
+    """Return the stages that have still to train, in order. A run that has begun needs none of its own."""
+    begun = {Path()} if latest_iteration(root_dir) else set()
+    unfinished: list[Stage] = []
+    for stage in reversed(experiment.stage_list()):  # each before those within its folder
+        if begun.intersection(stage.folder.parents):
+            continue
+        folder, its_run = root_dir / stage.folder, stage.experiment
+        with ranks.failing_together():
+            if iteration := latest_iteration(folder):
+                prepare_start(folder, its_run)  # which refuses one that had other settings
+            if iteration > its_run.last_iteration:
+                raise UserError(
+                    f"{folder} has trained for longer than its conf now says. Restore that, or remove it."
+                )
+        if not (is_finished := has_policy_after(folder, its_run.total_env_steps)):
+            unfinished.insert(0, stage)
+        if iteration or is_finished:
+            begun.add(stage.folder)
+    return unfinished
+
+
 def _warn_of_other_rounding(record: dict[str, Any], experiment: Experiment) -> None:
-    now = {"num_threads": experiment.num_threads, "micro_batch_size": experiment.algorithm.micro_batch_size}
+    now = {
+        "num_threads": experiment.num_threads,
+        "micro_batch_size": experiment.algorithm.memory_estimate.micro_batch_size,
+    }
     for name, value in now.items():
         if (before := record.get(name, value)) != value:
             warn(

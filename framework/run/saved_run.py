@@ -42,25 +42,25 @@ def score_run(evaluation: Evaluation, with_baselines: bool = False, grid: Sequen
     warnings = dict.fromkeys(warning for cell in cells for warning in _check_condition(*cell))
     with open_evaluation(evaluation) as (policy, environments):
         # Training has warned of the run's own task.
-        warnings |= dict.fromkeys(environments.metadata["warnings"] if evaluation.gin_params else ())
+        warnings |= dict.fromkeys(environments.suite.warnings if evaluation.gin_params else ())
         for warning in warnings:
             warn(warning)
         _warn_of(environments.faults)
         scores = score_policy(policy, environments, evaluation, with_baselines)
     for condition, cell in cells:
         with open_evaluation(cell) as (policy, environments):
-            is_scored = environments.metadata["task"] == scores["task"]
+            is_scored = environments.task == scores["task"]
             its_own = scores if is_scored else score_policy(policy, environments, cell, with_baselines)
         kept = {key: each for key, each in its_own.items() if key != "conditions"}
         scores.setdefault("conditions", []).append({"settings": condition, **kept})
     return scores
 
 
-def _check_condition(condition: Condition, evaluation: Evaluation) -> list[str]:
+def _check_condition(condition: Condition, evaluation: Evaluation) -> Sequence[str]:
     """Refuse a wrong condition before any is scored, and return its warnings."""
     try:
         with open_evaluation(evaluation) as (_, environments):
-            return environments.metadata["warnings"]
+            return environments.suite.warnings
     except UserError as error:
         raise UserError(f"{error.message}\n  in --grid, at {', '.join(as_bindings(condition))}") from None
 
@@ -130,7 +130,7 @@ def open_environments(
             if conf_file or fault.setting in given:
                 raise fault
         task = describe_task(snapshot(conf, calls))
-        yield replace(environments, metadata=environments.metadata | {"task": task})
+        yield replace(environments, task=task)
 
 
 def warn_of_faults(root_dir: Path) -> None:

@@ -14,9 +14,10 @@ from framework.config.snapshot import describe_changes
 from framework.config.syntax import Binding, read_statements
 from framework.core.errors import UserError
 from framework.core.files import write_atomically
-from framework.core.run_files import CONFIG_FILE, POLICY_FILES, TEACHER_FILE
+from framework.core.run_files import CONFIG_FILE, POLICY_FILES, STAGE_FOLDERS, TEACHER_FILE
 from framework.core.spaces import describe_misfit
 from framework.core.stored import read_run_record
+from framework.data.signals import TEACHER_FEATURES, TEACHER_VALUE
 from framework.run.experiment import Experiment
 from framework.training.algorithm import policy_value_network
 from framework.training.policy import Policy
@@ -68,13 +69,15 @@ def take_initial_policy(experiment: Experiment, source: str) -> list[str]:
     ]
 
 
-def keep_teacher(experiment: Experiment, root_dir: Path, stage_dir: Path) -> None:
-    """Copy a teacher's policy into the run folder, where it outlasts any change to the original."""
+def take_sources(experiment: Experiment, root_dir: Path, teacher_dir: Path) -> list[str]:
+    """Give a new run what its stages made. Its teacher is copied, to outlast any change to the original."""
     if experiment.config.teacher and not experiment.advisor:
-        path = (
-            stage_dir / POLICY_FILES["last"] if "teacher" in experiment.stages else _teacher_file(experiment)
-        )
+        is_stage = "teacher" in experiment.stages
+        path = teacher_dir / POLICY_FILES["last"] if is_stage else _teacher_file(experiment)
         write_atomically(root_dir / TEACHER_FILE, path.read_bytes())
+    if "initial_policy" in experiment.stages:
+        return take_initial_policy(experiment, str(root_dir / STAGE_FOLDERS["initial_policy"]))
+    return []
 
 
 def open_teacher(experiment: Experiment, root_dir: Path) -> Teacher | None:
@@ -89,7 +92,7 @@ def open_teacher(experiment: Experiment, root_dir: Path) -> Teacher | None:
 
 
 def _teacher_file(experiment: Experiment) -> Path:
-    drivers = "".join(f", '{each}'" for each in experiment.environments.metadata.get("drivers", ()))
+    drivers = "".join(f", '{each}'" for each in experiment.environments.suite.drivers)
     return find_policy_file(
         str(experiment.config.teacher), _TEACHER, f"a run folder, a policy file{drivers} or a conf"
     )
@@ -108,14 +111,14 @@ def _check_teacher(teacher: Policy, experiment: Experiment) -> list[str]:
     """Raise `UserError` unless it fits the run. Return a line if its values cannot be taught."""
     environments = experiment.environments
     if misfit := describe_misfit(teacher.acting_spaces, environments.spaces, "it", "this run"):
-        remedy = environments.metadata.get("more_entries", "Give the environment the teacher's entries too")
+        remedy = environments.suite.more_entries
         raise UserError(
             f"the teacher {experiment.config.teacher} does not fit: {misfit}. {remedy}, and keep its "
             "actions. TrainerConfig.policy_entries says which entries the student reads.",
             _TEACHER,
         )
     _require_features(teacher, experiment)
-    if experiment.algorithm.learns_from_datasets and not have_like_rewards(
+    if TEACHER_VALUE in experiment.algorithm.needs.signals and not have_like_rewards(
         teacher.algorithm, experiment.algorithm
     ):
         return ["The teacher's values are not taught, as it shifts or clips rewards otherwise than this run."]
@@ -125,7 +128,7 @@ def _check_teacher(teacher: Policy, experiment: Experiment) -> list[str]:
 def _require_features(teacher: Policy | None, experiment: Experiment) -> None:
     """Raise `UserError` if the student is to learn features that its teacher lacks, or more than it has."""
     ours, setting = policy_value_network(experiment.algorithm), "ImitationLoss.feature_weight"
-    if not (ours and experiment.algorithm.needs_teacher_features):
+    if not (ours and TEACHER_FEATURES in experiment.algorithm.needs.signals):
         return
     if not (theirs := teacher and policy_value_network(teacher.algorithm)):
         raise UserError(

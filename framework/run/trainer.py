@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from framework.collect.episode import Episode
 from framework.config.registry import isolated_gin
 from framework.core import devices, ranks
 from framework.core.console import warn
-from framework.core.errors import NonFiniteError, NonFiniteStepError, UserError
+from framework.core.errors import NonFiniteError, NonFiniteStepError
 from framework.core.imports import trust_imported
 from framework.core.random_streams import random_state, random_streams_kept, set_random_state
 from framework.core.run_files import STAGE_FOLDERS
 from framework.core.threads import torch_threads
 from framework.data.rollout import Rollout
+from framework.data.signals import ADVICE
 from framework.monitor.health import Finding
 from framework.monitor.metrics_file import read_last_metrics
 from framework.monitor.monitor import Monitor
@@ -24,16 +25,17 @@ from framework.monitor.null_monitor import NullMonitor
 from framework.run.checkpoints import latest_iteration, load_latest_checkpoint, save_checkpoint
 from framework.run.experience import Experience, LiveExperience, RecordedExperience
 from framework.run.experiment import Experiment, build_strictly
-from framework.run.memory_plan import checked_plan
+from framework.run.memory_plan import Plan, checked_plan
 from framework.run.rank_sync import share_iteration, start_alike
-from framework.run.run_folder import open_run_folder, prepare_start, write_record
+from framework.run.run_folder import open_run_folder, unfinished_stages, write_record
 from framework.run.signals import GRACE_SECONDS, StopSignals
-from framework.run.sources import keep_teacher, open_teacher, take_initial_policy
+from framework.run.sources import open_teacher, take_sources
 from framework.run.validation import Validation
+from framework.training.algorithm import LearnsFromDatasets
 from framework.training.allocator import reuse_freed_memory, share_one_heap
 from framework.training.logger import Logger
 from framework.training.policy import Policy
-from framework.training.policy_file import has_policy_after, write_policy
+from framework.training.policy_file import write_policy
 from framework.training.run_state import RunState
 
 _SAVE_INTERVAL_SECONDS = 600
@@ -42,17 +44,23 @@ _MIN_EPISODES_AVERAGED = 10
 
 
 @devices.reporting_a_full_gpu()
-def train(
-    experiment: Experiment,
-    root_dir: Path,
-    pause_iteration: int | None = None,
-    teacher_dir: Path | None = None,
-) -> None:
-    """Train until the conf's end or the pause, going on from the folder's latest checkpoint if it has one.
+def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = None) -> None:
+    """Train the run's stages, then the run until its end or the pause. Each goes on from its checkpoint."""
+    with _opened(experiment, root_dir) as (plan, lines):
+        for stage in unfinished_stages(experiment, root_dir):
+            if ranks.is_leader():
+                print(f"First {stage.experiment.name} trains, as {stage.purpose}.")
+            with isolated_gin(), random_streams_kept(device := experiment.algorithm.device):
+                # Built anew, as that seeds the random streams, so the stage trains as it would alone.
+                fresh = build_strictly(stage.experiment.name, stage.experiment.statements, device)
+                with _opened(fresh, root_dir / stage.folder) as opened:
+                    _train_one(fresh, root_dir / stage.folder, root_dir / stage.teacher_folder, *opened)
+        _train_one(experiment, root_dir, root_dir / STAGE_FOLDERS["teacher"], plan, lines, pause_iteration)
 
-    Args:
-        teacher_dir: where a teacher that is a conf trains, if not inside `root_dir`.
-    """
+
+@contextlib.contextmanager
+def _opened(experiment: Experiment, root_dir: Path) -> Iterator[tuple[Plan, list[str]]]:
+    """Check that the run fits, apply its conf and lock its folder. Yield its plan and lines to show."""
     if ranks.is_leader():
         for warning in experiment.warnings:
             warn(warning)
@@ -60,13 +68,26 @@ def train(
     with ranks.failing_together():
         plan = checked_plan(experiment, root_dir)
     reuse_freed_memory()
-    with experiment.conf.applied(), contextlib.ExitStack() as stack:
-        source_lines = stack.enter_context(open_run_folder(root_dir, experiment))
+    with experiment.conf.applied(), open_run_folder(root_dir, experiment) as lines:
         trust_imported(experiment.conf.imports)
+        yield plan, lines
+
+
+def _train_one(
+    experiment: Experiment,
+    root_dir: Path,
+    teacher_dir: Path,
+    plan: Plan,
+    source_lines: list[str],
+    pause_iteration: int | None = None,
+) -> None:
+    """Train one run whose stages are done. `teacher_dir` is where a teacher that is a stage has trained."""
+    if experiment.stages:  # each has set its own
+        ranks.set_timeout(experiment.config.rank_timeout_seconds)
+    with contextlib.ExitStack() as stack:
         if not latest_iteration(root_dir):
-            source_lines += _gather_sources(experiment, root_dir, teacher_dir)
-        if experiment.stages:  # each has set its own
-            ranks.set_timeout(experiment.config.rank_timeout_seconds)
+            with ranks.failing_together():
+                source_lines += take_sources(experiment, root_dir, teacher_dir) if ranks.is_leader() else []
         if experiment.environments.has_workers:  # so no simulator has threads here
             share_one_heap()
         stack.enter_context(torch_threads(experiment.num_threads))
@@ -91,42 +112,6 @@ def train(
         _Run(experiment, root_dir, state, end_iteration, monitor, signals).finish(saved)
 
 
-def _gather_sources(experiment: Experiment, root_dir: Path, teacher_dir: Path | None) -> list[str]:
-    """Train or continue a new run's stages, and take over its teacher and the policy that a stage made."""
-    stages, device = experiment.stages, experiment.algorithm.device
-    folders = {role: root_dir / folder for role, folder in STAGE_FOLDERS.items()}
-    folders["teacher"] = teacher_dir or folders["teacher"]
-    for role, stage in stages.items():
-        if _is_finished(stage, folders[role]):
-            continue
-        if ranks.is_leader():
-            print(f"First {stage.name} trains, as the {role.replace('_', ' ')} of {experiment.name}.")
-        its_teacher, ours = stage.stages.get("teacher"), stages.get("teacher")
-        is_shared = its_teacher and ours and its_teacher.identity == ours.identity
-        with isolated_gin(), random_streams_kept(device):
-            # Built anew, as that seeds the random streams, so the stage trains as it would alone.
-            fresh = build_strictly(stage.name, stage.statements, device)
-            train(fresh, folders[role], teacher_dir=folders["teacher"] if is_shared else None)
-    lines = []
-    with ranks.failing_together():
-        if ranks.is_leader():
-            keep_teacher(experiment, root_dir, folders["teacher"])
-            if "initial_policy" in stages:
-                lines = take_initial_policy(experiment, str(folders["initial_policy"]))
-    return lines
-
-
-def _is_finished(stage: Experiment, folder: Path) -> bool:
-    with ranks.failing_together():
-        if iteration := latest_iteration(folder):
-            prepare_start(folder, stage)  # which refuses one that had other settings
-        if iteration > stage.last_iteration:
-            raise UserError(
-                f"{folder} has trained for longer than its conf now says. Restore that, or remove it."
-            )
-    return has_policy_after(folder, stage.total_env_steps)
-
-
 class _Run:
     def __init__(
         self,
@@ -139,6 +124,7 @@ class _Run:
     ) -> None:
         self._experiment, self._config, self._algorithm = experiment, experiment.config, experiment.algorithm
         self._root_dir, self._state, self._monitor, self._signals = root_dir, state, monitor, signals
+        self._algorithm.env_steps = state.env_steps
         self._saved_iteration, self._saved_at = state.iteration, time.monotonic()
         self._clock_origin = time.monotonic() - state.wall_seconds
         self._is_between_iterations = True
@@ -182,7 +168,8 @@ class _Run:
             return
         with ranks.failing_together():
             teacher = open_teacher(experiment, self._root_dir)
-        environments = experiment.environments
+        info_keys = [each for each in self._algorithm.needs.signals if each not in ADVICE]
+        environments = replace(experiment.environments, info_keys=info_keys)
         if experiment.advisor:
             environments = environments.advised_by(experiment.advisor)
         with environments.for_training(monitor.show_phase) as envs:
@@ -233,7 +220,7 @@ class _Run:
                 raise
             self._end_iteration(rollout, episodes, logger)
             is_evaluation_next = self._validation.is_due(state.iteration + 1)
-            self._save_if_due(is_long_next=was_slow or algorithm.next_update_is_long or is_evaluation_next)
+            self._save_if_due(is_long_next=was_slow or logger.next_update_is_long or is_evaluation_next)
 
     def _end_iteration(self, rollout: Rollout, episodes: list[Episode], logger: Logger) -> None:
         self._state.wall_seconds = time.monotonic() - self._clock_origin
@@ -247,12 +234,13 @@ class _Run:
         if dataset and (
             iteration % self._config.summary_interval == 0 or iteration in (1, self._last_iteration)
         ):
+            assert isinstance(self._algorithm, LearnsFromDatasets)
             self._algorithm.log_held_out(dataset.held_out, logger)
 
     def _count(self, rollout: Rollout, episodes: list[Episode]) -> None:
         state = self._state
         state.iteration += 1
-        state.env_steps += rollout.num_env_steps
+        state.env_steps = self._algorithm.env_steps = state.env_steps + rollout.num_env_steps
         state.num_episodes += len(episodes)
         window = max(_MIN_EPISODES_AVERAGED, self._experiment.environments.total_size)
         state.recent_episodes = [*state.recent_episodes, *map(asdict, episodes[-window:])][-window:]

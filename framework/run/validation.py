@@ -15,9 +15,10 @@ from framework.core import ranks
 from framework.core.errors import RunError
 from framework.evaluation.actors import MakeActor, PolicyActor
 from framework.evaluation.episodes import run_episodes
-from framework.evaluation.rendering import frames_per_second, render_episodes
+from framework.evaluation.rendering import render_episodes
 from framework.evaluation.video import write_video
 from framework.run.experiment import Experiment
+from framework.training.algorithm import require_finite
 from framework.training.logger import Logger
 from framework.training.policy import Policy
 from framework.training.policy_file import best_validation_return, write_policy
@@ -38,7 +39,7 @@ class Validation:
 
     def run(self, iteration: int, logger: Logger) -> None:
         experiment = self._experiment
-        experiment.algorithm.require_finite()
+        require_finite(experiment.algorithm)
         environments, env_steps = experiment.scored_environments, iteration * experiment.steps_per_iteration
         policy = Policy(experiment.algorithm, environments.spaces, env_steps)
         make_actor = functools.partial(PolicyActor, policy, False)
@@ -82,6 +83,6 @@ class Validation:
         environments = self._experiment.scored_environments
         frames = render_episodes(make_actor, environments, {self._seeds[0]: title})
         with contextlib.closing(frames), tempfile.TemporaryDirectory() as folder:
-            rate, path = frames_per_second(environments), Path(folder) / "video.gif"
+            rate, path = environments.suite.render_fps, Path(folder) / "video.gif"
             write_video(itertools.islice(frames, round(rate * _MAX_VIDEO_SECONDS)), rate, path)
             return path.read_bytes()

@@ -2,9 +2,9 @@
 
 import abc
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from gymnasium.spaces import Box
@@ -16,8 +16,8 @@ from framework.core.spaces import Spaces, leaf_spaces
 from framework.data.chain import TransformerChain, move
 from framework.data.hindsight import GoalRules
 from framework.data.minibatch import Batch, in_whole_sequences
-from framework.data.recurrence import IS_FIRST_KEY, STATE_KEY
 from framework.data.rollout import Rollout
+from framework.data.signals import IS_FIRST_KEY, STATE_KEY
 from framework.data.store import Tensors
 from framework.networks.policy_value import DisjointPolicyValueNetwork
 from framework.training.config import TrainerConfig
@@ -53,6 +53,7 @@ class MemoryEstimate:
     buffer_steps: int = 0  # the environment steps that it stores beyond the rollout
     buffer_name: str = "buffer"  # what the plan calls that store
     buffer_setting: str = "the buffer's size"  # the setting to lower if it does not fit
+    micro_batch_size: int | None = None  # the rows in one pass, which the run records
 
     def with_minibatch(
         self, num_rows: int, micro_batch_size: int, row_bytes: int, sequence_length: int = 1
@@ -61,12 +62,24 @@ class MemoryEstimate:
 
         With a memory, a micro-batch holds whole sequences of `sequence_length` rows.
         """
-        micro_batch_size = in_whole_sequences(micro_batch_size, sequence_length)
+        size = in_whole_sequences(micro_batch_size, sequence_length)
         return replace(
             self,
-            activation_bytes=max(self.activation_bytes, row_bytes * min(micro_batch_size, num_rows)),
-            num_micro_batches=max(self.num_micro_batches, math.ceil(num_rows / micro_batch_size)),
+            activation_bytes=max(self.activation_bytes, row_bytes * min(size, num_rows)),
+            num_micro_batches=max(self.num_micro_batches, math.ceil(num_rows / size)),
+            micro_batch_size=micro_batch_size,
         )
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an algorithm needs beyond rewards and observations. A run that cannot give it is refused."""
+
+    signals: Collection[str] = ()  # to find in `Rollout.signals`: see `framework.data.signals`
+    state_size: int = 0  # of a recurrent policy, whose `explore` returns the next as `Decision.next_state`
+    goals: bool = False  # a goal environment, whose rules are `Setup.goal_rules`
+    value_entries: bool = False  # `TrainerConfig.value_entries`, which it keeps from its policy
+    initial_env_steps: int = 0  # to collect before it learns. Until then, nothing is expected of the policy.
 
 
 class Algorithm(nn.Module, abc.ABC):
@@ -74,62 +87,36 @@ class Algorithm(nn.Module, abc.ABC):
 
     It stays in eval mode, so that dropout and batch norm cannot make learning see another policy than the one
     that acted. `explore`, `greedy_action` and `value` record no gradients. Their `observation` is a dict of
-    transformed entries, each [batch, ...] on `device`. With a memory it also holds the state, under
-    `STATE_KEY`.
+    transformed entries, each [batch, ...] on `device`.
     """
 
-    # The numbers in the state of its memory, or 0. `explore` returns the next as `Decision.next_state`.
-    recurrent_state_size = 0
-    micro_batch_size: int | None = None  # saved with the run
-    memory_estimate = MemoryEstimate()
+    needs = Needs()
     # Whether `explore` keeps no state, and gives each row the same draws from torch whatever the other rows
     # hold. Then environments need not wait for a stalled one.
     explores_row_by_row = False
-    # An estimate of work that is put off to a later update, so that the time left can count it.
-    deferred_seconds = 0.0
-    # For the health checks. They also read a decision's extra 'value', and the logger's 'health/entropy'
-    # and 'health/kl'.
+    # What the memory plan and the health checks read.
+    memory_estimate = MemoryEstimate()
     gamma: float | None = None
     remedies = Remedies()
-    # Whether it keeps `TrainerConfig.value_entries` from its policy.
-    has_separate_value_inputs = False
-    # Whether it learns from `TrainerConfig.teacher`, and whether a `TrainerConfig.dataset` can stand in.
-    needs_teacher = learns_from_datasets = False
-    # Whether the teacher's advice should include the output of its encoder.
-    needs_teacher_features = False
-    # Whether it gives stored steps other goals, for which it needs `Setup.goal_rules`.
-    relabels_goals = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.config, self.transformer, self.device = setup.config, setup.transformer, setup.device
         self.spaces = setup.spaces
+        self.env_steps = 0  # of the run so far, for schedules of exploration. The trainer keeps it.
         self.warnings: list[str] = []  # about its settings, shown before training
 
     @abc.abstractmethod
     def explore(self, observation: Tensors) -> Decision:
         """Return the actions to collect with, and the extras to keep in the rollout, each [batch, ...]."""
 
-    def explore_with_advice(self, observation: Tensors, advice: Tensors, env_steps: int) -> Decision:
-        """Do as `explore` in a run with a teacher, and keep what `Teacher.advise` returned as extras."""
-        decision = self.explore(observation)
-        return replace(decision, extras=decision.extras | advice)
-
     @abc.abstractmethod
     def greedy_action(self, observation: Tensors) -> Tensor:
         """Return the best actions, [batch, *action shape], as the environment takes them."""
 
-    def sampled_action(self, observation: Tensors, env_steps: int) -> Tensor:
-        """Return actions, [batch, *action shape], drawn as training would after `env_steps` steps."""
-        return self.explore(observation).action
-
     @abc.abstractmethod
     def value(self, observation: Tensors) -> Tensor:
         """Return each observation's value, [batch], in units of transformed rewards."""
-
-    def next_recurrent_state(self, observation: Tensors) -> Tensor:
-        """Return the memory's state after the observation, [batch, state]."""
-        raise NotImplementedError(f"{type(self).__name__} has a memory, so it needs next_recurrent_state.")
 
     @abc.abstractmethod
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
@@ -141,9 +128,6 @@ class Algorithm(nn.Module, abc.ABC):
             logger: takes the update's scalars and progress.
         """
 
-    def log_held_out(self, rollout: Rollout, logger: Logger) -> None:
-        """Log the loss on steps of the dataset that training never sees."""
-
     @abc.abstractmethod
     def training_state(self) -> dict[str, Any]:
         """Return all that a resumed run needs beyond `state_dict()`, as tensors and built-in values."""
@@ -152,46 +136,9 @@ class Algorithm(nn.Module, abc.ABC):
     def load_training_state(self, state: Mapping[str, Any]) -> None:
         """Restore what `training_state` returned."""
 
-    @property
-    def is_learning(self) -> bool:
-        """Whether gradient steps have begun. Until then, nothing is expected of the policy."""
-        return True
-
-    @property
-    def has_values(self) -> bool:
-        """Whether `value` has been trained, so that a student may learn it."""
-        return True
-
-    @property
-    def next_update_is_long(self) -> bool:
-        """Whether the next update may outlast an interruption's grace period, so the trainer saves first."""
-        return False
-
-    def start_from(self, policy: Mapping[str, Any]) -> None:
-        """Begin a new run from another's `state_dict()`."""
-        self.load_state_dict(policy)
-
-    def require_finite(self) -> None:
-        """Raise `NonFiniteError` if a weight is not finite or a buffer holds NaN.
-
-        Even a finite gradient can cause that, and such a policy must never replace a good one.
-        """
-        spoilt = {name: ~weight.isfinite() for name, weight in self.named_parameters()}
-        spoilt |= {name: buffer.isnan() for name, buffer in self.named_buffers()}  # a bound may be infinite
-        for name, is_spoilt in spoilt.items():
-            if is_spoilt.any():
-                raise NonFiniteError(
-                    f"the update made '{name}' non-finite.",
-                    "huge observations or rewards, or a learning rate that is far too high.",
-                    f"clip them in the environment, or {self.remedies.learn_slower}.",
-                )
-
-    def no_memory_error(self) -> UserError:
-        return UserError(
-            f"{type(self).__name__} cannot train a memory. Use PPO or PPG, or set "
-            "TrainerConfig.memory_ctor to None and show it the latest frames with @FrameStacker.",
-            "TrainerConfig.memory_ctor",
-        )
+    def next_recurrent_state(self, observation: Tensors) -> Tensor:
+        """Return a recurrent policy's state after the observation, [batch, state]."""
+        raise NotImplementedError(f"{type(self).__name__} has a state, so it needs next_recurrent_state.")
 
     def live_input(self, frames: Tensors) -> Tensors:
         """Return a network's input, [batch, ...] on `device`, from raw frames, [batch × stack, ...].
@@ -206,17 +153,53 @@ class Algorithm(nn.Module, abc.ABC):
         """Return a network's input, [batch, ...], from stored rows. The transformers use their device."""
         frames = move(batch.read_frames(), self.transformer.device)
         observation, length = self.transformer.transform_observation(frames), batch.sequence_length
-        if self.recurrent_state_size:
+        if self.needs.state_size:
             observation = observation | {STATE_KEY: batch[STATE_KEY][::length]}
             observation |= {IS_FIRST_KEY: batch[IS_FIRST_KEY].view(-1, length)} if length > 1 else {}
         return move(observation, self.device)
 
-    def initial_recurrent_state(self, num_rows: int) -> Tensors:
-        """Return what to add to the frames or the input at an episode's start: nothing without a memory."""
-        return (
-            {STATE_KEY: torch.zeros(num_rows, self.recurrent_state_size, device=self.device)}
-            if self.recurrent_state_size
-            else {}
+
+@runtime_checkable
+class LearnsFromDatasets(Protocol):
+    """An algorithm for which `TrainerConfig.dataset` can stand in for a teacher."""
+
+    def log_held_out(self, rollout: Rollout, logger: Logger) -> None:
+        """Log the loss on steps of the dataset that training never sees."""
+
+
+def initial_state(algorithm: Algorithm, num_rows: int) -> Tensors:
+    """Return what a recurrent policy's input has at an episode's start, and nothing for any other."""
+    size = algorithm.needs.state_size
+    return {STATE_KEY: torch.zeros(num_rows, size, device=algorithm.device)} if size else {}
+
+
+def has_trained_values(algorithm: Algorithm) -> bool:
+    """Return False for a student whose teacher gave it no values."""
+    return bool(getattr(algorithm, "was_taught_values", True))
+
+
+def require_finite(algorithm: Algorithm) -> None:
+    """Raise `NonFiniteError` if a weight is not finite or a buffer holds NaN.
+
+    Even a finite gradient can cause that, and such a policy must never replace a good one.
+    """
+    spoilt = {name: ~weight.isfinite() for name, weight in algorithm.named_parameters()}
+    spoilt |= {name: buffer.isnan() for name, buffer in algorithm.named_buffers()}  # a bound may be infinite
+    for name, is_spoilt in spoilt.items():
+        if is_spoilt.any():
+            raise NonFiniteError(
+                f"the update made '{name}' non-finite.",
+                "huge observations or rewards, or a learning rate that is far too high.",
+                f"clip them in the environment, or {algorithm.remedies.learn_slower}.",
+            )
+
+
+def refuse_unused_memory(algorithm: Algorithm) -> None:
+    if algorithm.config.memory_ctor and not algorithm.needs.state_size:
+        raise UserError(
+            f"{type(algorithm).__name__} cannot train a memory. Use PPO or PPG, or set "
+            "TrainerConfig.memory_ctor to None and show it the latest frames with @FrameStacker.",
+            "TrainerConfig.memory_ctor",
         )
 
 
@@ -235,14 +218,13 @@ def build_algorithm(setup: Setup) -> Algorithm:
         )
     algorithm = ctor(setup)
     assert isinstance(algorithm, Algorithm)
-    if setup.config.value_entries is not None and not algorithm.has_separate_value_inputs:
+    if setup.config.value_entries is not None and not algorithm.needs.value_entries:
         raise UserError(
             f"{type(algorithm).__name__} has no critic that could read other entries than its policy. Remove "
             "TrainerConfig.value_entries, or use PPO or PPG.",
             "TrainerConfig.value_entries",
         )
-    if setup.config.memory_ctor and not algorithm.recurrent_state_size:
-        raise algorithm.no_memory_error()
+    refuse_unused_memory(algorithm)
     for module in algorithm.eval().modules():
         if isinstance(module, nn.RNNBase):  # cuDNN gives a recurrent layer no gradients in eval mode
             module.train().dropout = 0.0

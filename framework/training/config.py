@@ -15,7 +15,7 @@ from framework.core.annotations import NonNegativeInt, Operational, PositiveInt,
 from framework.core.errors import UserError, suggest
 from framework.core.masks import MASK_KEY
 from framework.data.chain import TransformerCtor
-from framework.networks.memory import MemoryCtor
+from framework.networks.recurrent import RecurrentCtor
 
 
 @gin.configurable
@@ -23,43 +23,50 @@ from framework.networks.memory import MemoryCtor
 class TrainerConfig:
     """The settings of the training loop. docs/configuration.md explains each one."""
 
+    # What learns.
     algorithm_ctor: Callable[..., nn.Module] = gin.REQUIRED
     data_transformer_ctor: TransformerCtor | Sequence[TransformerCtor] | None = None
+    memory_ctor: RecurrentCtor | None = None
+    policy_entries: Sequence[str] | None = None
+    value_entries: Sequence[str] | None = None
     random_seed: Annotated[int, Range(0, 2**32 - 1)] = 0
-    initial_policy: str | None = None
 
+    # What it builds on.
+    initial_policy: str | None = None
+    initial_policy_bindings: Sequence[str] = ()
+    teacher: str | None = None
+    teacher_bindings: Sequence[str] = ()
+    dataset: str | None = None
+
+    # An iteration.
     unroll_length: PositiveInt = 64
     mini_batch_length: PositiveInt | None = None
     mini_batch_size: PositiveInt | None = None
     num_updates_per_train_iter: PositiveInt = 1
 
+    # The run's length.
     num_iterations: Operational[NonNegativeInt | None] = None
     num_env_steps: Operational[NonNegativeInt | None] = None
     num_checkpoints: Operational[PositiveInt] = 10
 
+    # Validation.
     evaluate: Operational[bool] = False
     eval_interval: Operational[PositiveInt] = 50
     num_eval_episodes: Operational[Annotated[int, Range(1, 1_000_000)]] = 10
 
+    # TensorBoard.
     summary_interval: Operational[PositiveInt] = 10
     debug_summaries: Operational[bool] = False
     summarize_grads_and_vars: Operational[bool] = False
     summarize_action_distributions: Operational[bool] = False
     summarize_eval_video: Operational[bool] = False
 
-    ignore_memory_plan: Operational[bool] = False
+    # The machine.
     micro_batch_size: Operational[PositiveInt | None] = None
     num_threads: Operational[Annotated[int, Range(1, 1024)] | None] = None
-    rank_timeout_seconds: Operational[Annotated[float, Range(1, 1_000_000)]] = 900.0
-
-    policy_entries: Sequence[str] | None = None
-    value_entries: Sequence[str] | None = None
-    teacher: str | None = None
-    teacher_bindings: Sequence[str] = ()
-    initial_policy_bindings: Sequence[str] = ()
-    dataset: str | None = None
     tf32: Operational[bool] = False
-    memory_ctor: MemoryCtor | None = None
+    ignore_memory_plan: Operational[bool] = False
+    rank_timeout_seconds: Operational[Annotated[float, Range(1, 1_000_000)]] = 900.0
 
     def __post_init__(self) -> None:
         if self.value_entries is not None and self.policy_entries is None:

@@ -9,16 +9,16 @@ from framework.networks import (
     encoders,
     heads,
     lidar,
-    memory,
     patches,
     policy_value,
     q_network,
+    recurrent,
     sets,
 )
 from framework.training import config, optimizers, soap
 
 __all__ = [
     "attention", "beta_head", "chain", "config", "encoders", "environment", "heads", "hindsight", "lidar",
-    "memory", "optimizers", "patches", "policy_value", "q_network", "replay", "rollout_buffer", "schedules",
-    "sets", "soap", "transformers",
+    "optimizers", "patches", "policy_value", "q_network", "recurrent", "replay", "rollout_buffer",
+    "schedules", "sets", "soap", "transformers",
 ]  # fmt: skip

@@ -48,15 +48,18 @@ class Learner:
         self._schedule, self._max_grad_norm = learning_rate_schedule, max_grad_norm
         self._device = self._parameters[0].device
         self._may_use_threads = self._device.type == "cpu"
+        # For a warm-up to set: a further factor on the rate, and weights that a step leaves as they are.
+        self.rate_factor = 1.0
+        self.held: Sequence[nn.Parameter] = ()
 
     @property
     def learn_slower(self) -> str:
         """The advice to lower the learning rate, with that setting's name and value."""
         return f"lower {type(self.optimizer).__name__}.lr (now {self._base_rates[0]:g})"
 
-    def follow_schedule(self, env_steps: int, factor: float = 1.0) -> float:
-        """Set the learning rate for this point of the run, times `factor`, and return it."""
-        factor *= float(self._schedule(env_steps)) if self._schedule else 1.0
+    def follow_schedule(self, env_steps: int) -> float:
+        """Set the learning rate for this point of the run, and return it."""
+        factor = self.rate_factor * (float(self._schedule(env_steps)) if self._schedule else 1.0)
         for group, base_rate in zip(self.optimizer.param_groups, self._base_rates, strict=True):
             group["lr"] = base_rate * factor
         return self._base_rates[0] * factor
@@ -65,21 +68,18 @@ class Learner:
         """Yield minibatches for `step`. On a GPU, each is decoded while it learns from the one before."""
         return read_ahead(minibatches, self._micro_batch_size, self._device)
 
-    def step(
-        self, minibatch: Batch, loss: LossFunction, prefix: str = "", held: Sequence[nn.Parameter] = ()
-    ) -> Tensors:
+    def step(self, minibatch: Batch, loss: LossFunction, prefix: str = "") -> Tensors:
         """Take one gradient step, and return the loss's scalar terms and 'grad_norm', before clipping.
 
         Args:
             loss: maps a micro-batch to named means over its rows, of which 'total' is minimised. On a CPU it
                 may run for several micro-batches at once.
             prefix: goes before a term's name in an error, as it does in the metrics.
-            held: weights that this step leaves as they are.
         """
         terms = self._in_micro_batches(minibatch, lambda size: self._backpropagate(minibatch, loss, size))
         if ranks.count() > 1:
             terms = _average_over_ranks(self._parameters, terms, minibatch.share)
-        for parameter in held:
+        for parameter in self.held:
             parameter.grad = None
         gradients = [each.grad for each in self._parameters if each.grad is not None]
         norm = nn.utils.get_total_norm(gradients)

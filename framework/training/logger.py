@@ -26,6 +26,9 @@ class Logger:
     phase_seconds: dict[str, float] = field(default_factory=dict)
     histograms: dict[str, Tensor] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # of problems that do not stop the run
+    # From an algorithm that puts work off to a later update, as PPG does.
+    deferred_seconds: float = 0.0  # an estimate of all such work, for the time left
+    next_update_is_long: bool = False  # it may outlast an interruption's grace, so the trainer saves first
     # From the trainer, in an iteration with evaluation.
     evaluation: dict[str, float] = field(default_factory=dict)
     evaluation_gif: bytes | None = None

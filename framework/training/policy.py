@@ -7,9 +7,9 @@ import torch
 
 from framework.core.masks import MASK_KEY, is_empty
 from framework.core.spaces import Arrays, Spaces, as_action, flatten, leaf_spaces
-from framework.data.recurrence import STATE_KEY
+from framework.data.signals import STATE_KEY
 from framework.data.store import Tensors
-from framework.training.algorithm import Algorithm
+from framework.training.algorithm import Algorithm, initial_state
 
 
 class Policy:
@@ -48,7 +48,7 @@ class Policy:
     def reset(self) -> None:
         self._stack: list[Arrays] = []
         # What the memory met the latest observation with, and what it meets the next with.
-        self._state = self._next_state = self.algorithm.initial_recurrent_state(1)
+        self._state = self._next_state = initial_state(self.algorithm, 1)
 
     @torch.no_grad()
     def act(self, observation: Any) -> Any:

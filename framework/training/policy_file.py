@@ -142,7 +142,8 @@ def _rebuild(saved: Mapping[str, Any], path: Path, remedy: str, device: torch.de
         transformer = create_data_transformer(config.data_transformer_ctor, spaces, device, device=None)
         algorithm = build_algorithm(Setup(config, spaces, transformer, device))
     load_weights(algorithm, saved["state_dict"], path)
-    return Policy(algorithm, spaces, saved.get("env_steps", 0)), conf
+    algorithm.env_steps = saved.get("env_steps", 0)
+    return Policy(algorithm, spaces, algorithm.env_steps), conf
 
 
 def start_from_policy(algorithm: Algorithm, source: str, conf: Conf | None = None) -> str:
@@ -158,7 +159,6 @@ def start_from_policy(algorithm: Algorithm, source: str, conf: Conf | None = Non
         if not (source_file := _policy_file_beside(path)):
             stored.require_keys(saved, {"state_dict": dict}, path, remedy)
             load_weights(algorithm, saved["state_dict"], path)
-            algorithm.start_from(saved["state_dict"])
             return "all tensors of a checkpoint without its run, so nothing shows that it acts the same"
         saved = _as_policy(saved, path, source_file, remedy)
     # On one device, as two would round differently.

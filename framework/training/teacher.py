@@ -1,18 +1,20 @@
 """Teachers, which say what they would do in each observation that the student meets."""
 
 import math
+from dataclasses import replace
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from framework.collect.signals import ADVISED_ACTION
-from framework.core.spaces import Spaces, describe_misfit
+from framework.collect.advice import ADVISED_ACTION
+from framework.collect.collector import Decision
+from framework.core.spaces import Spaces, describe_misfit, leaf_spaces
 from framework.data.chain import newest_frames
-from framework.data.recurrence import STATE_KEY
+from framework.data.signals import STATE_KEY, TEACHER_ACTION, TEACHER_FEATURES, TEACHER_POLICY, TEACHER_VALUE
 from framework.data.store import Tensors
 from framework.data.transformers import RewardClipping
-from framework.training.algorithm import Algorithm, policy_value_network
+from framework.training.algorithm import Algorithm, has_trained_values, policy_value_network
 from framework.training.policy import Policy
 
 
@@ -23,10 +25,8 @@ class Teacher(Protocol):
     def advise(self, frames: Tensors, stack_size: int, state: Tensor | None = None) -> Tensors:
         """Return its advice, each [batch, ...] on the training device, from raw frames, [batch × stack, ...].
 
-        It has 'teacher_action', the greedy action, and may have 'teacher_value', in unscaled rewards, and
-        'teacher_policy', the parameters of its distribution as the student's head reads them, and
-        'teacher_features', its encoder's output. A teacher with a memory is given its `state`,
-        [batch, state], and returns the next under `STATE_KEY`.
+        It has `TEACHER_ACTION`, and what it can give of the other `ADVICE`. A recurrent teacher is given its
+        `state`, [batch, state], and returns the next under `STATE_KEY`.
         """
 
 
@@ -36,11 +36,11 @@ class PolicyTeacher:
     def __init__(self, policy: Policy, student: Algorithm, spaces: Spaces) -> None:
         """`spaces` are the environment's. If they lack what the policy's critic reads, it gives no value."""
         self._policy, self.stack_size = policy, policy.algorithm.transformer.stack_size
-        self.state_size = policy.algorithm.recurrent_state_size
+        self.state_size = policy.algorithm.needs.state_size
         self._lacks_entries = bool(describe_misfit(policy.spaces, spaces, "it", "this run"))
-        self._has_value = policy.algorithm.has_values and not self._lacks_entries
+        self._has_value = has_trained_values(policy.algorithm) and not self._lacks_entries
         self._has_value &= have_like_rewards(policy.algorithm, student)
-        self._gives_features = student.needs_teacher_features
+        self._gives_features = TEACHER_FEATURES in student.needs.signals
         self._network, students = policy_value_network(policy.algorithm), policy_value_network(student)
         self._has_distribution = (
             self._network and students and self._network.head.family == students.head.family
@@ -55,16 +55,16 @@ class PolicyTeacher:
             head = self._network.head
             (parameters, value, _), features = self._network.predict_with_features(observation)
             encoded = features.policy[:, : self._network.num_features]  # without a memory's output
-            advice = {"teacher_action": head.greedy_action(parameters)}
-            advice |= {"teacher_policy": head.as_target(parameters)} if self._has_distribution else {}
-            advice |= {"teacher_features": encoded} if self._gives_features else {}
+            advice = {TEACHER_ACTION: head.greedy_action(parameters)}
+            advice |= {TEACHER_POLICY: head.as_target(parameters)} if self._has_distribution else {}
+            advice |= {TEACHER_FEATURES: encoded} if self._gives_features else {}
             advice |= {} if features.next_state is None else {STATE_KEY: features.next_state}
         else:
-            advice = {"teacher_action": algorithm.greedy_action(observation)}
+            advice = {TEACHER_ACTION: algorithm.greedy_action(observation)}
             advice |= {STATE_KEY: algorithm.next_recurrent_state(observation)} if self.state_size else {}
             value = algorithm.value(observation)
         return advice | (
-            {"teacher_value": algorithm.transformer.restore_value(value)} if self._has_value else {}
+            {TEACHER_VALUE: algorithm.transformer.restore_value(value)} if self._has_value else {}
         )
 
 
@@ -77,7 +77,35 @@ class DriverTeacher:
         self._device = device
 
     def advise(self, frames: Tensors, stack_size: int, state: Tensor | None = None) -> Tensors:
-        return {"teacher_action": newest_frames(frames, stack_size, 1)[ADVISED_ACTION].to(self._device)}
+        return {TEACHER_ACTION: newest_frames(frames, stack_size, 1)[ADVISED_ACTION].to(self._device)}
+
+
+class Lesson:
+    """A student that explores under a teacher's eye. To the collector the two are one policy.
+
+    Their frame stacks overlap, and their recurrent states lie side by side, the student's first.
+    """
+
+    def __init__(self, student: Algorithm, teacher: Teacher) -> None:
+        self._student, self._teacher = student, teacher
+        self._own_keys = leaf_spaces(student.spaces.observation)
+        self.stack_size = max(student.transformer.stack_size, teacher.stack_size)
+        self.state_size = student.needs.state_size + teacher.state_size
+
+    def explore(self, frames: Tensors) -> Decision:
+        student, size = self._student, self._student.needs.state_size
+        state = frames.pop(STATE_KEY, torch.empty(0, 0))
+        advice = self._teacher.advise(
+            frames, self.stack_size, state[:, size:] if self._teacher.state_size else None
+        )
+        teacher_state = advice.pop(STATE_KEY, None)
+        own = {key: frames[key] for key in self._own_keys}
+        own = newest_frames(own, self.stack_size, student.transformer.stack_size)
+        decision = student.explore(
+            student.live_input(own | ({STATE_KEY: state[:, :size]} if size else {})) | advice
+        )
+        states = [each for each in (decision.next_state, teacher_state) if each is not None]
+        return replace(decision, next_state=torch.cat(states, 1) if states else None, signals=advice)
 
 
 def have_like_rewards(one: Algorithm, other: Algorithm) -> bool:

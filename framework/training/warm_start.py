@@ -14,8 +14,8 @@ from framework.config.syntax import Binding
 from framework.core.errors import UserError
 from framework.core.random_observations import draw_observations
 from framework.core.spaces import describe_misfit
-from framework.data.recurrence import STATE_KEY
-from framework.training.algorithm import Algorithm, policy_value_network
+from framework.data.signals import STATE_KEY
+from framework.training.algorithm import Algorithm, has_trained_values, initial_state, policy_value_network
 from framework.training.policy import Policy
 
 _NUM_PROBES = 32
@@ -39,7 +39,7 @@ def warm_start(algorithm: Algorithm, source: Policy) -> str:
     fitting = {name: each for name, each in theirs.items() if name in ours and ours[name].shape == each.shape}
     new, left_out = _parts(ours.keys() - fitting), _parts(theirs.keys() - ours)
     unmatched = f" It has no weights that fit {new or left_out}." if new or left_out else ""
-    algorithm.start_from(ours | fitting)
+    algorithm.load_state_dict(ours | fitting)
 
     new_outputs, old_outputs = _outputs(target, target), _outputs(source, target)
     # Greedy actions alone can agree by chance, so then every tensor must fit.
@@ -51,7 +51,7 @@ def warm_start(algorithm: Algorithm, source: Policy) -> str:
             worst = (now - before).abs().argmax()
             change = f"{name} of {before.flatten()[worst]:.3g} became {now.flatten()[worst]:.3g}"
             raise MisfitError(f"its weights act differently here: {change}.{unmatched}".rstrip("."))
-    has_values = source.algorithm.has_values and _agree(old_values, values)
+    has_values = has_trained_values(source.algorithm) and _agree(old_values, values)
     notes = [
         f"{len(fitting)} of {len(ours)} tensors loaded, and it acts the same",
         *([f"new: {new}"] if new else []),
@@ -94,9 +94,9 @@ def _outputs(policy: Policy, probed: Policy) -> dict[str, Tensor]:
     num_rows = _NUM_PROBES * stack_size
     entries = draw_observations(probed.spaces.observation, probed.action_space, (num_rows,))
     frames = {key: torch.from_numpy(each) for key, each in entries.items()}
-    frames = policy.critic_blanks(num_rows) | frames | algorithm.initial_recurrent_state(_NUM_PROBES)
+    frames = policy.critic_blanks(num_rows) | frames | initial_state(algorithm, _NUM_PROBES)
     observation = algorithm.live_input(frames)
-    if algorithm.recurrent_state_size:  # an empty state would hide the weights that read it
+    if algorithm.needs.state_size:  # an empty state would hide the weights that read it
         observation[STATE_KEY] = algorithm.next_recurrent_state(observation)
     outputs = {
         "an action": algorithm.greedy_action(observation),

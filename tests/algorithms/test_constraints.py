@@ -33,7 +33,9 @@ def limited(conf, iterations, **environment):
 
 def rollout(cost, ended, follows_cut=(False, False)):
     return SimpleNamespace(
-        cost=torch.tensor(cost), ended=torch.tensor(ended).bool(), follows_cut=np.array(follows_cut)
+        signals={"cost": torch.tensor(cost)},
+        ended=torch.tensor(ended).bool(),
+        follows_cut=np.array(follows_cut),
     )
 
 
@@ -94,7 +96,7 @@ def test_a_steps_cost_reaches_the_rollout(num_workers):
     steps = collect(
         load("ppo_cartpole", *probe("Tolled"), f"create_environment.num_workers = {num_workers}"), 12
     )
-    assert steps.cost.equal(steps.action[..., 0]) and steps.cost.any()
+    assert steps.signals["cost"].equal(steps.action[..., 0]) and steps.signals["cost"].any()
 
 
 def test_an_episode_without_a_cost_counts_as_zero():

@@ -11,15 +11,15 @@ from pytest import approx
 
 import framework
 from algorithms.imitation import ImitationLoss
-from algorithms.ppo import PPOLoss
 from algorithms.teaching import disagreement, teacher_divergence
 from framework.config.registry import isolated_gin
 from framework.core.errors import UserError
-from framework.core.schedules import LinearSchedule
+from framework.data.minibatch import Batch
 from framework.evaluation.exporting import export_run
 from framework.networks.heads import CategoricalProjectionNetwork, NormalProjectionNetwork
+from framework.training.algorithm import has_trained_values
 from tests.probes import Hinted
-from tests.support import BRIEFLY, load, metrics, outcome, probe, train
+from tests.support import BRIEFLY, collect, load, metrics, outcome, probe, train
 
 BLURRED = "TrainerConfig.policy_entries = ['blur']"
 ORACLE = "TrainerConfig.teacher = 'oracle'"
@@ -77,8 +77,26 @@ def test_the_losses_add_their_terms():
     loss, arguments = ImitationLoss(2.0, 0.5), (tensor([1.0, 3.0]), tensor([0.5, 0.0]), tensor([1.0, 1.0]))
     assert loss(*arguments, None)["total"] == 2.5 and loss(*arguments, tensor([3.0, 1.0]))["total"] == 3.5
     assert ImitationLoss(feature_weight=2.0)(*arguments, None, tensor([[1.0, 0], [0, -3]]))["total"] == 3.5
-    zeros, fading = [torch.zeros(2)] * 5, PPOLoss(teacher_weight=LinearSchedule(100, 2.0))
-    assert [fading(*zeros, steps, tensor([1.0, 3.0]))["total"] for steps in (0, 75, 100)] == [4, 1, 0]
+
+
+def test_a_teachers_weight_in_ppo_follows_its_schedule():
+    fading = (
+        "PPOLoss.teacher_weight = @pull/LinearSchedule()",
+        "pull/LinearSchedule.duration_env_steps = 100",
+        "pull/LinearSchedule.end = 0",
+    )
+    algorithm = load("ppo_cartpole", *probe("Hinted", action="discrete"), ORACLE, *fading).algorithm
+    zeros, advice = torch.zeros(2), {"teacher_action": tensor([0, 1])}
+    columns = dict.fromkeys(["log_prob", "advantage", "target", "old_value", "noise"], zeros) | advice
+    rollout = collect(load("ppo_cartpole", *probe("Hinted", action="discrete")), 1)
+    batch = Batch(
+        rollout.frames, rollout.frame_index[0, :2], columns | {"sample": advice["teacher_action"][:, None]}
+    )
+    first, middle, last = (algorithm._loss_of(batch, steps) for steps in (0, 75, 100))
+    assert first["teacher"] > 0.1 and first["teacher"] == last["teacher"]
+    assert [(each["total"] - last["total"]).item() for each in (first, middle)] == approx(
+        [first["teacher"].item() * share for share in (1, 0.25)], 1e-4
+    )
 
 
 @pytest.mark.parametrize("action", ["discrete", "multi_discrete", "multi_binary", "box"])
@@ -98,9 +116,8 @@ def test_the_schedule_says_who_drives():
         torch.full((4000, 1), 3.0),
     )
     for env_steps, share in ((0, 1), (3750, 0.25), (5000, 0)):
-        decision = experiment.algorithm.explore_with_advice(
-            observation, {"teacher_action": advice}, env_steps
-        )
+        experiment.algorithm.env_steps = env_steps
+        decision = experiment.algorithm.explore(observation | {"teacher_action": advice})
         assert (decision.action == 3).float().mean().item() == approx(share, abs=0.02)
 
 
@@ -109,7 +126,7 @@ def test_a_greedy_student_draws_no_noise():
     greedy = "ImitationAlgorithm.teacher_share = 0", "ImitationAlgorithm.greedy_student = True"
     algorithm = load("dagger_cartpole", *probe("Hinted", action="box"), ORACLE, *greedy).algorithm
     observation = {"blur": torch.randn(50, 1), "hint": torch.zeros(50, 2)}
-    decision = algorithm.explore_with_advice(observation, {"teacher_action": torch.ones(50, 1)}, 0)
+    decision = algorithm.explore(observation | {"teacher_action": torch.ones(50, 1)})
     assert decision.action.equal(algorithm.greedy_action(observation))
 
 
@@ -139,7 +156,8 @@ def test_a_teachers_values_are_taught_only_under_its_own_shift_of_rewards(tmp_pa
         f"RewardShifting.bias = {bias}",
         "RewardScaling.scale = 2",
     )
-    assert train(tmp_path / "student", "dagger_cartpole", *shifted, *own).algorithm.has_values == is_taught
+    student = train(tmp_path / "student", "dagger_cartpole", *shifted, *own).algorithm
+    assert has_trained_values(student) == is_taught
     assert ("values are not taught" in capsys.readouterr().out) != is_taught
 
 

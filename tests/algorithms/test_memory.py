@@ -11,11 +11,12 @@ from framework.collect.env_batch import LocalBatch, StepBuffers
 from framework.collect.failures import FailureLimit
 from framework.config.registry import isolated_gin
 from framework.core.errors import UserError
-from framework.data.recurrence import STATE_KEY
+from framework.data.signals import NEXT_STATE_KEY, STATE_KEY
 from framework.evaluation.exporting import export_run
 from framework.evaluation.request import Evaluation
-from framework.networks.memory import GRUMemory, LSTMMemory
+from framework.networks.recurrent import GRUMemory, LSTMMemory
 from framework.run.saved_run import score_run
+from framework.training.algorithm import initial_state
 from framework.training.logger import Logger
 from tests.framework.collect.test_recovery import Unreliable
 from tests.probes import Counter
@@ -72,7 +73,7 @@ def test_the_collectors_state_is_that_of_the_episode_whatever_fails():
     for _ in range(30):
         rollout = collector.collect(count_steps, 5)[0]
         steps = rollout.frames.read(rollout.frame_index)["observation"].view(5, 3, 2)[..., 1:]
-        assert rollout.state.equal(steps) and rollout.next_state.equal(steps + 1)
+        assert rollout.signals[STATE_KEY].equal(steps) and rollout.signals[NEXT_STATE_KEY].equal(steps + 1)
 
 
 @torch.no_grad()
@@ -80,7 +81,7 @@ def test_a_truncations_value_comes_from_the_old_episodes_state():
     task = *probe("TimeLimited"), "TrainerConfig.data_transformer_ctor = None"
     experiment = load("ppo_cartpole", *task, LSTM, *SEQUENCES, "TrainerConfig.unroll_length = 12")
     algorithm, values = experiment.algorithm, []
-    seen = {"observation": torch.ones(1, 1)} | algorithm.initial_recurrent_state(1)
+    seen = {"observation": torch.ones(1, 1)} | initial_state(algorithm, 1)
     for _ in range(6):
         values.append(algorithm.value(seen).item())
         seen[STATE_KEY] = algorithm.next_recurrent_state(seen)
@@ -125,7 +126,7 @@ def test_the_auxiliary_phase_sees_the_values_that_acting_saw():
     )
     experiment = load("ppg_cartpole", GRU, *frozen, *(f"PPGAuxOptions.{each}" for each in phase))
     algorithm, rollout, logger = experiment.algorithm, collect(experiment), Logger(debug_summaries=True)
-    aux_loss = algorithm._aux_loss
+    aux_loss = algorithm.aux_loss
     errors = algorithm._advantages(
         rollout, algorithm._next_values(rollout), aux_loss.gamma, aux_loss.td_lambda
     )

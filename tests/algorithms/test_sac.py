@@ -120,7 +120,7 @@ def test_it_learns_from_a_picture_and_the_temperature_finds_the_entropy(tmp_path
 def test_a_warm_start_takes_the_temperature_unless_it_is_fixed(entropy, expected):
     source = load("sac_pendulum").algorithm.state_dict()
     settings = "SACAlgorithm.initial_temperature = 0.01", f"SACLoss.entropy_per_dimension = {entropy}"
-    (algorithm := load("sac_pendulum", *settings).algorithm).start_from(source)
+    (algorithm := load("sac_pendulum", *settings).algorithm).load_state_dict(source)
     assert algorithm.log_temperature.exp().item() == approx(expected)
 
 

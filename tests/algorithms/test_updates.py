@@ -155,9 +155,11 @@ def test_aux_targets_use_the_aux_discount_and_bootstrap_their_last_row():
 def test_the_aux_phase_runs_each_interval(enabled, expected):
     options = "PPGAuxOptions.interval = 3", f"PPGAuxOptions.enabled = {enabled}"
     experiment = load("ppg_cartpole", *ONE_STEP, *options)
+    logger = Logger()
     for has_phase in expected:
-        assert experiment.algorithm.next_update_is_long == has_phase
-        assert ("loss/aux_total" in update(experiment)) == has_phase
+        assert logger.next_update_is_long == has_phase
+        experiment.algorithm.update(collect(experiment), 0, logger := Logger())
+        assert ("loss/aux_total" in logger.scalars) == has_phase
 
 
 def test_a_clipped_value_gains_nothing_beyond_its_range():

@@ -334,7 +334,7 @@ def drive(env, action, seed=0):
         ("merge-generic-v0", {"type": "LidarObservation", "cells": 8}),
     ],
 )
-def test_the_further_tasks_pass_the_checker_and_are_filmed(task, observation):
+def test_the_further_tasks_pass_the_checker_and_are_rendered(task, observation):
     env = highway.load(task, observation, render_mode="rgb_array")
     check_env(env, skip_render_check=True, skip_close_check=True)
     assert np.ptp(env.render()) > 100 and (not observation or env.observation_space.shape == (8, 2))

@@ -210,7 +210,7 @@ def test_it_passes_the_checker(name):
     check_env(highway.load(name, stock_stepping=False), skip_render_check=True, skip_close_check=True)
 
 
-def test_a_film_has_every_tick():
+def test_a_video_has_every_tick():
     env = highway.load("merge-v0", stock_stepping=False, render_mode="rgb_array_list")
     env.reset(seed=0)
     env.render()

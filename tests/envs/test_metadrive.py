@@ -238,14 +238,14 @@ def test_a_repeated_action_is_so_many_single_steps():
             steps = [env.step(np.float32([0.05, 1])) for _ in range(-(-14 // action_repeat))]
             return steps, env.render()
 
-    (singles, film), (repeated, same_film) = drive(1), drive(4)
+    (singles, video), (repeated, same_video) = drive(1), drive(4)
     for first, (observation, reward, *rest) in zip((0, 4, 8, 12), repeated, strict=True):
         *_, last = these = singles[first : first + 4]
         assert all(np.array_equal(observation[key], last[0][key]) for key in observation)
         progress = [step[-1].pop("readings")["progress reward"] for step in (rest, *these)]
         assert progress[0] == approx(sum(progress[1:]))
         assert reward == approx(sum(step[1] for step in these)) and tuple(rest) == last[2:]
-    assert repeated[-1][3] and len(film) == 15 and np.array_equal(film, same_film)
+    assert repeated[-1][3] and len(video) == 15 and np.array_equal(video, same_video)
 
 
 def test_difficulty_scales_the_traffic_of_one_episode():

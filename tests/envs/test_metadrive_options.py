@@ -116,7 +116,7 @@ def test_obstacles_show_in_the_picture_the_objects_and_the_video():
         ],
     ],
 )
-def test_a_users_subclass_trains_is_scored_and_is_filmed(tmp_path, lines):
+def test_a_users_subclass_trains_is_scored_and_is_rendered(tmp_path, lines):
     MetaDriveTask.release_engine()
     train(
         tmp_path, "ppo_metadrive_state", *BRIEFLY, "create_environment.num_parallel_environments = 1", *lines

@@ -8,8 +8,8 @@ from pytest import approx
 
 from envs.metadrive.twin import car as dynamics
 from envs.metadrive.twin import geometry, raster
-from envs.metadrive.twin.chance import uniform
 from envs.metadrive.twin.collisions import find_near_cars, resolve_collisions
+from envs.metadrive.twin.random_numbers import uniform
 from envs.metadrive.twin.records import CAR, LANE, NUM_CHAINS, WORLD, RoadMap
 from envs.metadrive.twin.traffic import NOBODY, car_ahead, chain_cars
 

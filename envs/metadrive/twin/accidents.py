@@ -1,9 +1,9 @@
 """Obstacles, drawn by MetaDrive's rule: cones that close a lane, a barrier, or a broken-down car."""
 
 from envs.metadrive.twin.car import BARRIER_MODEL, CONE_MODEL, WARNING_MODEL
-from envs.metadrive.twin.chance import uniform
 from envs.metadrive.twin.compiling import kernel
 from envs.metadrive.twin.placing import add_car, draw_model
+from envs.metadrive.twin.random_numbers import uniform
 from envs.metadrive.twin.records import CURVE_SITE, RAMP_SITE, STRAIGHT_SITE, Record, Records, RoadMap
 
 NUM_CONES = 12

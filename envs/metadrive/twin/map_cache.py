@@ -5,15 +5,19 @@ processes can fill one folder, and a kill loses only the files in the making.
 """
 
 import contextlib
+import functools
 import hashlib
 import io
+import itertools
 import json
 import os
+import random
+import signal
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,7 +38,6 @@ if TYPE_CHECKING:  # it imports torch, which a process that generates maps does 
 
 MAPS_PER_FILE = 25
 _READER_VERSION = 1  # raise it when any change, such as to ramps or lines, gives a scenario other records
-_POLL_SECONDS = 0.2
 _GENERATOR_BYTES = 340e6  # as measured with benchmarks/memory/plan.py
 
 
@@ -113,54 +116,52 @@ def _run_generators(
     check_requirements()
     paths = map_files(settings, scenarios, cache)
     paths[0].parent.mkdir(parents=True, exist_ok=True)
-    order = json.dumps([settings, scenarios.start, scenarios.stop, str(cache), os.getpid()])
-    command = [sys.executable, "-P", "-m", __name__, order]
-    environ = os.environ | {
-        "OMP_NUM_THREADS": "1",
-        "OPENBLAS_NUM_THREADS": "1",
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        # In sessions of their own, so that Ctrl-C reaches the trainer alone.
-        processes = [
-            subprocess.Popen(command, stdout=log, stderr=log, env=environ, start_new_session=True)
-            for _ in range(num_processes)
-        ]
+    order = json.dumps([settings, scenarios.start, scenarios.stop, str(cache), num_processes])
+    environ = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    # The pool has a program of its own, as one started from here would run the user's script again. It has
+    # its own session too, so that Ctrl-C reaches the trainer alone.
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, order],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        env=os.environ | environ,
+        start_new_session=True,
+    ) as pool:
+        log = ""
         try:
-            while any(process.poll() is None for process in processes):
+            for line in itertools.chain([""], pool.stdout or ()):
+                log += line.strip() and line
                 done = MAPS_PER_FILE * sum(path.exists() for path in paths)
                 on_progress("generating maps", min(done, len(scenarios)), len(scenarios))
-                time.sleep(_POLL_SECONDS)
         finally:
-            for process in processes:
-                process.kill()
-                process.wait()
-        if not all(path.exists() for path in paths):
-            log.seek(0)
-            raise RunError(
-                f"generating maps for the twin failed. Those that are done are kept.\n{log.read().strip()}"
-            )
+            os.killpg(pool.pid, signal.SIGKILL)
+    if not all(path.exists() for path in paths):
+        raise RunError(f"generating maps for the twin failed. Those that are done are kept.\n{log.strip()}")
 
 
-def _fill(settings: MapSettings, scenarios: range, cache: Path, parent: int) -> None:
-    """Write the missing files that no other process is writing, and then wait for or take over the rest."""
+def _write(settings: MapSettings, path: Path) -> None:
     from envs.metadrive.twin.map_generator import generate_map
 
-    for is_waiting in (False, True):
-        for path in map_files(settings, scenarios, cache):
-            if os.getppid() != parent:
-                return
-            try:
-                with filelock.FileLock(path.with_suffix(".lock"), blocking=is_waiting):
-                    if not path.exists():
-                        its_own = range(int(path.stem), int(path.stem) + MAPS_PER_FILE)
-                        atlas = join_maps([generate_map(settings, scenario) for scenario in its_own])
-                        with replacing(path) as file:
-                            np.savez(file, offsets=atlas.offsets, **atlas.joined._asdict())
-            except filelock.Timeout:
-                continue
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            scenarios = range(int(path.stem), int(path.stem) + MAPS_PER_FILE)
+            atlas = join_maps([generate_map(settings, scenario) for scenario in scenarios])
+            with replacing(path) as file:
+                np.savez(file, offsets=atlas.offsets, **atlas.joined._asdict())
+
+
+def _fill(settings: MapSettings, scenarios: range, cache: Path, num_processes: int) -> None:
+    missing = [path for path in map_files(settings, scenarios, cache) if not path.exists()]
+    random.shuffle(missing)  # so that several runs do not wait for the same files
+    with ProcessPoolExecutor(num_processes) as pool:
+        try:
+            for _ in pool.map(functools.partial(_write, settings), missing):
+                print(flush=True)  # which tells the trainer, and fails if that has been killed
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 if __name__ == "__main__":
-    _settings, _start, _stop, _cache, _parent = json.loads(sys.argv[1])
-    _fill(MapSettings(*_settings), range(_start, _stop), Path(_cache), _parent)
+    _settings, _start, _stop, _cache, _count = json.loads(sys.argv[1])
+    _fill(MapSettings(*_settings), range(_start, _stop), Path(_cache), _count)

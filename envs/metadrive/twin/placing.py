@@ -3,10 +3,10 @@
 import numpy as np
 
 from envs.metadrive.twin.car import CONE_MODEL, MODELS
-from envs.metadrive.twin.chance import uniform
 from envs.metadrive.twin.compiling import kernel
 from envs.metadrive.twin.geometry import lane_heading, lane_point, unit
 from envs.metadrive.twin.navigation import put_on_lane
+from envs.metadrive.twin.random_numbers import uniform
 from envs.metadrive.twin.records import CAR, Record, Records, RoadMap
 from envs.metadrive.twin.traffic import CRUISE_KM_H, STEPS_BETWEEN_LANE_CHANGES
 

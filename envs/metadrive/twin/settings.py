@@ -14,7 +14,10 @@ Factor = Annotated[float, Range(0, 4)]
 @gin.configurable
 @dataclass(frozen=True)
 class MetaDriveTwin:
-    """Settings for training alone. A policy learns to shave whatever the twin allows, so give it margins.
+    """Settings for training alone.
+
+    A policy trained in the twin passes cars and lines with centimetres to spare, which is too close in
+    MetaDrive. Margins prevent that.
 
     Args:
         line_margin_m: coming so near to a solid line counts as leaving the road.

@@ -4,10 +4,10 @@ import numpy as np
 
 from envs.metadrive.twin.accidents import NUM_CONES, add_accident
 from envs.metadrive.twin.car import EGO_MODEL
-from envs.metadrive.twin.chance import uniform
 from envs.metadrive.twin.compiling import entry_point, kernel
 from envs.metadrive.twin.geometry import open_map
 from envs.metadrive.twin.placing import add_car, draw_model
+from envs.metadrive.twin.random_numbers import uniform
 from envs.metadrive.twin.records import DRIVING, NO_SITE, Atlas, Record, Records, RoadMap
 
 _EGO_START_M = 5.0

@@ -2,10 +2,10 @@
 
 import math
 
-from envs.metadrive.twin.chance import uniform
 from envs.metadrive.twin.compiling import kernel
 from envs.metadrive.twin.geometry import dot, lane_coordinates, lane_heading, wrap
 from envs.metadrive.twin.navigation import is_on_route, route_road
+from envs.metadrive.twin.random_numbers import uniform
 from envs.metadrive.twin.records import NUM_CHAINS, Record, Records, RoadMap
 
 CRUISE_KM_H, _CREEP_KM_H = 30.0, 5.0

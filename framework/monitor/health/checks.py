@@ -67,7 +67,7 @@ class HealthChecks:
         """
         spaces, remedies, solved = algorithm.spaces, algorithm.remedies, self.solved_return
         returns = Returns(
-            environments.total_size, environments.metadata.get("solved_return") if solved is None else solved
+            environments.total_size, environments.suite.solved_return if solved is None else solved
         )
         return [
             returns,  # first, as others consult it
@@ -83,7 +83,7 @@ class HealthChecks:
             LimitOutOfReach(),
             LimitNotMet(last_iteration),
             MetByStandingStill(returns),
-            Creeping(environments.total_size, environments.metadata),
+            Creeping(environments.total_size, environments.suite),
             ConstantReturn(returns, remedies),
             ReturnCollapse(returns, remedies),
             MemoryGrowth(is_trainer=True, start_up_gb=start_up_bytes / 1e9),

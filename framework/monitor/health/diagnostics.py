@@ -13,8 +13,8 @@ from gymnasium.spaces import Box
 from framework.collect.episode import Episode
 from framework.core.masks import MASK_KEY, choice_counts
 from framework.core.spaces import Spaces, is_bounded
-from framework.data.recurrence import STATE_KEY
 from framework.data.rollout import Rollout
+from framework.data.signals import STATE_KEY
 from framework.data.store import Tensors
 from framework.monitor.health.finding import Metrics
 from framework.training.algorithm import Algorithm
@@ -38,7 +38,9 @@ class Diagnostics:
 
     def __init__(self, algorithm: Algorithm, spaces: Spaces, rollout_size: int) -> None:
         self._algorithm, self._action_space = algorithm, spaces.action
-        num_rows = min(rollout_size // _STEPS_PER_ROW, algorithm.micro_batch_size or _MAX_ROWS, _MAX_ROWS)
+        num_rows = min(
+            rollout_size // _STEPS_PER_ROW, algorithm.memory_estimate.micro_batch_size or _MAX_ROWS, _MAX_ROWS
+        )
         self._rows = np.random.default_rng(0).permutation(rollout_size)[: max(num_rows, _MIN_ROWS)]
         self._samples: list[_Sample] = []  # of several iterations, where one has too few steps to judge
         self._rewards: list[torch.Tensor] = []  # all since the last examination, as a large one may be rare
@@ -74,8 +76,8 @@ class Diagnostics:
         diagnostics |= {"reward_peak": reward_sizes.max(), "reward_size": reward_sizes.mean()}
         if "value" in columns:
             diagnostics["value_size"] = np.abs(columns["value"]).mean()
-        if algorithm.is_learning:
-            if algorithm.recurrent_state_size:
+        if algorithm.env_steps >= algorithm.needs.initial_env_steps:
+            if algorithm.needs.state_size:
                 network_input[STATE_KEY] = sample.columns[STATE_KEY].to(algorithm.device)
             greedy = algorithm.greedy_action(network_input).cpu().numpy()
             diagnostics |= _actions(
@@ -91,8 +93,8 @@ def _sample(rollout: Rollout, rows: np.ndarray) -> _Sample:
     columns = {"action": rollout.action, "ended": rollout.ended}
     if "value" in rollout.extras:
         columns["value"] = rollout.extras["value"]
-    if rollout.state is not None:
-        columns[STATE_KEY] = rollout.state
+    if STATE_KEY in rollout.signals:
+        columns[STATE_KEY] = rollout.signals[STATE_KEY]
     return _Sample(
         rollout.frames.read(pick(rollout.frame_index)),
         rollout.frames.read(pick(rollout.next_frame_index)[:, -1]),

@@ -1,31 +1,25 @@
 """The health check for a driver that has learnt to go nowhere."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
 
+from framework.collect.suite import Suite
 from framework.monitor.health.finding import Finding, Metrics
 
 _MIN_EPISODES, _MIN_EPISODES_PER_ENVIRONMENT = 200, 3  # in a block
 _MOST_EPISODES = 0.7
 _TERM_PREFIX = "mean_reward_"
-_REMEDY = "lower the penalties, or pay more for progress and for arriving."
 
 
 class Creeping:
     """Reports a driver that creeps, or runs out of time short of its goal, for two blocks of episodes.
 
     One block would not do, as a new policy hardly moves either.
-
-    Args:
-        metadata: the environment's. It may have 'creeping_m_per_s' and 'creeping_remedy'.
     """
 
-    def __init__(self, num_environments: int, metadata: Mapping[str, Any]) -> None:
+    def __init__(self, num_environments: int, suite: Suite) -> None:
         # Environments start together, so timeouts come in waves. A block spans several.
         self._block_size = max(_MIN_EPISODES, _MIN_EPISODES_PER_ENVIRONMENT * num_environments)
-        self._creeping_m_per_s = metadata.get("creeping_m_per_s", 0.0)
-        self._remedy = metadata.get("creeping_remedy", _REMEDY)
+        self._creeping_m_per_s, self._remedy = suite.creeping_m_per_s, suite.creeping_remedy
         self._sums: Counter[str] = Counter()  # over the open block's episodes
         self._num_episodes = self._block_start = 0
         self._was_stuck = False

@@ -241,4 +241,4 @@ def test_a_sibling_of_a_parameter_may_be_passed_on():
     experiment = load(
         "ppo_cartpole", "create_environment.env_load_fn = @passing_loader", "passing_loader.y_limit = 2"
     )
-    assert experiment.environments.metadata["env_spec"].max_episode_steps == 2
+    assert experiment.environments.spec.max_episode_steps == 2

@@ -43,7 +43,7 @@ def test_a_card_that_torch_has_no_code_for_is_named(monkeypatch, capability, run
             devices.training_device()
 
 
-@pytest.mark.parametrize("method", ["_add_to_memory_estimate", "explore"])
+@pytest.mark.parametrize("method", ["_plan_minibatch", "explore"])
 def test_a_full_gpu_is_called_that(tmp_path, monkeypatch, method):
     def full(*arguments):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 MiB")

@@ -7,6 +7,7 @@ import pytest
 from envs import highway
 from framework.collect.averages import average_episodes
 from framework.collect.episode import Episode
+from framework.collect.suite import Suite
 from framework.monitor.health.driving_check import Creeping
 from framework.monitor.metrics_file import read_lines, read_metrics
 from tests.support import ROOT, findings, load, needs_metadrive, probe, train
@@ -44,7 +45,7 @@ def test_alfs_values_on_the_dense_task_are_found_by_1_2_million_steps():
     """The fixture has the episode metrics with which benchmarks/creeping.gin begins under seed 1."""
     environments = load(ROOT / "benchmarks/creeping").environments
     lines = read_lines(ROOT / "tests/fixtures/creeping.jsonl")
-    line, finding = first_finding(Creeping(environments.total_size, environments.metadata), lines)
+    line, finding = first_finding(Creeping(environments.total_size, environments.suite), lines)
     assert line["env_steps"] <= 1.2e6 and finding.seen.startswith("The car creeps.")
     assert all(f"{name}_cost (-" in finding.cause for name in ("harsh_braking", "lateral_jerk"))
     assert "common/metadrive_light.gin" in finding.remedy
@@ -77,7 +78,7 @@ def test_waiting_at_the_roundabout_is_found_though_it_counts_as_success():
         while "episode_metrics" not in info:
             info = env.step(env.metadata["action_names"].index("SLOWER"))[4]
     waiting = average_episodes([Episode(0, 0, metrics=info["episode_metrics"])])
-    _, finding = first_finding(Creeping(1, env.metadata), blocks(waiting, waiting))
+    _, finding = first_finding(Creeping(1, Suite.of(env)), blocks(waiting, waiting))
     assert waiting["success_rate"] == 1 and finding.seen.startswith("The car creeps.")
     assert "collision_reward (-1)" in finding.remedy and "raise high_speed_reward" in finding.remedy
 
@@ -85,4 +86,4 @@ def test_waiting_at_the_roundabout_is_found_though_it_counts_as_success():
 def test_parking_may_be_slow():
     with highway.load("parking-v0") as env:
         slow = {"mean_speed": 0.5, "timeout_rate": 0}
-        assert first_finding(Creeping(1, env.metadata), blocks(slow, slow)) == (None, None)
+        assert first_finding(Creeping(1, Suite.of(env)), blocks(slow, slow)) == (None, None)

@@ -6,6 +6,7 @@ from algorithms.ppo import PPOAlgorithm
 from framework import load_policy
 from framework.collect.seeding import training_seed
 from framework.core.errors import NonFiniteError
+from framework.training.algorithm import require_finite
 from tests.support import BRIEFLY, findings, load, probe, run, train
 
 LONGER = *BRIEFLY, "TrainerConfig.num_iterations = 9"
@@ -68,10 +69,10 @@ def test_statistics_may_be_infinite_but_not_nan():
     algorithm = load("ppo_pendulum").algorithm
     mean = algorithm.transformer.stages[-1].moments.mean
     mean.fill_(torch.inf)
-    algorithm.require_finite()
+    require_finite(algorithm)
     mean.fill_(torch.nan)
     with pytest.raises(NonFiniteError, match=r"moments\.mean"):
-        algorithm.require_finite()
+        require_finite(algorithm)
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,9 @@ def test_a_dataset_gives_each_training_step_once_a_pass_with_its_stack(tmp_path)
                 for each in steps[first : first + 5]
             ]
             assert part.frames.read(index)["observation"].view(5, 3).tolist() == expected
-        assert part.extras["teacher_action"][:, 0].tolist() == [each % 2 for each in steps[first : first + 5]]
+        assert part.signals["teacher_action"][:, 0].tolist() == [
+            each % 2 for each in steps[first : first + 5]
+        ]
 
 
 def test_cloning_steps_no_environment_learns_and_resumes_exactly(tmp_path, oracle, monkeypatch):

@@ -52,7 +52,7 @@ def test_options_for_training_add_to_the_tasks():
         "training/suite_highway.load.stock_stepping = True",
     )
     for environments, pay in ((experiment.environments, 4), (experiment.scored_environments, 1)):
-        options = environments.metadata["env_spec"].kwargs["config"]
+        options = environments.spec.kwargs["config"]
         assert (options["duration"], options["arrived_reward"]) == (3, pay)
     assert "training/suite_highway.load.config = {'arrived_reward': 4}\n" in experiment.conf.text()
 

@@ -47,8 +47,8 @@ def test_tensorboard_gets_sample_observations_and_a_video(tmp_path):
 
 
 def test_a_failing_video_is_dropped_and_the_run_goes_on(tmp_path, capsys):
-    filming = "TrainerConfig.summarize_eval_video = True", "TrainerConfig.eval_interval = 1"
-    train(tmp_path, "ppo_cartpole", *BRIEFLY, *probe("BadPainter"), *EVALUATING, *filming)
+    recording = "TrainerConfig.summarize_eval_video = True", "TrainerConfig.eval_interval = 1"
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, *probe("BadPainter"), *EVALUATING, *recording)
     assert capsys.readouterr().err.count("from 0 to 255, not float64") == 1
     assert [line["eval_average_return"] for line in metrics(tmp_path)] == [5, 5]
 

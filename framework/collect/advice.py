@@ -1,4 +1,4 @@
-"""Signals: numbers in a step's `info` that travel with its observation, as entries that no network reads."""
+"""Brings the advice of a suite's driver to the trainer, as an observation's entry that no network reads."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Memories: recurrent layers between an encoder and the heads. Their state is passed in and out."""
+"""Recurrent layers between an encoder and the heads. Their state is passed in and out."""
 
 import abc
 import math
@@ -16,8 +16,8 @@ HiddenSize = Annotated[int, Range(1, 65_536)]
 _LONGEST_INITIAL_STEPS = 100  # for which a new unit keeps what it holds
 
 
-class Memory(nn.Module, abc.ABC):
-    """The base of memories, which are built from the number of the encoder's features.
+class RecurrentLayer(nn.Module, abc.ABC):
+    """The base of recurrent layers, which are built from the number of the encoder's features.
 
     The heads read those features and the memory's output side by side, so nothing of the present has to pass
     through a gate.
@@ -60,11 +60,11 @@ class Memory(nn.Module, abc.ABC):
         return torch.cat([features, states[:, : self.hidden_size]], 1), state
 
 
-MemoryCtor = Callable[..., Memory]
+RecurrentCtor = Callable[..., RecurrentLayer]
 
 
 @gin.configurable(denylist=["input_size"])
-class GRUMemory(Memory):
+class GRUMemory(RecurrentLayer):
     """A gated recurrent unit (Cho et al., 2014)."""
 
     def __init__(self, input_size: int, hidden_size: HiddenSize = 64) -> None:
@@ -78,7 +78,7 @@ class GRUMemory(Memory):
 
 
 @gin.configurable(denylist=["input_size"])
-class LSTMMemory(Memory):
+class LSTMMemory(RecurrentLayer):
     """A long short-term memory (Hochreiter and Schmidhuber, 1997). Its state is its output, then its cell."""
 
     def __init__(self, input_size: int, hidden_size: HiddenSize = 64) -> None:
