@@ -30,4 +30,3 @@ lint: install
 benchmark: install
 	$(PIP) --editable '.[benchmark]'
 	.venv/bin/python -m benchmarks.peer $(ARGS)
-	.venv/bin/python -m benchmarks.peer.race

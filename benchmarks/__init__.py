@@ -1,1 +1,1 @@
-"""Measurements of speed, memory and learning. docs/benchmarks.md has the commands and the figures."""
+"""Measurements of speed, memory and learning. docs/results.md has the commands and the figures."""

@@ -5,6 +5,7 @@ import sqlite3
 
 import pytest
 
+from benchmarks import tables
 from framework.sweeps.sweep import sweep
 from tests.support import ROOT, examples_on, load, metrics, needs_metadrive, run
 
@@ -38,8 +39,8 @@ def test_the_batched_simulator_is_learnt_across_a_resume_and_scored_on_the_envir
     assert "in a batched simulator" in (tmp_path / "run/train.log").read_text()
 
 
-@pytest.mark.parametrize(("name", "iterations"), [("wide", 15), ("reinforce", 40)])
-def test_the_encoder_and_the_algorithm_learn_cartpole(tmp_path, name, iterations):
+@pytest.mark.parametrize(("name", "iterations"), [("wide", 15), ("dual_clip", 15), ("reinforce", 40)])
+def test_the_encoder_the_loss_and_the_algorithm_learn_cartpole(tmp_path, name, iterations):
     assert (
         train_example(tmp_path, name, f"TrainerConfig.num_iterations = {iterations}")["average_return"] > 60
     )
@@ -85,7 +86,7 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page",
     [
-        *["configuration", "costs", "dqn", "highway", "imitation", "memory", "ppo", "sac"],
+        *["start", "algorithms", "highway", "imitation"],
         pytest.param("twin", marks=needs_metadrive),
     ],
 )
@@ -102,7 +103,18 @@ def test_the_sweeps_on_their_page_pass_their_checks(tmp_path, capsys):
     assert re.findall(r"Trials: +(\d+)", capsys.readouterr().out) == ["12", "36"]
 
 
-def test_links_lead_to_files():
+def test_links_lead_to_files_and_headings():
     for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], (
+                    page.name
+                )
+
+
+def test_the_tables_are_those_of_the_published_results():
+    for page in tables.PAGES:
+        assert tables.with_tables(page.read_text()) == page.read_text() and "-->\n\n|" in page.read_text()

@@ -13,7 +13,7 @@ from benchmarks.gpu import pack
 from framework.core.errors import RunError, UserError
 from tests.support import ROOT
 
-KIT_BYTES = 28 * 2**20  # docs/gpu.md has the measured size
+KIT_BYTES = 28 * 2**20  # docs/scale.md has the measured size
 # It notes its arguments, and does as the file named after the module says.
 FAKE_PYTHON = """#!{python}
 import json, os, pathlib, sys

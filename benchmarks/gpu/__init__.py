@@ -1,4 +1,4 @@
-"""Checks a GPU and trains on it, on a machine with no network and no MetaDrive. docs/gpu.md has the steps."""
+"""Checks a GPU and trains on it, on a machine with no network and no MetaDrive. See docs/scale.md."""
 
 from pathlib import Path
 

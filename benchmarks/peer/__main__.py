@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -11,18 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.memory.peaks import run_for_peak_bytes
-from benchmarks.peer.plot import plot
+from benchmarks.tables import write_tables
 from framework.monitor.metrics_file import read_metrics
 
 # The mean return of the last 10 training episodes that counts as having learnt the task.
-TARGETS = {
-    "cartpole_ppo": 475,
-    "cartpole_dqn": 200,
-    "pendulum_sac": -200,
-    "birdeye_ppo": None,
-    "twin_ppo": None,
-}
-_SIMULATOR_STEPS_PER_ACTION = {("twin_ppo", "phasedrive"): 2}
+TARGETS = {"cartpole_ppo": 475, "cartpole_dqn": 200, "pendulum_sac": -200, "birdeye_ppo": None}
 TRAINERS = ("phasedrive", "Stable-Baselines3")
 
 
@@ -44,43 +36,10 @@ def measure(case: str, trainer: str, seed: int, gin_params: Sequence[str]) -> di
         "case": case,
         "trainer": trainer,
         "seed": seed,
-        "steps_per_second": steps * _SIMULATOR_STEPS_PER_ACTION.get((case, trainer), 1) / seconds,
+        "steps_per_second": steps / seconds,
         "peak_gb": peak_bytes / 1e9,
         "seconds_to_target": next(reached, None),
     }
-
-
-def table(runs: Sequence[dict[str, Any]]) -> str:
-    rows = [
-        "| Case | Trainer | Steps a second | Peak memory, GB | Seconds to the target, by seed |",
-        "|---" * 5 + "|",
-    ]
-    for case in dict.fromkeys(run["case"] for run in runs):
-        ours, theirs = (
-            [run for run in runs if (run["case"], run["trainer"]) == (case, it)] for it in TRAINERS
-        )
-        for trainer, own in zip(TRAINERS, (ours, theirs), strict=True):
-            speed, memory = (
-                _spread([run["steps_per_second"] for run in own], ",.0f"),
-                _spread([run["peak_gb"] for run in own]),
-            )
-            times = (
-                "never" if run["seconds_to_target"] is None else f"{run['seconds_to_target']:.1f}"
-                for run in own
-            )
-            rows.append(
-                f"| `{case}` | {trainer} | {speed} | {memory} | {', '.join(times) if TARGETS[case] else ''} |"
-            )
-        speed, memory = (
-            _spread([a[key] / b[key] for a, b in zip(ours, theirs, strict=True)])
-            for key in ("steps_per_second", "peak_gb")
-        )
-        rows.append(f"| | Ratio | **{speed}** | {memory} | |")
-    return "\n".join(rows)
-
-
-def _spread(values: Sequence[float], style: str = ".2f") -> str:
-    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
 def main() -> None:
@@ -101,8 +60,7 @@ def main() -> None:
                 print(json.dumps(runs[-1]), flush=True)
     args.output.parent.mkdir(exist_ok=True)
     args.output.write_text(json.dumps(runs, indent=1) + "\n")
-    plot(runs, args.output.with_suffix(".png"))
-    print(table(runs))
+    write_tables()
 
 
 if __name__ == "__main__":

@@ -94,19 +94,6 @@ def birdeye_ppo(seed: int) -> tuple[Any, int]:
     return PPO("CnnPolicy", envs, 8e-5, seed=seed, policy_kwargs=network, **settings), 4 * 8 * 128
 
 
-def twin_ppo(seed: int) -> tuple[Any, int]:
-    """Return the peer of our twin: default PPO on MetaDrive's own state, with a process for each core."""
-    torch.set_num_threads(1)
-    envs = make_vec_env(_stock_state, 2, seed, vec_env_cls=SubprocVecEnv)
-    return PPO("MlpPolicy", envs, n_steps=1024, seed=seed, device="cpu"), 4 * 2 * 1024
-
-
-def _stock_state() -> gymnasium.Env:
-    from benchmarks.speed.stock import StockState
-
-    return StockState()
-
-
 def _stock_birdeye() -> gymnasium.Env:
     from benchmarks.speed.stock import StockBirdEye
 
@@ -115,7 +102,7 @@ def _stock_birdeye() -> gymnasium.Env:
 
 def main() -> None:
     case, root_dir, seed = sys.argv[1:]
-    cases = cartpole_ppo, cartpole_dqn, pendulum_sac, birdeye_ppo, twin_ppo
+    cases = cartpole_ppo, cartpole_dqn, pendulum_sac, birdeye_ppo
     model, num_steps = {each.__name__: each for each in cases}[case](int(seed))
     model.learn(num_steps, Log(Path(root_dir)))
     model.env.close()

@@ -1,4 +1,4 @@
-"""Kills a short run of the taught recipe in each stage and between them, and compares its weights."""
+"""Kills a short run of ppg_metadrive_taught.gin in each stage and between them, and compares its weights."""
 
 import signal
 import subprocess

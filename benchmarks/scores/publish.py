@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchmarks.tables import write_tables
 from framework.monitor.metrics_file import read_iterations, write_metrics
 
 KEPT = ("config.gin", "run.json", "policy.pt")  # as they are
@@ -52,6 +53,7 @@ def main() -> None:
     flags += ["--baselines"] * args.baselines + [f"--gin_param={binding}" for binding in args.gin_param]
     scorecard = subprocess.check_output([sys.executable, "-m", "framework.evaluate", *flags])
     (results / "scorecard.json").write_bytes(scorecard)
+    write_tables()
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
-"""MetaDrive's own environments, on the dense task's maps and traffic."""
+"""MetaDrive's own environment, on the dense task's maps and traffic."""
 
 import logging
 from typing import Any
 
 import gymnasium
-from metadrive.envs.metadrive_env import MetaDriveEnv
 from metadrive.envs.top_down_env import TopDownMetaDrive
 
 import envs.metadrive.simulator  # noqa: F401  # for its one change to MetaDrive: no assets are downloaded
@@ -15,12 +14,10 @@ _NUM_SCENARIOS = 5000
 class StockBirdEye(gymnasium.Env):
     """MetaDrive's top-down task with uint8 pixels and no map cache, which save memory and cost no time."""
 
-    simulator_class: Any = TopDownMetaDrive
-
     def __init__(self) -> None:
         task = {"map": 4, "traffic_density": 0.25, "random_lane_num": True, "horizon": 1200}
         lean = {"norm_pixel": False, "store_map": False, "log_level": logging.CRITICAL}
-        self._env = self.simulator_class({**task, **lean, "num_scenarios": _NUM_SCENARIOS})
+        self._env = TopDownMetaDrive({**task, **lean, "num_scenarios": _NUM_SCENARIOS})
         self.observation_space, self.action_space = self._env.observation_space, self._env.action_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
@@ -32,9 +29,3 @@ class StockBirdEye(gymnasium.Env):
 
     def close(self) -> None:
         self._env.close()
-
-
-class StockState(StockBirdEye):
-    """The same task from MetaDrive's state and lidar."""
-
-    simulator_class = MetaDriveEnv

@@ -1,0 +1,144 @@
+"""Writes the tables of the README and the manual from benchmarks/results, so that they cannot disagree.
+
+A page asks for one with a line such as `<!-- scores: conf other_conf -->`, and the table follows that line.
+notes.json holds what no run folder does: labels, and the scores of seeds whose policies were not kept.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+RESULTS, PAGES = ROOT / "benchmarks/results", (ROOT / "README.md", ROOT / "docs/results.md")
+
+Rows = Iterator[Sequence[object]]  # the first is the head
+Scores = dict[str, Any]
+
+
+def summary(confs: Sequence[str]) -> Rows:
+    yield "Conf", "Task", "Sees", "Minutes", "Return", "Success", "Crash", "Timeout", "Seeds"
+    for conf in confs:
+        notes, seeds = _notes(conf), _seeds(conf)
+        rates = _rates(mean := _mean(seeds), "success", "crash", "timeout")
+        if "safe" in conf:  # where a crash ends nothing, and is no outcome
+            rates[1] = f"cost {mean['mean_cost']:.2f}"
+        minutes, mean_return = f"{_minutes(conf):.0f}", _number(mean["mean_return"])
+        yield f"`{conf}`", notes["task"], notes["sees"], minutes, mean_return, *rates, len(seeds)
+
+
+def scores(confs: Sequence[str]) -> Rows:
+    yield "Conf", "Seed", "Return", "Success", "Crash", "Off road", "Timeout", "m/s"
+    for conf in confs:
+        for place, (seed, each) in enumerate((seeds := _seeds(conf)).items()):
+            yield f"`{conf}`" * (not place), seed, *_cells(each)
+        if len(seeds) > 1:
+            yield "", "Mean", *(f"**{cell}**" for cell in _cells(_mean(seeds)))
+
+
+def costs(confs: Sequence[str]) -> Rows:
+    yield "Run", "Seed", "Success", "Cost", "m/s", "Cost in training", "Multiplier"
+    for conf in confs:
+        for place, (seed, each) in enumerate(_seeds(conf).items()):
+            cells = *_rates(each, "success"), f"{each['mean_cost']:.2f}", f"{each['mean_speed']:.1f}"
+            lines = _metrics(each["folder"])
+            late = lines[len(lines) * 2 // 3 :]
+            cost, multiplier = (
+                fmean(it.get(key, 0) for it in late) for key in ("mean_cost", "constraint/multiplier")
+            )
+            yield f"`{conf}`" * (not place), seed, *cells, f"{cost:.3f}", f"{multiplier:.1f}"
+
+
+def runs(confs: Sequence[str]) -> Rows:
+    yield "Conf", "Steps", "Minutes", "Threads", "Peak GB", "Test episodes", "Best baseline"
+    for conf in confs:
+        card, lines = _read(RESULTS / conf / "scorecard.json"), _metrics(RESULTS / conf)
+        peak_gb = max(line.get("memory/total_gb", 0) for line in lines)
+        baselines = {name: each["mean_return"] for name, each in card.get("baselines", {}).items()}
+        best = [
+            f"{name}: {_number(each)}" for name, each in baselines.items() if each == max(baselines.values())
+        ]
+        threads = _read(RESULTS / conf / "run.json")["num_threads"]
+        sizes = f"{card['env_steps']:,}", f"{_minutes(conf):.1f}", threads, f"{peak_gb:.1f}"
+        yield f"`{conf}`", *sizes, card["episodes"], "".join(best[:1])
+
+
+def peer(cases: Sequence[str]) -> Rows:
+    yield "Case", "Steps a second", "Stable-Baselines3's", "Peak GB", "Its", "Seconds to the target", "Its"
+    for case in cases:
+        own = [run for run in _read(RESULTS / "peer.json") if run["case"] == case]
+        cells = []
+        for key, style in (("steps_per_second", ",.0f"), ("peak_gb", ".2f"), ("seconds_to_target", ".1f")):
+            for trainer in ("phasedrive", "Stable-Baselines3"):
+                values = [run[key] for run in own if run["trainer"] == trainer]
+                cells.append("" if None in values else format(median(values), style))
+        yield f"`{case}`", *cells
+
+
+def with_tables(page: str) -> str:
+    def table(request: re.Match[str]) -> str:
+        kind = {each.__name__: each for each in (summary, scores, costs, runs, peer)}[request[2]]
+        head, *rows = ("| " + " | ".join(map(str, row)) + " |\n" for row in kind(request[3].split()))
+        return "".join([request[1], "\n", head, "|---" * (head.count("|") - 1) + "|\n", *rows])
+
+    return re.sub(r"(?m)^(<!-- (\w+): (.*) -->\n)(?:\n(?:\|.*\n)+)?", table, page)
+
+
+def write_tables() -> None:
+    for page in PAGES:
+        page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
+
+
+def _seeds(conf: str) -> dict[str, Scores]:
+    seeds = dict(_notes(conf).get("other_seeds", {}))
+    for folder in (RESULTS / conf, *(RESULTS / conf).glob("seed_*")):
+        seeds[str(_read(folder / "run.json")["random_seed"])] = _read(folder / "scorecard.json") | {
+            "folder": folder
+        }
+    return dict(sorted(seeds.items()))
+
+
+def _mean(seeds: dict[str, Scores]) -> Scores:
+    shared = set.intersection(*map(set, seeds.values()))
+    keys = [key for key in shared if key.startswith("mean_") or key.endswith("_rate")]
+    return {key: fmean(each[key] for each in seeds.values()) for key in keys}
+
+
+def _cells(each: Scores) -> list[str]:
+    mean_return, interval = _number(each["mean_return"]), each.get("intervals", {}).get("mean_return")
+    margin = f" ± {(interval[1] - interval[0]) / 2:.2g}" if interval else ""
+    return [
+        mean_return + margin,
+        *_rates(each, "success", "crash", "off_road", "timeout"),
+        f"{each['mean_speed']:.1f}",
+    ]
+
+
+def _rates(each: Scores, *outcomes: str) -> list[str]:
+    return [f"{round(100 * each[f'{outcome}_rate'], 1):g}%" for outcome in outcomes]
+
+
+def _number(value: float) -> str:
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}").replace("-", "−")
+
+
+def _minutes(conf: str) -> float:
+    return _notes(conf).get("minutes_with_stages") or _metrics(RESULTS / conf)[-1]["wall_seconds"] / 60
+
+
+def _metrics(folder: Path) -> list[dict[str, float]]:
+    return list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
+
+
+def _notes(conf: str) -> dict[str, Any]:
+    return _read(RESULTS / "notes.json").get(conf, {})
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_text())
+
+
+if __name__ == "__main__":
+    write_tables()
