@@ -80,9 +80,8 @@ def evaluate_policy(
         from framework.run.saved_run import score_run
 
         evaluation = Evaluation(_path(root_dir), num_episodes, seed, _lines(bindings), str(policy), sample)
-        return json.loads(
-            json.dumps(score_run(evaluation, baselines, _lines(grid)))
-        )  # intervals become lists
+        scores = score_run(evaluation, baselines, _lines(grid))
+        return json.loads(json.dumps(scores))  # intervals become lists
 
 
 def make_environment(

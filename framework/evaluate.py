@@ -40,10 +40,10 @@ def main() -> None:
         from framework.evaluation.request import Evaluation
         from framework.evaluation.scorecard import format_scorecard
 
-        evaluation = Evaluation(
-            args.root_dir, args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
+        print(
+            json.dumps(scores) if args.json else format_scorecard(scores, Evaluation.from_flags(args)),
+            file=output,
         )
-        print(json.dumps(scores) if args.json else format_scorecard(scores, evaluation), file=output)
 
 
 if __name__ == "__main__":

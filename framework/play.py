@@ -17,11 +17,8 @@ def main() -> None:
     from framework.evaluation.request import Evaluation
     from framework.run.saved_run import play_run
 
-    evaluation = Evaluation(
-        args.root_dir, args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
-    )
     with only_output() as output, StopSignals(), allowing_imports(args.allow_imports):
-        print(*play_run(evaluation, args.record_file), sep="\n", file=output)
+        print(*play_run(Evaluation.from_flags(args), args.record_file), sep="\n", file=output)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Write training episodes of a run's policy, or of a simulator's own driver, as a Minari dataset."""
 
 import argparse
-from pathlib import Path
 
 from framework.core.cli import add_episode_flags, add_policy_choice, path, run_command
 from framework.core.imports import allowing_imports
@@ -22,11 +21,8 @@ def main() -> None:
     from framework.evaluation.request import Evaluation
     from framework.run.recording import record
 
-    evaluation = Evaluation(
-        args.root_dir or Path(), args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
-    )
     with StopSignals(), allowing_imports(args.allow_imports):
-        print(*record(evaluation, args.conf, args.driver, args.output), sep="\n")
+        print(*record(Evaluation.from_flags(args), args.conf, args.driver, args.output), sep="\n")
 
 
 if __name__ == "__main__":

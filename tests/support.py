@@ -4,7 +4,6 @@ import importlib.util
 import io
 import json
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from framework.collect.collector import Collector
 from framework.run import trainer
 from framework.run.experiment import load_experiment
+from tests.zygote import run_module
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -74,8 +74,7 @@ def command(module, *arguments, gin_params=()):
 
 
 def run(module, *arguments, gin_params=(), cwd=ROOT):
-    line = command(module, *arguments, gin_params=gin_params)
-    return subprocess.run(line, cwd=cwd, capture_output=True, text=True, timeout=600)
+    return run_module(command(module, *arguments, gin_params=gin_params), cwd)
 
 
 def findings(root_dir):

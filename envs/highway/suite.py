@@ -93,12 +93,11 @@ def load(
             "suite_highway.load.mask_actions",
         )
     task = HighwayTask(simulator, env_name, options, mask_actions, reward_terms, render_mode)
-    task.metadata["warnings"] = []
     if is_compiled and not highway_env.__version__.startswith(f"{_COMPILED_VERSION}."):
-        task.metadata["warnings"].append(
+        task.metadata["warnings"] = [
             f"the compiled stepping has the physics of highway-env {_COMPILED_VERSION}, and this is "
             f"{highway_env.__version__}. Score policies with suite_highway.load.stock_stepping = True."
-        )
+        ]
     return task
 
 

@@ -1,5 +1,6 @@
 """What `evaluate` and `play` are asked to do: which policy to run, how, and on which test episodes."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,12 @@ class Evaluation:
     gin_params: Sequence[str] = ()
     policy: WhichPolicy = "last"
     is_sampled: bool = False
+
+    @classmethod
+    def from_flags(cls, args: Namespace) -> "Evaluation":
+        return cls(
+            args.root_dir or Path(), args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
+        )
 
     def __post_init__(self) -> None:
         if not 1 <= self.num_episodes <= MAX_EPISODES:

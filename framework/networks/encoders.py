@@ -38,8 +38,8 @@ class MlpEncoder(nn.Module):
         activation: Literal["tanh", "relu", "elu", "silu"] = "tanh",
     ) -> None:
         super().__init__()
-        self._keys = list(_boxes(space))
-        size = sum(math.prod(box.shape) for box in _boxes(space).values())
+        self._keys = list(boxes_of(space))
+        size = sum(math.prod(box.shape) for box in boxes_of(space).values())
         self.layers = nn.Sequential()
         for hidden_size in hidden_sizes:
             linear = nn.Linear(size, hidden_size)
@@ -49,7 +49,7 @@ class MlpEncoder(nn.Module):
             size = hidden_size
 
     def forward(self, observation: Tensor | Tensors) -> Tensor:
-        entries = _entries(observation)
+        entries = as_entries(observation)
         return self.layers(_join([as_float(entries[key]).flatten(1) for key in self._keys]))
 
 
@@ -131,14 +131,14 @@ class ImagePlanesEncoder(nn.Module):
 
     def __init__(self, space: Space, image_encoder_ctor: EncoderCtor = ImpalaEncoder) -> None:
         super().__init__()
-        boxes = _boxes(space)
+        boxes = boxes_of(space)
         self._image_key, self._plane_keys = image_and_others(space, "ImagePlanesEncoder")
         channels, *size = boxes[self._image_key].shape
         channels += sum(math.prod(boxes[key].shape) for key in self._plane_keys)
         self.image_encoder = image_encoder_ctor(Box(-math.inf, math.inf, (channels, *size)))
 
     def forward(self, observation: Tensor | Tensors) -> Tensor:
-        entries = _entries(observation)
+        entries = as_entries(observation)
         image = as_float(entries[self._image_key])
         numbers = [as_float(entries[key]).flatten(1)[..., None, None] for key in self._plane_keys]
         return self.image_encoder(
@@ -163,7 +163,7 @@ class DefaultEncoder(nn.Module):
         vector_encoder_ctor: BySpaces[EncoderCtor] = MlpEncoder,
     ) -> None:
         super().__init__()
-        boxes = _boxes(space)
+        boxes = boxes_of(space)
         self._image_keys = [key for key, box in boxes.items() if is_image(box)]
         self._vector_keys = [key for key in boxes if key not in self._image_keys]
         self.image_encoders = nn.ModuleList(image_encoder_ctor(boxes[key]) for key in self._image_keys)
@@ -171,7 +171,7 @@ class DefaultEncoder(nn.Module):
         self.vector_encoder = vector_encoder_ctor(vectors) if self._vector_keys else None
 
     def forward(self, observation: Tensor | Tensors) -> Tensor:
-        entries = _entries(observation)
+        entries = as_entries(observation)
         features = [
             each(entries[key]) for key, each in zip(self._image_keys, self.image_encoders, strict=True)
         ]
@@ -227,10 +227,10 @@ def _image_shape(space: Space, encoder: str) -> tuple[int, ...]:
 
 def image_and_others(space: Space, encoder: str) -> tuple[str, list[str]]:
     """Return the key of the observation's one image, and those of its other entries."""
-    images = [key for key, box in _boxes(space).items() if len(box.shape) == 3]
+    images = [key for key, box in boxes_of(space).items() if len(box.shape) == 3]
     if len(images) != 1:
         raise _not_one_image(space, encoder)
-    return images[0], [key for key in _boxes(space) if key not in images]
+    return images[0], [key for key in boxes_of(space) if key not in images]
 
 
 def _not_one_image(space: Space, encoder: str) -> UserError:
@@ -247,11 +247,11 @@ def xavier(layer: Any) -> Any:
     return layer
 
 
-def _boxes(space: Any) -> dict[str, Box]:
+def boxes_of(space: Any) -> dict[str, Box]:
     return dict(space.spaces) if isinstance(space, Dict) else {PLAIN_KEY: space}  # type: ignore[arg-type]
 
 
-def _entries(observation: Tensor | Tensors) -> Tensors:
+def as_entries(observation: Tensor | Tensors) -> Tensors:
     return observation if isinstance(observation, dict) else {PLAIN_KEY: observation}
 
 
@@ -260,4 +260,4 @@ def _join(parts: list[Tensor]) -> Tensor:
 
 
 def describe_shapes(space: Space) -> str:
-    return ", ".join(f"'{key}' of shape {box.shape}" for key, box in _boxes(space).items())
+    return ", ".join(f"'{key}' of shape {box.shape}" for key, box in boxes_of(space).items())

@@ -11,9 +11,15 @@ from torch import Tensor, nn
 
 from framework.core.annotations import PositiveInt
 from framework.core.errors import UserError
-from framework.core.spaces import PLAIN_KEY, leaf_spaces
 from framework.data.store import Tensors
-from framework.networks.encoders import as_float, bfloat16_in_gradient_steps, image_and_others, xavier
+from framework.networks.encoders import (
+    as_entries,
+    as_float,
+    bfloat16_in_gradient_steps,
+    boxes_of,
+    image_and_others,
+    xavier,
+)
 
 PATCH_SIDE = 4  # pixels
 
@@ -38,7 +44,7 @@ class PatchEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self._image_key, self._vector_keys = image_and_others(space, "PatchEncoder")
-        shapes = {key: each.shape or () for key, each in leaf_spaces(space).items()}
+        shapes = {key: box.shape for key, box in boxes_of(space).items()}
         depth, *sides = shapes[self._image_key]
         if any(side % PATCH_SIDE for side in sides):
             raise UserError(
@@ -61,7 +67,7 @@ class PatchEncoder(nn.Module):
         self._learns_in_bfloat16 = bfloat16
 
     def forward(self, observation: Tensor | Tensors) -> Tensor:
-        entries = observation if isinstance(observation, dict) else {PLAIN_KEY: observation}
+        entries = as_entries(observation)
         patches = cut_into_patches(entries[self._image_key])
         # Scaling the weights saves a pass over the pixels, and bfloat16 holds 0 to 255 exactly.
         weight = self.embedding.weight / (255 if patches.dtype == torch.uint8 else 1)

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 import gin
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Dict
 from torch import Tensor, nn
 
 from framework.core.annotations import PositiveInt
 from framework.core.errors import UserError
-from framework.core.spaces import PLAIN_KEY
 from framework.data.store import Tensors
-from framework.networks.encoders import describe_shapes
+from framework.networks.encoders import as_entries, boxes_of, describe_shapes
 
 
 @gin.configurable(denylist=["space"])
@@ -35,10 +33,7 @@ class SetEncoder(nn.Module):
         hidden_sizes: Sequence[PositiveInt] = (128, 128),
     ) -> None:
         super().__init__()
-        shapes = {
-            key: each.shape or ()
-            for key, each in (space.items() if isinstance(space, Dict) else [(PLAIN_KEY, space)])
-        }
+        shapes = {key: box.shape for key, box in boxes_of(space).items()}
         self._table_keys = [key for key, shape in shapes.items() if len(shape) == 2]
         self._vector_keys = [key for key, shape in shapes.items() if len(shape) == 1]
         if not self._table_keys or len(self._table_keys) + len(self._vector_keys) < len(shapes):
@@ -57,7 +52,7 @@ class SetEncoder(nn.Module):
         self.layers = relu_layers(size, hidden_sizes)
 
     def forward(self, observation: Tensor | Tensors) -> Tensor:
-        entries = observation if isinstance(observation, dict) else {PLAIN_KEY: observation}
+        entries = as_entries(observation)
         pooled = [
             _max_over_rows(embed, entries[key]).relu()
             for key, embed in zip(self._table_keys, self.embeddings, strict=True)

@@ -1,7 +1,7 @@
 """Where a run's rollouts come from: its environments, with any teacher's advice, or a dataset."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -20,17 +20,6 @@ from framework.run.experiment import Experiment
 from framework.training.logger import Logger
 from framework.training.run_state import RunState
 from framework.training.teacher import Lesson, Teacher
-
-
-class Experience(Protocol):
-    def gather(self, state: RunState, logger: Logger) -> tuple[Rollout, list[Episode]]:
-        """Return the next iteration's rollout, and the episodes that ended in it."""
-
-    def commit(self, state: RunState) -> None:
-        """Note that the run learns from the latest rollout, so that a checkpoint goes on after it."""
-
-    def state_dict(self) -> dict[str, Any] | None:
-        """Return the episodes in flight at the last `commit`, or None if there are none to go on with."""
 
 
 class LiveExperience:
@@ -76,6 +65,7 @@ class LiveExperience:
             )
 
     def gather(self, state: RunState, logger: Logger) -> tuple[Rollout, list[Episode]]:
+        """Return the next iteration's rollout, and the episodes that ended in it."""
         length = self._experiment.config.unroll_length
         if (difficulty := self._environments.difficulty_at(state.env_steps)) is not None:
             self._collector.set_difficulty(difficulty)
@@ -85,10 +75,12 @@ class LiveExperience:
         return rollout.only(self._keys, *self._own_sizes), episodes
 
     def commit(self, state: RunState) -> None:
+        """Note that the run learns from the latest rollout, so that a checkpoint goes on after it."""
         self._in_flight: InFlight = self._collector.in_flight()
         state.episodes_started = self._collector.episodes_started
 
     def state_dict(self) -> dict[str, Any] | None:
+        """Return the episodes in flight at the last `commit`, or None if they cannot go on."""
         can_go_on = not self._environments.is_batched or self._in_flight.simulator is not None
         return self._in_flight.state_dict() if can_go_on else None
 
@@ -117,3 +109,6 @@ class RecordedExperience:
     def commit(self, state: RunState) -> None: ...
 
     def state_dict(self) -> None: ...
+
+
+Experience = LiveExperience | RecordedExperience

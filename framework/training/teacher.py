@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -16,18 +15,6 @@ from framework.data.store import Tensors
 from framework.data.transformers import RewardClipping
 from framework.training.algorithm import Algorithm, has_trained_values, policy_value_network
 from framework.training.policy import Policy
-
-
-class Teacher(Protocol):
-    stack_size: int  # the latest frames that it looks at
-    state_size: int  # of its memory, or 0
-
-    def advise(self, frames: Tensors, stack_size: int, state: Tensor | None = None) -> Tensors:
-        """Return its advice, each [batch, ...] on the training device, from raw frames, [batch × stack, ...].
-
-        It has `TEACHER_ACTION`, and what it can give of the other `ADVICE`. A recurrent teacher is given its
-        `state`, [batch, state], and returns the next under `STATE_KEY`.
-        """
 
 
 class PolicyTeacher:
@@ -47,6 +34,10 @@ class PolicyTeacher:
         )
 
     def advise(self, frames: Tensors, stack_size: int, state: Tensor | None = None) -> Tensors:
+        """Return what it can give of the `ADVICE`, each [batch, ...], from raw frames, [batch × stack, ...].
+
+        A recurrent teacher is given its `state`, [batch, state], and returns the next under `STATE_KEY`.
+        """
         algorithm, frames = self._policy.algorithm, newest_frames(frames, stack_size, self.stack_size)
         if self._lacks_entries:
             frames = frames | self._policy.critic_blanks(len(next(iter(frames.values()))))
@@ -78,6 +69,9 @@ class DriverTeacher:
 
     def advise(self, frames: Tensors, stack_size: int, state: Tensor | None = None) -> Tensors:
         return {TEACHER_ACTION: newest_frames(frames, stack_size, 1)[ADVISED_ACTION].to(self._device)}
+
+
+Teacher = PolicyTeacher | DriverTeacher
 
 
 class Lesson:

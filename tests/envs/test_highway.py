@@ -260,7 +260,7 @@ def test_changing_an_option_that_a_task_never_reads_is_refused(name):
         env.simulator.config = options = NotingReads(env.simulator.config)
         options.read, env.simulator.viewer = set(), None
         env.reset(seed=0), env.step(env.action_space.sample()), env.render()
-        assert env.metadata["warnings"] == []
+        assert "warnings" not in env.metadata
     defaults = default_options(name)
     for key in defaults.keys() - options.read - {"manual_control"}:  # which is refused in any task
         kind = int if defaults[key] is None else type(defaults[key])

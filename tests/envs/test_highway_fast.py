@@ -254,7 +254,7 @@ def test_so_is_a_scene_that_was_edited_beyond_it(monkeypatch, edit, cause):
 
 
 def test_another_version_of_highway_env_gets_a_warning(monkeypatch):
-    assert not highway.load("merge-v0", stock_stepping=False).metadata["warnings"]
+    assert "warnings" not in highway.load("merge-v0", stock_stepping=False).metadata
     monkeypatch.setattr(highway_env, "__version__", "1.13.0")
     assert "1.13.0" in highway.load("merge-v0", stock_stepping=False).metadata["warnings"][0]
 
