@@ -3,6 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+import gin
+
+from framework.config.registry import name_of
 from framework.training.algorithm import Algorithm, Setup
 from framework.training.learner import Learner
 from framework.training.micro_batches import choose_micro_batch_size
@@ -49,7 +52,7 @@ def build_loss(loss_ctor: Callable[..., Loss], base: type[Loss]) -> Loss:
     if not fields or fields is base_fields:
         return loss_ctor()
     # The constructor of a new dataclass does not call that of its base, where those bindings arrive.
-    bound = base()
-    return loss_ctor(
-        **{name: getattr(bound, name) for name in base_fields if fields[name] is base_fields[name]}
-    )
+    inherited = {name: value for name, value in vars(base()).items() if fields.get(name) is base_fields[name]}
+    registered = next(filter(name_of, getattr(loss_ctor, "__mro__", ())))  # a scope makes a subclass
+    own = gin.get_bindings(registered, resolve_references=False)
+    return loss_ctor(**{name: value for name, value in inherited.items() if name not in own})

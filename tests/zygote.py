@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import runpy
+import signal
 import subprocess
 import sys
 import tempfile
@@ -44,6 +45,7 @@ def _serve():
 
 if __name__ == "__main__":
     sys.argv, cwd, environ, outputs = _serve()
+    signal.alarm(600)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environ)

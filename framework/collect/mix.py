@@ -125,7 +125,10 @@ class MixedSimulator(BatchedSimulator):
 
     def signals(self) -> Arrays:
         parts = [(self._parts[name].signals(), np.zeros(len(rows))) for name, rows in self._rows.items()]
-        keys = {key for given, _ in parts for key in given}
+        # A task without a cost has none. Any other signal must come from all.
+        keys = {
+            key for given, _ in parts for key in given if key == COST or all(key in it for it, _ in parts)
+        }
         return {key: np.concatenate([given.get(key, zeros) for given, zeros in parts]) for key in keys}
 
     def episode_metrics(self, rows: np.ndarray) -> Arrays:

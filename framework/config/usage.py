@@ -36,6 +36,8 @@ def find_usage(conf: Conf, calls: Calls) -> Usage:
             read_in = [scope for scope in scopes if binding.parameter in calls[scope, binding.name]]
             if any(_narrowest(conf, binding, scope) for scope in read_in):
                 usage.active.append(binding)
+            elif not read_in and any(_is_subclass(name, binding.name) for _, name in calls):
+                usage.displaced.append(binding)  # the subclass gives its own value
             else:
                 (usage.switched_off if read_in else usage.unused).append(binding)
         elif any(_applies(binding, node) for node in reachable):
@@ -91,6 +93,10 @@ def macros_in(conf: Conf, bindings: Iterable[Binding]) -> set[str]:
 
 def _applies(binding: Binding, node: Node) -> bool:
     return binding.name == node[1] and within(node[0], binding.scope) and not binding.is_macro
+
+
+def _is_subclass(name: str, base: str) -> bool:
+    return registry.target(base) in getattr(registry.target(name), "__mro__", ())[1:]
 
 
 def _narrowest(conf: Conf, binding: Binding, scope: str) -> bool:

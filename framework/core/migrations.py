@@ -81,7 +81,9 @@ def migrate_conf_file(text: str, path: Path) -> str:
     is_stored = path.name == CONFIG_FILE and path.with_name(RUN_FILE).is_file()
     if not is_stored or "# A run's settings" in text:
         return text
-    if "suite_" not in text and _has_metadrives_metrics(path.with_name(METRICS_FILE)):
+    if not re.search(r"suite_(metadrive|highway)\.load", text) and _has_metadrives_metrics(
+        path.with_name(METRICS_FILE)
+    ):
         text += "\nimport envs.metadrive\nsuite_metadrive.adopt.mend_ramps = False\n"
     return _conf(text)
 

@@ -198,7 +198,8 @@ class Experiment:
     def describe(self, root_dir: Path, plan: Sequence[str] = ()) -> str:
         """Return the resolved settings as a gin file, with the outline and the plan as comments."""
         warnings = (f"Warning:      {each}" for each in self.warnings)
-        comments = "\n".join([*self.outline(root_dir), *plan, *warnings])
+        stages = (f"Stage {number}:      {each}" for number, each in enumerate(self.stage_list(), 1))
+        comments = "\n".join([*self.outline(root_dir), *stages, *plan, *warnings])
         return self.conf.text() + "".join(f"\n# {line}" for line in comments.splitlines())
 
     @property
@@ -208,7 +209,6 @@ class Experiment:
         critic = f"; the value {', '.join(config.value_entries)}" if config.value_entries else ""
         return {
             "Policy reads": ", ".join(config.policy_entries or ()) + critic,
-            **{f"Stage {number}": str(stage) for number, stage in enumerate(self.stage_list(), 1)},
             "Teacher": config.teacher,
             "Starts from": config.initial_policy,
             "Difficulty": None if first is None else f"{first:.2f} at the start, {last:.2f} at the end",

@@ -1,6 +1,7 @@
 """The training loop: collect, update, log, checkpoint. It never asks which algorithm it holds."""
 
 import contextlib
+import gc
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -17,14 +18,14 @@ from framework.core.random_streams import random_state, random_streams_kept, set
 from framework.core.run_files import STAGE_FOLDERS
 from framework.core.threads import torch_threads
 from framework.data.rollout import Rollout
-from framework.data.signals import ADVICE
+from framework.data.signals import ADVICE, NEXT_STATE_KEY, STATE_KEY
 from framework.monitor.health import Finding
 from framework.monitor.metrics_file import read_last_metrics
 from framework.monitor.monitor import Monitor
 from framework.monitor.null_monitor import NullMonitor
 from framework.run.checkpoints import latest_iteration, load_latest_checkpoint, save_checkpoint
 from framework.run.experience import Experience, LiveExperience, RecordedExperience
-from framework.run.experiment import Experiment, build_strictly
+from framework.run.experiment import Experiment, Stage, build_strictly
 from framework.run.memory_plan import Plan, checked_plan
 from framework.run.rank_sync import share_iteration, start_alike
 from framework.run.run_folder import open_run_folder, unfinished_stages, write_record
@@ -48,14 +49,19 @@ def train(experiment: Experiment, root_dir: Path, pause_iteration: int | None = 
     """Train the run's stages, then the run until its end or the pause. Each goes on from its checkpoint."""
     with _opened(experiment, root_dir) as (plan, lines):
         for stage in unfinished_stages(experiment, root_dir):
-            if ranks.is_leader():
-                print(f"First {stage.experiment.name} trains, as {stage.purpose}.")
-            with isolated_gin(), random_streams_kept(device := experiment.algorithm.device):
-                # Built anew, as that seeds the random streams, so the stage trains as it would alone.
-                fresh = build_strictly(stage.experiment.name, stage.experiment.statements, device)
-                with _opened(fresh, root_dir / stage.folder) as opened:
-                    _train_one(fresh, root_dir / stage.folder, root_dir / stage.teacher_folder, *opened)
+            _train_stage(stage, root_dir)
+            gc.collect()  # its buffers, which the memory plan does not expect beside the next one's
         _train_one(experiment, root_dir, root_dir / STAGE_FOLDERS["teacher"], plan, lines, pause_iteration)
+
+
+def _train_stage(stage: Stage, root_dir: Path) -> None:
+    if ranks.is_leader():
+        print(f"First {stage.experiment.name} trains, as {stage.purpose}.")
+    with isolated_gin(), random_streams_kept(device := stage.experiment.algorithm.device):
+        # Built anew, as that seeds the random streams, so the stage trains as it would alone.
+        fresh = build_strictly(stage.experiment.name, stage.experiment.statements, device)
+        with _opened(fresh, root_dir / stage.folder) as opened:
+            _train_one(fresh, root_dir / stage.folder, root_dir / stage.teacher_folder, *opened)
 
 
 @contextlib.contextmanager
@@ -168,7 +174,9 @@ class _Run:
             return
         with ranks.failing_together():
             teacher = open_teacher(experiment, self._root_dir)
-        info_keys = [each for each in self._algorithm.needs.signals if each not in ADVICE]
+        info_keys = [
+            each for each in self._algorithm.needs.signals if each not in (*ADVICE, STATE_KEY, NEXT_STATE_KEY)
+        ]
         environments = replace(experiment.environments, info_keys=info_keys)
         if experiment.advisor:
             environments = environments.advised_by(experiment.advisor)
@@ -266,5 +274,5 @@ class _Run:
 
     def _write_policy(self) -> None:
         if ranks.is_leader():
-            policy = Policy(self._algorithm, self._experiment.environments.spaces, self._state.env_steps)
+            policy = Policy(self._algorithm, self._experiment.environments.spaces)
             write_policy(self._root_dir, policy, self._experiment.policy_conf.text())

@@ -40,8 +40,7 @@ class Validation:
     def run(self, iteration: int, logger: Logger) -> None:
         experiment = self._experiment
         require_finite(experiment.algorithm)
-        environments, env_steps = experiment.scored_environments, iteration * experiment.steps_per_iteration
-        policy = Policy(experiment.algorithm, environments.spaces, env_steps)
+        policy = Policy(experiment.algorithm, experiment.scored_environments.spaces)
         make_actor = functools.partial(PolicyActor, policy, False)
         with ranks.failing_together():
             episodes = self._run_episodes(make_actor, self._seeds[ranks.index() :: ranks.count()], logger)

@@ -19,11 +19,10 @@ class Policy:
 
     Args:
         spaces: the environment's. `observation_space` has only the entries that acting needs.
-        env_steps: the environment steps that it was trained for.
     """
 
-    def __init__(self, algorithm: Algorithm, spaces: Spaces, env_steps: int = 0) -> None:
-        self.algorithm, self.env_steps = algorithm, env_steps
+    def __init__(self, algorithm: Algorithm, spaces: Spaces) -> None:
+        self.algorithm, self.env_steps = algorithm, algorithm.env_steps  # that it was trained for
         self.spaces = spaces = spaces.only(algorithm.config.entries)
         self.acting_spaces = spaces.only(algorithm.config.policy_entries)
         self.observation_space = self.acting_spaces.observation

@@ -143,7 +143,7 @@ def _rebuild(saved: Mapping[str, Any], path: Path, remedy: str, device: torch.de
         algorithm = build_algorithm(Setup(config, spaces, transformer, device))
     load_weights(algorithm, saved["state_dict"], path)
     algorithm.env_steps = saved.get("env_steps", 0)
-    return Policy(algorithm, spaces, algorithm.env_steps), conf
+    return Policy(algorithm, spaces), conf
 
 
 def start_from_policy(algorithm: Algorithm, source: str, conf: Conf | None = None) -> str:

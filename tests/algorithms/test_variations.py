@@ -136,3 +136,18 @@ def test_a_declared_signal_comes_from_the_info_and_a_missing_one_is_refused(tmp_
     assert metrics(tmp_path / "a")[-1]["error"] == 0 < metrics(tmp_path / "a")[-1]["price"]
     with pytest.raises(UserError, match="needs the signal 'price'"):
         train(tmp_path / "b", "ppo_cartpole", *lines, *probe("Tolled"))
+
+
+def test_a_subclasses_own_binding_wins_over_its_bases():
+    lines = "TrainerConfig.algorithm_ctor = @PlainPPO", "PlainPPO.max_grad_norm = 0.25"
+    run = load(
+        "ppo_cartpole",
+        IMPORT,
+        *lines,
+        "PPOAlgorithm.loss_ctor = @ConstantPPOLoss",
+        "ConstantPPOLoss.gamma = 0.5",
+    )
+    assert (run.algorithm.learner._max_grad_norm, run.algorithm.gamma) == (0.25, 0.5)
+    for scope in ("", "mine/"):
+        lines = f"SACAlgorithm.loss_ctor = @{scope}ConstantSACLoss", "ConstantSACLoss.n_steps = 5"
+        assert load("sac_pendulum", IMPORT, *lines).algorithm.loss.n_steps == 5

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import hashlib
 import io
-import itertools
 import json
 import os
 import random
@@ -16,6 +15,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -38,6 +38,7 @@ if TYPE_CHECKING:  # it imports torch, which a process that generates maps does 
 
 MAPS_PER_FILE = 25
 _READER_VERSION = 1  # raise it when any change, such as to ramps or lines, gives a scenario other records
+_POLL_SECONDS = 0.2
 _GENERATOR_BYTES = 340e6  # as measured with benchmarks/memory/plan.py
 
 
@@ -116,28 +117,29 @@ def _run_generators(
     check_requirements()
     paths = map_files(settings, scenarios, cache)
     paths[0].parent.mkdir(parents=True, exist_ok=True)
-    order = json.dumps([settings, scenarios.start, scenarios.stop, str(cache), num_processes])
+    order = json.dumps([settings, scenarios.start, scenarios.stop, str(cache), num_processes, os.getpid()])
     environ = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     # The pool has a program of its own, as one started from here would run the user's script again. It has
     # its own session too, so that Ctrl-C reaches the trainer alone.
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, order],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-        env=os.environ | environ,
-        start_new_session=True,
-    ) as pool:
-        log = ""
+    command = [sys.executable, "-P", "-m", __name__, order]
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        pool = subprocess.Popen(
+            command, stdout=log, stderr=log, env=os.environ | environ, start_new_session=True
+        )
         try:
-            for line in itertools.chain([""], pool.stdout or ()):
-                log += line.strip() and line
+            while pool.poll() is None:
                 done = MAPS_PER_FILE * sum(path.exists() for path in paths)
                 on_progress("generating maps", min(done, len(scenarios)), len(scenarios))
+                time.sleep(_POLL_SECONDS)
         finally:
-            os.killpg(pool.pid, signal.SIGKILL)
-    if not all(path.exists() for path in paths):
-        raise RunError(f"generating maps for the twin failed. Those that are done are kept.\n{log.strip()}")
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pool.pid, signal.SIGKILL)
+            pool.wait()
+        if not all(path.exists() for path in paths):
+            log.seek(0)
+            raise RunError(
+                f"generating maps for the twin failed. Those that are done are kept.\n{log.read().strip()}"
+            )
 
 
 def _write(settings: MapSettings, path: Path) -> None:
@@ -151,17 +153,15 @@ def _write(settings: MapSettings, path: Path) -> None:
                 np.savez(file, offsets=atlas.offsets, **atlas.joined._asdict())
 
 
-def _fill(settings: MapSettings, scenarios: range, cache: Path, num_processes: int) -> None:
+def _fill(settings: MapSettings, scenarios: range, cache: Path, num_processes: int, trainer: int) -> None:
     missing = [path for path in map_files(settings, scenarios, cache) if not path.exists()]
     random.shuffle(missing)  # so that several runs do not wait for the same files
     with ProcessPoolExecutor(num_processes) as pool:
-        try:
-            for _ in pool.map(functools.partial(_write, settings), missing):
-                print(flush=True)  # which tells the trainer, and fails if that has been killed
-        finally:
-            pool.shutdown(cancel_futures=True)
+        for _ in pool.map(functools.partial(_write, settings), missing):
+            if os.getppid() != trainer:  # it has been killed
+                os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    _settings, _start, _stop, _cache, _count = json.loads(sys.argv[1])
-    _fill(MapSettings(*_settings), range(_start, _stop), Path(_cache), _count)
+    _settings, _start, _stop, _cache, *_rest = json.loads(sys.argv[1])
+    _fill(MapSettings(*_settings), range(_start, _stop), Path(_cache), *_rest)

@@ -75,12 +75,13 @@ class LimitNotMet:
             has_stalled or metrics["iteration"] == self._last_iteration
         ):
             return None
+        setting = "max_multiplier" if metrics.get("constraint/saturation", 0) >= 1 else "integral_gain"
         return Finding(
             "limit_not_met",
             f"The cost of an episode {'stays' if has_stalled else 'ends'} at {cost:,.3g}, above its limit of "
             f"{limit:,.3g}. The multiplier is {metrics['constraint/multiplier']:.3g}.",
-            "the multiplier rises too slowly for the length of the run, or the limit is too strict.",
-            "raise CostConstraint.integral_gain, train for longer, or raise CostConstraint.limit.",
+            "the multiplier is capped or rises too slowly for the run's length, or the limit is too strict.",
+            f"raise CostConstraint.{setting}, train for longer, or raise CostConstraint.limit.",
         )
 
 

@@ -1,5 +1,7 @@
 """Runs that build on others: warm starts, and stages that train first."""
 
+import weakref
+
 import pytest
 import torch
 
@@ -207,3 +209,16 @@ def test_a_conf_that_is_its_own_teacher_is_refused(tmp_path):
     (tmp_path / "loop.gin").write_text("include 'dagger_cartpole.gin'\nTrainerConfig.teacher = 'loop.gin'\n")
     with pytest.raises(UserError, match="Does a conf name itself"):
         load(tmp_path / "loop")
+
+
+def test_a_stage_frees_its_memory_before_the_run_trains(tmp_path, monkeypatch):
+    trained, alive, train_one = [], [], trainer._train_one
+
+    def note(experiment, *arguments):
+        alive.append([each() is not None for each in trained])
+        trained.append(weakref.ref(experiment.algorithm))
+        train_one(experiment, *arguments)
+
+    monkeypatch.setattr(trainer, "_train_one", note)
+    run = train(tmp_path, "dagger_cartpole", *BRIEFLY, f"TrainerConfig.teacher_bindings = {list(BRIEFLY)}")
+    assert alive == [[], [False]] and "Stage 1:      ppo_cartpole in teacher/" in run.describe(tmp_path)
