@@ -154,14 +154,15 @@ def test_a_falling_cost_is_not_out_of_reach():
 @pytest.mark.parametrize(
     ("costs", "found_at"),
     [
-        ([2.0] * 150, 100),
-        (50 * 0.98 ** np.arange(150), 150),  # it falls, but the run ends too soon
-        (50 * 0.95 ** np.arange(150), None),
-        ([0.5, 1.7] * 75, None),
+        ([2.0] * 250, 200),
+        ([1.4] * 250, 250),
+        (50 * 0.99 ** np.arange(250), 250),  # it falls, but the run ends too soon
+        (50 * 0.95 ** np.arange(250), None),
+        ([0.5, 1.7] * 125, None),
     ],
 )
 def test_a_limit_that_is_not_met_is_reported(costs, found_at):
-    check = LimitNotMet(last_iteration=150)
+    check = LimitNotMet(last_iteration=250)
     assert next((line["iteration"] for line in readings(costs) if check(line)), None) == found_at
 
 

@@ -8,7 +8,8 @@ from framework.monitor.health.finding import Finding, Metrics, Streak
 from framework.monitor.health.return_checks import Returns
 
 _MIN_READINGS, _MIN_EPISODES = 20, 100
-_LONG_READINGS, _TOLERATED_RATIO = 50, 1.25
+_LONG_READINGS = 100
+_RATIO_MIDWAY, _RATIO_AT_THE_END = 1.5, 1.25  # of cost to limit. A slow multiplier may still catch up.
 _STANDING_M_PER_S = 0.5
 
 
@@ -70,10 +71,9 @@ class LimitNotMet:
         costs, limit = list(self._costs), metrics["constraint/limit"]
         earlier, later = costs[:_LONG_READINGS], costs[_LONG_READINGS:]
         has_stalled = len(later) == _LONG_READINGS and fmean(later) > 0.9 * fmean(earlier)
-        cost = min(fmean(costs[-_MIN_READINGS:]), fmean(later) if has_stalled else math.inf)
-        if cost <= _TOLERATED_RATIO * limit or not (
-            has_stalled or metrics["iteration"] == self._last_iteration
-        ):
+        has_stalled = has_stalled and fmean(later) > _RATIO_MIDWAY * limit
+        cost, is_last = fmean(costs[-_MIN_READINGS:]), metrics["iteration"] == self._last_iteration
+        if cost <= _RATIO_AT_THE_END * limit or not (has_stalled or is_last):
             return None
         setting = "max_multiplier" if metrics.get("constraint/saturation", 0) >= 1 else "integral_gain"
         return Finding(
