@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import tempfile
 
@@ -5,6 +7,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from framework.collect.workers import _start_forkserver
 from framework.config.registry import isolated_gin
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -30,6 +33,15 @@ def runs_on_the_cpu():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def workers_start_warm(runs_on_the_cpu):
+    """A process has one fork server. With the libraries of all suites in it, no worker imports them anew."""
+    _start_forkserver(
+        ["framework.run.configurables", "framework.collect.worker", "numba", "highway_env", "metadrive"]
+    )
+    gc.freeze()  # or each full collection would walk all that the test modules import
+
+
 @pytest.fixture(params=["meta", "cuda"])
 def accelerator(request):
     """A device other than the CPU. The meta device computes nothing, but refuses to mix with CPU tensors."""
@@ -44,3 +56,11 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = folder.name
+        # Two tests run at once, so an idle thread of torch or numba must not spin.
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+        for package in (
+            "framework",
+            "algorithms",
+            "envs",
+        ):  # once, and not in each process that a test starts
+            compileall.compile_dir(config.rootpath / package, quiet=1)

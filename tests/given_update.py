@@ -55,8 +55,10 @@ def update(conf, rollout):
 def own_part(rollout):
     own = slice(5 * ranks.index(), 5 * ranks.index() + 5)
     columns = {name: each[:, own] for name, each in vars(rollout).items() if torch.is_tensor(each)}
-    extras = {name: each[:, own] for name, each in rollout.extras.items()}
-    return replace(rollout, **columns, extras=extras, follows_cut=rollout.follows_cut[own])
+    extras, signals = (
+        {key: it[:, own] for key, it in each.items()} for each in (rollout.extras, rollout.signals)
+    )
+    return replace(rollout, **columns, extras=extras, signals=signals, follows_cut=rollout.follows_cut[own])
 
 
 def importance_weight():

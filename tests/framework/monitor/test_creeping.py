@@ -54,12 +54,12 @@ def test_alfs_values_on_the_dense_task_are_found_by_1_2_million_steps():
 @pytest.mark.parametrize("folder", RESULTS, ids=lambda folder: folder.name)
 def test_no_published_run_is_found(folder):
     size = int(re.search(r"num_parallel_environments = (\d+)", (folder / "config.gin").read_text())[1])
-    assert first_finding(Creeping(size, {"creeping_m_per_s": 2}), read_metrics(folder)) == (None, None)
+    assert first_finding(Creeping(size, Suite(creeping_m_per_s=2)), read_metrics(folder)) == (None, None)
 
 
 def test_a_fast_car_that_stops_before_its_goal():
     short = {"mean_speed": 6, "timeout_rate": 0.9, "mean_route_completion": 0.97, "mean_reward_speed": 30}
-    _, finding = first_finding(Creeping(1, {"creeping_m_per_s": 2}), blocks(short, short))
+    _, finding = first_finding(Creeping(1, Suite(creeping_m_per_s=2)), blocks(short, short))
     assert finding.seen == (
         "The car stops short of its goal. In the last 200 episodes its mean speed was 6.0 m/s, and 90% ran "
         "out of time. It covered 97% of its route."
@@ -68,7 +68,7 @@ def test_a_fast_car_that_stops_before_its_goal():
 
 def test_a_slow_start_and_a_passing_relapse_are_no_finding():
     slow, fast = ({"mean_speed": speed, "timeout_rate": 0} for speed in (1, 5))
-    check = Creeping(1, {"creeping_m_per_s": 2})
+    check = Creeping(1, Suite(creeping_m_per_s=2))
     assert first_finding(check, blocks(slow, fast, slow, fast, slow, slow))[0]["num_episodes"] == 1200
 
 
