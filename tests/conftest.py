@@ -58,6 +58,8 @@ def pytest_configure(config):
         os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = folder.name
         # Two tests run at once, so an idle thread of torch or numba must not spin.
         os.environ["OMP_WAIT_POLICY"] = "passive"
+        paths = config.rootpath / "tests/quick_start", os.environ.get("PYTHONPATH")
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
         for package in (
             "framework",
             "algorithms",
