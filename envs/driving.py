@@ -53,6 +53,7 @@ def refuse_nan(action: Any) -> None:
     """A simulator would carry it into the car's position, or clip it to a full turn."""
     values = np.asarray(action)
     if values.dtype.kind == "f" and np.isnan(values).any():
+        values = values[np.isnan(values).any(-1)][0] if values.ndim > 1 else values  # of a batch, the first
         raise UserError(f"the action {values} holds NaN. Check the policy's inputs and weights.")
 
 
@@ -60,6 +61,11 @@ def name_terms(terms: Sequence[Term], taken: Collection[str]) -> dict[str, Term]
     """Return reward terms by snake-case name, with a number added to a name that is taken."""
     named: dict[str, Term] = {}
     for number, term in enumerate(terms, 1):
-        name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", getattr(term, "__name__", type(term).__name__)).lower()
+        name = snake_case_name(term)
         named[f"{name}_{number}" if name in (*named, *taken) else name] = term
     return named
+
+
+def snake_case_name(function: Any) -> str:
+    """Return the name of a function, or of a callable object's class."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", getattr(function, "__name__", type(function).__name__)).lower()

@@ -58,6 +58,7 @@ def evaluate_policy(
     *,
     policy: StrPath = "last",
     sample: bool = False,
+    fast: bool = False,
     baselines: bool = False,
     grid: Sequence[str] = (),
     allow_imports: bool | None = None,
@@ -69,6 +70,7 @@ def evaluate_policy(
         bindings: lines that change the environment, such as 'suite_metadrive.load.traffic_density = 0.4'.
         policy: the 'last' one saved, the 'best' on validation episodes, or the path of a checkpoint.
         sample: draw actions as training does, not greedily.
+        fast: score in our compiled simulator, and not in the original.
         baselines: also score random, constant and the simulator's own drivers.
         grid: lines such as 'suite_metadrive.load.map = [3, 6]'. Each combination is scored too.
         allow_imports: whether the run may import Python modules other than ours. By default it may import
@@ -79,7 +81,9 @@ def evaluate_policy(
         from framework.evaluation.request import Evaluation
         from framework.run.saved_run import score_run
 
-        evaluation = Evaluation(_path(root_dir), num_episodes, seed, _lines(bindings), str(policy), sample)
+        evaluation = Evaluation(
+            _path(root_dir), num_episodes, seed, _lines(bindings), str(policy), sample, fast
+        )
         scores = score_run(evaluation, baselines, _lines(grid))
         return json.loads(json.dumps(scores))  # intervals become lists
 

@@ -4,13 +4,14 @@ import argparse
 import json
 
 from framework import evaluate_policy
-from framework.core.cli import add_episode_flags, add_policy_flags, only_output, run_command
+from framework.core.cli import add_episode_flags, add_fast_flag, add_policy_flags, only_output, run_command
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m framework.evaluate", description=__doc__)
     add_policy_flags(parser)
     add_episode_flags(parser, num_episodes=20)
+    add_fast_flag(parser)
     parser.add_argument(
         "--baselines", action="store_true", help="also score random, constant and the simulator's own drivers"
     )
@@ -32,6 +33,7 @@ def main() -> None:
             args.gin_param,
             policy=args.policy,
             sample=args.sample,
+            fast=args.fast,
             baselines=args.baselines,
             grid=args.grid,
             allow_imports=args.allow_imports,

@@ -2,7 +2,14 @@
 
 import argparse
 
-from framework.core.cli import add_episode_flags, add_policy_flags, only_output, path, run_command
+from framework.core.cli import (
+    add_episode_flags,
+    add_fast_flag,
+    add_policy_flags,
+    only_output,
+    path,
+    run_command,
+)
 from framework.core.imports import allowing_imports
 from framework.run.signals import StopSignals
 
@@ -11,6 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m framework.play", description=__doc__)
     add_policy_flags(parser)
     add_episode_flags(parser, num_episodes=1)
+    add_fast_flag(parser)
     parser.add_argument("--record_file", type=path, help="an .mp4 or .gif to write (default: open a window)")
     args = parser.parse_args()
 

@@ -51,7 +51,7 @@ def test_the_reward_term_reaches_the_workers(tmp_path):
     brief = "TrainerConfig.num_iterations = 1", "create_environment.num_parallel_environments = 1"
     everything_is_too_fast = "suite_metadrive.load.horizon = 10", "speeding_cost.limit_m_per_s = -1000"
     last = train_example(tmp_path, "speeding", *brief, *everything_is_too_fast)
-    assert last["average_return"] == pytest.approx(-1000, abs=10)
+    assert last["average_return"] == pytest.approx(-1000, abs=10) and last["mean_reward_danger_cost"] == 0
 
 
 def test_the_highway_term_is_logged(tmp_path):

@@ -42,11 +42,14 @@ def value(folder, which, level):
     return policy.value(unflatten(space, entries))
 
 
-def goes_on(folder, answers, level):
+def goes_on(folder, answers, level, is_truncated=False):
     before = metrics(folder)
     train(folder, folder / "config", "TrainerConfig.num_iterations = 5")
-    assert metrics(folder)[:3] == before and "rebuil" not in (folder / "train.log").read_text()
-    assert value(folder, "last", level) == approx(answers["continued"], 1e-3)
+    assert metrics(folder)[:3] == before
+    assert ("count as truncated" in (folder / "train.log").read_text()) == is_truncated
+    # Other episodes teach a little otherwise, but a lost optimiser would take steps of another size.
+    change = abs(answers["continued"] - answers["last"])
+    assert value(folder, "last", level) == approx(answers["continued"], 1e-3, change / 2 * is_truncated)
     assert read_run_record(folder)["format_version"] == FORMAT_VERSION
 
 
@@ -77,7 +80,7 @@ def test_a_run_of_cb8d78f_opens_whole(tmp_path, monkeypatch, name):
     answers, rewards = json.loads((folder / "answers.json").read_text()), read_run_record(folder)
     assert value(folder, "last", 0.1) == approx(answers["last"], 1e-4)
     assert framework.evaluate_policy(folder, 2)["returns"] == approx(answers["returns"], 1e-3)
-    goes_on(folder, answers, 0.1)
+    goes_on(folder, answers, 0.1, is_truncated=name in ("twin", "constraint"))
     assert read_run_record(folder)["reward_settings"] == rewards["reward_settings"]
 
 

@@ -42,7 +42,7 @@ def main() -> None:
     for mend_ramps in (True, False):
         closed = [
             each - scenarios[0]
-            for each in closed_scenarios(MapSettings(args.map, True, mend_ramps), scenarios)
+            for each in closed_scenarios(MapSettings([args.map], True, mend_ramps), scenarios)
         ]
         print(f"mend_ramps = {mend_ramps}: {len(closed)} test routes are closed, first {closed[:20]}")
 

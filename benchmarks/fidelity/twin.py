@@ -9,37 +9,36 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.fidelity.scenes import copy_scene
+from benchmarks.fidelity.scenes import as_records, copy_scene
 from envs import metadrive
 from envs.driving import OUTCOMES
-from envs.metadrive.birdeye import TRAIL_STEPS
 from envs.metadrive.drivers import DRIVERS
-from envs.metadrive.twin import car as dynamics
-from envs.metadrive.twin.mirror import Mirror
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
-from envs.metadrive.twin.traffic import NOBODY, chain_cars, choose_lane
-from framework.core.spaces import entries_of
+from envs.sim.idm import choose_lane
+from envs.sim.neighbours import fill_columns, new_index, sort_agents
+from envs.sim.observations import observe_row
+from envs.sim.state import DRIVING, NONE, RULES, SEAT
+from envs.sim.stepping import step_worlds
+from framework.core.spaces import PLAIN_KEY
 
 
 def car_errors_m(num_trials: int) -> np.ndarray:
     """Return how far apart the egos are after 2 s of the same random actions, from speeds of up to 14 m/s."""
-    random, errors = np.random.default_rng(0), []
+    random, errors, rules = np.random.default_rng(0), [], np.zeros(1, RULES)[0]
     with metadrive.load("State", map="S", traffic_density=0) as env:
         for trial in range(num_trials):
             env.reset(seed=trial)
             simulator = env.simulator
             for _ in range(random.integers(3, 50)):
                 simulator.step([0, 1])
-            (car,) = copy_scene(simulator, Mirror(simulator))[1]
+            state = copy_scene(simulator, _mirror_of(env))[0]
             actions = np.stack([random.normal(0, 0.15, 4), random.uniform(-0.5, 1, 4)], 1)
-            for action in actions.repeat(5, axis=0):
+            for action in actions.repeat(5, axis=0).clip(-1, 1):
                 simulator.step(action)
-                dynamics.set_controls(car, *action)
-                for _ in range(dynamics.NUM_SUBSTEPS):
-                    dynamics.advance(car)
-                dynamics.finish_step(car)
-            errors.append(abs(car.position - complex(*simulator.agent.position)))
+                state.seats["outcome"] = DRIVING  # on the road or off it
+                step_worlds(state, rules, np.arange(1), action.reshape(1, 1, 2), np.zeros((1, 1, 1), SEAT))
+            errors.append(abs(state.agents["position"][0, 0] - complex(*simulator.agent.position)))
     return np.array(errors)
 
 
@@ -49,23 +48,31 @@ def traffic_agreement(num_scenarios: int, num_steps: int, every: int = 5) -> np.
     with metadrive.load("State", stock_stepping=True) as env:
         for scenario in range(num_scenarios):
             env.reset(seed=scenario)
-            simulator, mirror = env.simulator, Mirror(env.simulator)
+            simulator = env.simulator
             drive, chosen = DRIVERS["IDM"](simulator), _watch_drivers(simulator)
             for step in range(num_steps):
                 if step % every:
                     simulator.step(drive())
                     continue
-                road_map, cars, vehicles, lanes = copy_scene(simulator, mirror)
-                chain_cars(world := mirror.worlds.view(np.recarray)[0], cars)
+                state, vehicles, lanes = copy_scene(simulator, _mirror_of(env))
+                its_map, world = as_records(state.atlas.joined), state.worlds.view(np.recarray)[0]
+                sort_agents(index := new_index(state.agents.view(np.recarray)))
+                fill_columns(index)
                 chosen.clear()
                 simulator.step(drive())
                 for vehicle, (lane, leader) in chosen.items():
                     with np.errstate(over="ignore"):  # the random numbers wrap round on purpose
-                        ours = choose_lane(road_map, world, cars, vehicles.index(vehicle))
+                        ours = choose_lane(its_map, world, index, vehicles.index(vehicle))
                     agreements.append(
-                        (lanes[ours[0]] is lane, (None if ours[1] == NOBODY else vehicles[ours[1]]) is leader)
+                        (lanes[ours[0]] is lane, (None if ours[1] == NONE else vehicles[ours[1]]) is leader)
                     )
     return np.array(agreements)
+
+
+def _mirror_of(env: Any) -> Any:
+    """Return the mirror of an environment whose simulator was stepped directly."""
+    env.mirror.advance()
+    return env.mirror
 
 
 def _watch_drivers(simulator: Any) -> dict[Any, list[Any]]:
@@ -83,31 +90,20 @@ def _watch_drivers(simulator: Any) -> dict[Any, list[Any]]:
     return chosen
 
 
-def observation_pairs(name: str, num_scenarios: int, num_steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return MetaDrive's and the twin's 'State', or the picture of their 'BirdEye', at every tenth step."""
-    pairs = []
-    with metadrive.load(name) as env:
+def state_errors(num_scenarios: int, num_steps: int) -> np.ndarray:
+    """Return how far the twin's 'State' is from MetaDrive's at every tenth step, [step, number]."""
+    errors = []
+    with metadrive.load("State") as env:
         for scenario in range(num_scenarios):
             env.reset(seed=scenario, options={"driver": "IDM"})
-            mirror = Mirror(env.simulator, TRAIL_STEPS)
             for step in range(num_steps):
                 theirs, _, terminated, _, _ = env.step(np.zeros(2))
-                mirror.advance()
                 if terminated:
                     break
                 if step % 10 == 9:
-                    copy_scene(env.simulator, mirror)
-                    pairs.append(_observe_too(env.observation, mirror, theirs))
-    theirs, ours = map(np.array, zip(*pairs, strict=True))
-    return theirs, ours
-
-
-def _observe_too(observer: Any, mirror: Mirror, observation: Any) -> list[np.ndarray]:
-    theirs = entries_of(observer.space, observation)
-    ours = {key: np.empty_like(each[None]) for key, each in theirs.items()}
-    observer.observe_into(ours, mirror.episodes, mirror.trails)
-    key = next(iter(theirs))  # the state, or the picture
-    return [theirs[key], ours[key][0]]
+                    state = copy_scene(env.simulator, env.mirror)[0]
+                    errors.append(abs(observe_row(env.observers[0], state, 0)[PLAIN_KEY] - theirs))
+    return np.array(errors)
 
 
 def idm_outcomes_in_metadrive(scenarios: range) -> Counter[str]:
@@ -123,7 +119,9 @@ def idm_outcomes_in_metadrive(scenarios: range) -> Counter[str]:
 
 def idm_outcomes_in_twin(num_scenarios: int, num_episodes: int) -> Counter[str]:
     twin = TwinSimulator(
-        metadrive.load("Objects", num_scenarios=num_scenarios, action_repeat=100), MetaDriveTwin(), True
+        metadrive.load("Objects", num_scenarios=num_scenarios, action_repeat=100),
+        MetaDriveTwin(),
+        idm_drives=True,
     )
     twin.start(num_episodes, 2, lambda *progress: None)
     rows = np.arange(num_episodes)
@@ -146,12 +144,9 @@ def compare_traffic() -> None:
 
 
 def compare_observations() -> None:
-    gaps = np.abs(np.subtract(*observation_pairs("State", 20, 300)))
+    gaps = state_errors(20, 300)
     for part, each in (("ego and route", gaps[:, :19]), ("lidar", gaps[:, 19:])):
         print(f"State, {part}: mean error {each.mean():.5f}, within 0.01 {(each < 0.01).mean():.2%}")
-    theirs, ours = (each.astype(int) for each in observation_pairs("BirdEye", 20, 300))
-    for channel, gaps in enumerate(np.abs(theirs - ours).swapaxes(0, 1)):
-        print(f"BirdEye {channel}: mean error {gaps.mean():.2f} of 255, within 64 {(gaps <= 64).mean():.2%}")
 
 
 def compare_outcomes() -> None:

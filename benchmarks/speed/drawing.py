@@ -13,8 +13,11 @@ import numpy as np
 from metadrive.obs.top_down_obs_multi_channel import TopDownMultiChannel
 from metadrive.policy.idm_policy import IDMPolicy
 
-from envs.metadrive.observations import BirdEyeObservation
+from envs.metadrive.maps import MapSettings
+from envs.metadrive.mirror import Mirror
+from envs.metadrive.rewards import DrivingState
 from envs.metadrive.simulator import Simulator
+from envs.sim.observations import BirdEyeObservation, observe_row
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Scene:
 def draw_scenes(scenarios: range, steps: int) -> Iterator[Scene]:
     """Yield both pictures of each step as IDM drives in dense traffic. Step 0 also draws the map."""
     config = {"map": 4, "traffic_density": 0.25, "random_lane_num": True, "agent_policy": IDMPolicy}
-    simulator, ours, stock = Simulator(config, is_fast=False), BirdEyeObservation(), None
+    simulator, ours, stock = Simulator(config, False, MapSettings([4])), BirdEyeObservation(), None
     try:
         for scenario in scenarios:
             simulator.reset(seed=scenario)
@@ -52,10 +55,10 @@ def draw_scenes(scenarios: range, steps: int) -> Iterator[Scene]:
             for step in range(steps):
                 start = time.perf_counter()
                 if step == 0:
-                    ours.reset(simulator)
+                    mirror = Mirror(simulator, DrivingState(simulator.agent), ours.trail_steps)
                 else:
-                    ours.advance()
-                our_picture = ours.observe()["bev"]
+                    mirror.advance()
+                our_picture = observe_row(ours, mirror.state, 0)["bev"]
                 middle = time.perf_counter()
                 if step == 0:
                     stock.reset(simulator, simulator.agent)
@@ -92,6 +95,7 @@ def main() -> None:
     args = parser.parse_args()
 
     cv2.setNumThreads(1)  # as in a worker
+    list(draw_scenes(range(1), steps=1))  # compiles
     scenes = list(draw_scenes(range(10), steps=300))
     groups = {
         "a step": [s for s in scenes if s.step],

@@ -3,11 +3,18 @@
 import gymnasium
 
 from envs.metadrive.observations import OBSERVATIONS
-from envs.metadrive.rewards import DrivingState, array_term
+from envs.metadrive.rewards import DrivingState
 from envs.metadrive.subclass import load_subclass
 from envs.metadrive.suite import load
+from envs.metadrive.twin.settings import MetaDriveTwin
+from envs.sim.scene import array_term
 
-__all__ = ["DrivingState", "array_term", "load", "load_subclass"]
+__all__ = ["DrivingState", "MetaDriveTwin", "array_term", "load", "load_subclass"]
 
 for _name in OBSERVATIONS:
-    gymnasium.register(f"{_name}-v0", entry_point="envs.metadrive.suite:make", kwargs={"env_name": _name})
+    gymnasium.register(
+        f"{_name}-v0",
+        entry_point="envs.metadrive.suite:make",
+        vector_entry_point="envs.metadrive.suite:make_vec",
+        kwargs={"env_name": _name},
+    )

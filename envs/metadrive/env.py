@@ -19,20 +19,25 @@ from envs.driving import (
     refuse_nan,
 )
 from envs.metadrive import fast
-from envs.metadrive.actions import Actions
 from envs.metadrive.drivers import DRIVERS
 from envs.metadrive.maps import BLOCKS, MapSettings
-from envs.metadrive.observations import ObjectsObservation, Observation
+from envs.metadrive.mirror import Mirror
+from envs.metadrive.observations import StockObserver
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import (
     ROUTE_TERMS,
-    STEP_SECONDS,
     ComfortCost,
     DrivingState,
     RewardTerm,
     RouteReward,
     route_terms,
 )
+from envs.sim.actions import Actions
+from envs.sim.observations import Observer, joined_space, observe_row
+from envs.sim.scene import Scene
+from envs.sim.state import STEP_SECONDS
+from envs.sim.video import draw_observed
+from framework.core.spaces import entries_of
 
 MAX_SCENARIOS = 1_000_000  # in each split
 # Fixed, so that more training scenarios change no validation or test scenario.
@@ -74,7 +79,7 @@ class MetaDriveTask(gymnasium.Env):
         "render_fps": round(1 / STEP_SECONDS),
         "image_layout": "CHW",
         "one_per_process": True,
-        "preload_modules": ["envs.metadrive.simulator", "envs.metadrive.birdeye", *_ENGINE_IMPORTS],
+        "preload_modules": ["envs.metadrive.simulator", *_ENGINE_IMPORTS],
         "environment_bytes": 45e6,
         "has_splits": True,
         "has_difficulty": True,
@@ -91,23 +96,27 @@ class MetaDriveTask(gymnasium.Env):
     def __init__(
         self,
         simulator_config: Mapping[str, Any],
-        scenario_counts: Mapping[str, int],
-        observation: Observation,
+        scenarios: Mapping[str, Sequence[int]],
+        map_settings: MapSettings,
+        observers: Sequence[Observer],
         actions: Actions,
         reward_terms: Sequence[RewardTerm],
         is_fast: bool,
         action_repeat: int = 1,
         render_mode: str | None = None,
-        mend_ramps: bool = True,
         comfort_follows_difficulty: bool = False,
-        first_scenarios: Mapping[str, int] = FIRST_SCENARIO,
     ) -> None:
-        self.observation_space, self.action_space = observation.space, actions.space
+        """`scenarios` are by split."""
+        setting = "suite_metadrive.load.extra_observations"
+        self.observation_space = joined_space([each.space for each in observers], setting)
+        self.action_space = actions.space
         counts = {
-            split: (scenario_counts[split], f"suite_metadrive.load.num_{split}_scenarios")
+            split: (len(scenarios[split]), f"suite_metadrive.load.num_{split}_scenarios")
             for split in ("validation", "test")
         }
         self.metadata = {**self.metadata, **actions.metadata, "scenario_counts": counts}
+        if not all(isinstance(each, StockObserver) for each in observers):
+            self.metadata["preload_modules"] = [*self.metadata["preload_modules"], "envs.sim.preload"]
         self._step_seconds = round(
             simulator_config.get("decision_repeat", 1)
             * simulator_config.get("physics_world_step_size", STEP_SECONDS),
@@ -119,16 +128,14 @@ class MetaDriveTask(gymnasium.Env):
         self.render_mode = render_mode
         self.simulator: Any = None
         self._is_fast, self.action_repeat = is_fast, action_repeat
-        self.simulator_config, self.scenario_counts = simulator_config, scenario_counts
-        self.observation, self.actions, self.first_scenarios = observation, actions, first_scenarios
+        self.simulator_config, self.scenarios, self.map_settings = simulator_config, scenarios, map_settings
+        self.observers, self.actions = observers, actions
         self.reward_terms = name_terms(reward_terms, taken=ROUTE_TERMS)
         self.term_names = [*ROUTE_TERMS, *self.reward_terms]
         self._comfort_follows_difficulty = comfort_follows_difficulty
         self.route_reward = RouteReward(
             *(simulator_config.get(key, default) for key, default in _STOCK_REWARD.items())
         )
-        blocks = simulator_config.get("map") or simulator_config.get("map_config", {}).get("config", 3)
-        self.map_settings = MapSettings(blocks, simulator_config.get("random_lane_num", False), mend_ramps)
         if self.map_settings.may_close_routes:
             self.metadata["warnings"] = [
                 f"{CLOSED_ROUTES} For a new run, remove suite_metadrive.load.mend_ramps = False."
@@ -148,16 +155,15 @@ class MetaDriveTask(gymnasium.Env):
         )
         self.simulator.reset(scenario, self._difficulty)
         self._term_sums = dict.fromkeys(self.term_names, 0.0)
-        self.observation.reset(self.simulator)
         self._state = DrivingState(self.simulator.agent)
+        self.mirror = Mirror(self.simulator, self._state, max(each.trail_steps for each in self.observers))
         self._num_steps, self._speed_sum, self._ride = 0, 0.0, Ride(complex(*self.simulator.agent.velocity))
         self._driver = DRIVERS[options["driver"]](self.simulator) if "driver" in options else None
         self._advisor = DRIVERS[options["advisor"]](self.simulator) if "advisor" in options else None
         self._blocks_entered: list[str] = []
-        self._scene: Any = None
         self._pictures: list[Any] = []
         self._keep_picture()
-        return self.observation.observe(), {"scenario": scenario, **self._advice()}
+        return self._observe(), {"scenario": scenario, **self._advice()}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self.simulator is None:
@@ -178,12 +184,13 @@ class MetaDriveTask(gymnasium.Env):
             self._num_steps += 1
             self._ride.add(complex(*self.simulator.agent.velocity), self._step_seconds)
             self._state.advance()
+            self.mirror.advance()
             self._speed_sum += self._state.speed
-            extra_terms = self.extra_terms(self._state, self._difficulty)
+            terms = self.extra_terms(self.mirror.scene, self._difficulty).items()
+            extra_terms = {name: float(np.asarray(each).item()) for name, each in terms}
             reward += stock_reward + sum(extra_terms.values())
             for name, value in (self._route_terms(stock_reward, stock_info) | extra_terms).items():
                 self._term_sums[name] += float(value)
-            self.observation.advance()
             self._keep_picture()
             if terminated or out_of_time:
                 break
@@ -203,16 +210,17 @@ class MetaDriveTask(gymnasium.Env):
             ours = outcome_flags(self._outcome(stock_info, terminated)) | self._measures(stock_info)
             info["episode_metrics"] = ours | dict(stock_info.get("episode_metrics", {}))
             info["places"] = [BLOCKS.get(letter, "other") for letter in self._blocks_entered]
-        observation = self.observation.observe()
+        observation = self._observe()
         return observation, float(reward), bool(terminated), bool(out_of_time and not terminated), info
 
-    def extra_terms(self, state: Any, difficulty: Any) -> dict[str, Any]:
-        """Return the terms beyond MetaDrive's own, for a `DrivingState` or for the twin's arrays."""
-        comfort_share = difficulty if self._comfort_follows_difficulty else 1.0
-        return {
-            name: term(state) * comfort_share if isinstance(term, ComfortCost) else term(state)
-            for name, term in self.reward_terms.items()
-        }
+    def extra_terms(self, scene: Scene, difficulty: Any) -> dict[str, Any]:
+        """Return the terms beyond MetaDrive's own, for a scene of either simulator."""
+        terms = {}
+        for name, term in self.reward_terms.items():
+            terms[name] = term(scene if getattr(term, "works_on_arrays", False) else self._state)
+            if self._comfort_follows_difficulty and isinstance(term, ComfortCost):
+                terms[name] = terms[name] * difficulty
+        return terms
 
     def render(self) -> Any:
         if self.render_mode == "rgb_array_list":
@@ -287,12 +295,17 @@ class MetaDriveTask(gymnasium.Env):
             self._pictures.append(self._draw())
 
     def _draw(self) -> Any:
-        from envs.metadrive.scene import Scene
+        return draw_observed(self.observers, self.mirror.state, 0)
 
-        self._scene = self._scene or Scene(self.simulator)
-        return self._scene.draw(
-            self.observation.sketch() if isinstance(self.observation, ObjectsObservation) else None
-        )
+    def _observe(self) -> Any:
+        seen = [
+            it.observe_stock(self.simulator)
+            if isinstance(it, StockObserver)
+            else observe_row(it, self.mirror.state, 0)
+            for it in self.observers
+        ]
+        parts = [entries_of(it.space, each) for it, each in zip(self.observers, seen, strict=True)]
+        return {key: each for part in parts for key, each in part.items()} if seen[1:] else seen[0]
 
     def _take_engine(self) -> None:
         check_requirements()
@@ -303,7 +316,7 @@ class MetaDriveTask(gymnasium.Env):
         from envs.metadrive.simulator import Simulator
 
         is_fast = self._is_fast and version("metadrive-simulator") == fast.VERSION
-        return Simulator(self.simulator_config, is_fast, self.map_settings.mend_ramps)
+        return Simulator(self.simulator_config, is_fast, self.map_settings)
 
     def _choose_scenario(self, seed: int | None, options: dict[str, Any]) -> int:
         split, scenario = options.get("split", "train"), options.get("scenario")
@@ -313,9 +326,7 @@ class MetaDriveTask(gymnasium.Env):
         )
         is_valid &= {options.get("driver", "IDM"), options.get("advisor", "IDM")} <= DRIVERS.keys()
         is_valid &= 0 <= options.get("difficulty", 1) <= 1
-        end = max(
-            3 * MAX_SCENARIOS, *(first + self.scenario_counts[k] for k, first in self.first_scenarios.items())
-        )
+        end = max(3 * MAX_SCENARIOS, *(each[-1] + 1 for each in self.scenarios.values()))
         if not is_valid or not (scenario is None or 0 <= scenario < end):
             raise ValueError(
                 f"cannot reset with {options}. The options are 'split', one of {list(FIRST_SCENARIO)}, "
@@ -324,10 +335,8 @@ class MetaDriveTask(gymnasium.Env):
             )
         if scenario is not None:
             return int(scenario)
-        count = self.scenario_counts[split]
-        return self.first_scenarios[split] + (
-            int(self.np_random.integers(count)) if seed is None else seed % count
-        )
+        numbers = self.scenarios[split]
+        return numbers[int(self.np_random.integers(len(numbers))) if seed is None else seed % len(numbers)]
 
 
 def _label(term_name: str) -> str:

@@ -1,9 +1,10 @@
 """Checks the options of MetaDrive's own config that `suite_metadrive.load.config` passes on."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from envs.metadrive.maps import Blocks, block_options
 from framework.core.errors import UserError, suggest
 
 SETTING = "suite_metadrive.load.config"
@@ -12,6 +13,7 @@ SETTING = "suite_metadrive.load.config"
 TWIN_DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(["crash_vehicle_cost", "crash_object_cost", "out_of_road_cost"], 1.0),
     **dict.fromkeys(["crash_vehicle_done", "crash_object_done"], True),
+    **dict.fromkeys(["random_lane_width", "need_inverse_traffic"], False),
     "accident_prob": 0.0,
 }
 # Those that the fast stepping follows.
@@ -19,7 +21,7 @@ _FAST = {
     "crash_vehicle_cost", "crash_object_cost", "out_of_road_cost", "map_config", "random_lane_width",
     "random_spawn_lane_index", "use_lateral_reward", "out_of_route_done", "out_of_road_done",
     "on_continuous_line_done", "on_broken_line_done", "crash_vehicle_done", "crash_object_done",
-    "crash_human_done",
+    "crash_human_done", "need_inverse_traffic",
 }  # fmt: skip
 # Those that a parameter of `suite_metadrive.load` sets.
 _OURS = {
@@ -94,20 +96,27 @@ def slow_options(config: Mapping[str, Any]) -> list[str]:
     return sorted(config.keys() - _FAST)
 
 
-def merge_map(map: int | str, is_default_map: bool, config: Mapping[str, Any]) -> tuple[int | str, dict]:
-    """Return the blocks that `map` or config's 'map_config' names, and the options that tell MetaDrive so."""
-    if not (given := config.get("map_config")):
-        return map, {"map": map}
+def chosen_maps(
+    map: Blocks | Sequence[Blocks], is_default_map: bool, config: Mapping[str, Any]
+) -> list[Blocks]:
+    """Return the maps that `map` or config's 'map_config' names."""
+    given = config.get("map_config", {})
     if "config" in given and not is_default_map:
         raise UserError("suite_metadrive.load.map and 'map_config' both name blocks. Remove one.", SETTING)
     for key, switch in _DRAWN_BY.items():
         if key in given and config.get(switch):
             raise UserError(f"{switch} draws '{key}' anew for each scenario. Set it to False.", SETTING)
-    blocks = given.get("config", map)
-    kind = "block_sequence" if isinstance(blocks, str) else "block_num"
-    if not isinstance(blocks, int | str) or given.get("type", kind) != kind:
-        raise UserError(f"'map_config' needs letters or a number as 'config', not {blocks!r}.", SETTING)
-    return blocks, {"map_config": {**given, "type": kind, "config": blocks}}
+    maps = [given["config"]] if "config" in given else [map] if isinstance(map, Blocks) else list(map)
+    for blocks in maps:
+        if not isinstance(blocks, Blocks) or given.get("type") not in (None, block_options(blocks)["type"]):
+            raise UserError(f"'map_config' needs letters or a number as 'config', not {blocks!r}.", SETTING)
+    return maps
+
+
+def option_beyond_the_twin(config: Mapping[str, Any]) -> str | None:
+    """Return an option that the twin cannot follow, if there is one."""
+    unknown = config.keys() - {*TWIN_DEFAULTS, "map_config"}
+    return min(unknown | (config.get("map_config", {}).keys() - {"type", "config", *_DRAWN_BY}), default=None)
 
 
 def with_spawn_lane(config: Mapping[str, Any], random_lane_num: bool) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from envs.metadrive.road_raster import SHIFT, lane_outline, route_lanes, touchable_lines
+from envs.metadrive.road_lines import lane_outline, route_lanes, touchable_lines
 
+_SHIFT = 4  # OpenCV takes points in fixed point, with this many fractional bits
 _PIXELS_PER_M = 5
 _CAR_WIDTH_M = 1.852
 _OVERLAP_PIXELS = 3  # joins lanes whose outlines only meet
@@ -27,17 +28,17 @@ def is_route_closed(graph: Any, checkpoints: list[str], obstacles: Iterable[np.n
     extent = (complex(points.real.max() + 1, points.imag.max() + 1) - origin) * _PIXELS_PER_M
 
     def pixels(points: np.ndarray) -> np.ndarray:
-        return np.rint(((points[:, None] - origin) * (_PIXELS_PER_M << SHIFT)).view(np.float64)).astype(
+        return np.rint(((points[:, None] - origin) * (_PIXELS_PER_M << _SHIFT)).view(np.float64)).astype(
             np.int32
         )
 
     free = np.zeros((round(extent.imag), round(extent.real)), np.uint8)
     for outline in map(pixels, outlines):
-        cv2.fillPoly(free, [outline], 1, shift=SHIFT)
-        cv2.polylines(free, [outline], True, 1, _OVERLAP_PIXELS, shift=SHIFT)
+        cv2.fillPoly(free, [outline], 1, shift=_SHIFT)
+        cv2.polylines(free, [outline], True, 1, _OVERLAP_PIXELS, shift=_SHIFT)
     # The car's centre must keep half its width from each line.
     lines = [*(line for line, is_solid in touchable_lines(graph) if is_solid), *obstacles]
-    cv2.polylines(free, list(map(pixels, lines)), False, 0, round(_CAR_WIDTH_M * _PIXELS_PER_M), shift=SHIFT)
+    cv2.polylines(free, list(map(pixels, lines)), False, 0, round(_CAR_WIDTH_M * _PIXELS_PER_M), shift=_SHIFT)
 
     regions = cv2.connectedComponents(free, connectivity=4)[1]
 
@@ -45,6 +46,6 @@ def is_route_closed(graph: Any, checkpoints: list[str], obstacles: Iterable[np.n
         centres = np.array(
             [complex(*lane.position(share * lane.length, 0)) for lane in graph[road[0]][road[1]]]
         )
-        return {regions[row, column] for column, row in pixels(centres) >> SHIFT} - {0}
+        return {regions[row, column] for column, row in pixels(centres) >> _SHIFT} - {0}
 
     return not regions_at(checkpoints[:2], 0.5) & regions_at(checkpoints[-2:], 0.9)

@@ -1,52 +1,48 @@
-"""The reward, term by term. One beyond MetaDrive's own is any callable from a `DrivingState` to a reward."""
+"""The reward, term by term. One beyond MetaDrive's own is a function of a `Scene` or a `DrivingState`."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import gin
 import numpy as np
 
+from envs.sim.rates import acceleration_of, lateral_jerk_of, longitudinal_jerk_of
+from envs.sim.scene import Scene, array_term, no_such_field
+from envs.sim.state import MAX_SPEED
 from framework.core.annotations import NonNegative, Scored
 
-STEP_SECONDS = 0.1
-MAX_SPEED = 80 / 3.6  # above it the engine gives nothing
 # Near a standstill the simulator's brakes judder, which is no fault of the driver's.
 _COMFORT_MIN_SPEED = 1.5
-
-
-# Central differences over the latest three speeds or five headings, oldest first. The twin compiles them.
-def acceleration_of(speeds: Sequence[float]) -> float:
-    return (speeds[2] - speeds[0]) / (2 * STEP_SECONDS)
-
-
-def longitudinal_jerk_of(speeds: Sequence[float]) -> float:
-    return (speeds[2] - 2 * speeds[1] + speeds[0]) / STEP_SECONDS**2
-
-
-def lateral_jerk_of(headings: Sequence[float]) -> float:
-    return (headings[4] - 2 * headings[3] + 2 * headings[1] - headings[0]) / (2 * STEP_SECONDS**3)
+_MOTION = ("speed", "acceleration", "longitudinal_jerk", "lateral_jerk", "crashed_vehicle", "on_broken_line")
 
 
 class DrivingState:
-    """The ego car after a simulator step of 0.1 s, as a reward term sees it.
+    """The ego car after a simulator step of 0.1 s, as a reward term without `@array_term` sees it.
 
     Rates are central differences over the latest steps. `vehicle` is MetaDrive's own ego vehicle.
     """
 
     def __init__(self, vehicle: Any) -> None:
-        self.vehicle = vehicle  # MetaDrive's own object
-        # NumPy's scalars, so that `~` on a comparison means what it does on the twin's arrays.
+        self.vehicle, self._heading = vehicle, vehicle.heading_theta
+        # NumPy's scalars, so that `~` on a comparison means what it does on a scene's arrays.
         self._speeds = deque([np.float64(vehicle.speed)] * 3, maxlen=3)
-        self._headings = deque([np.float64(vehicle.heading_theta)] * 5, maxlen=5)
+        self._turns = deque([np.float64(0)] * 4, maxlen=4)
 
     def advance(self) -> None:
         self._speeds.append(np.float64(self.vehicle.speed))
-        # Unwrapped, or driving through ±π would look like a violent turn.
-        turn = math.remainder(self.vehicle.heading_theta - self._headings[-1], math.tau)
-        self._headings.append(self._headings[-1] + turn)
+        before, self._heading = self._heading, self.vehicle.heading_theta
+        self._turns.append(np.float64(math.remainder(self._heading - before, math.tau)))
+
+    def copy_into(self, seat: Any) -> None:
+        seat["speeds"], seat["turns"] = self._speeds, self._turns
+        for name in _MOTION:
+            seat[name] = getattr(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        raise no_such_field("without @array_term, a reward term's state", name, [*_MOTION, "vehicle"])
 
     @property
     def speed(self) -> float:
@@ -66,7 +62,7 @@ class DrivingState:
     @property
     def lateral_jerk(self) -> float:
         """The third derivative of the heading, in rad/s³."""
-        return lateral_jerk_of(self._headings)
+        return lateral_jerk_of(self._turns)
 
     @property
     def crashed_vehicle(self) -> Any:
@@ -78,17 +74,7 @@ class DrivingState:
         return np.bool_(self.vehicle.on_broken_line)
 
 
-RewardTerm = Callable[[DrivingState], float]
-Term = TypeVar("Term")
-
-
-def array_term(term: Term) -> Term:
-    """Mark a reward term, a function or a class, as one that the twin can follow.
-
-    There the state's attributes are NumPy arrays over many environments and steps, and it has no `vehicle`.
-    """
-    term.works_on_arrays = True  # type: ignore[attr-defined]
-    return term
+RewardTerm = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -133,8 +119,8 @@ class VehicleCrashCost:
 
     cost: Scored[NonNegative] = 20.0
 
-    def __call__(self, state: DrivingState) -> float:
-        return -self.cost * state.crashed_vehicle
+    def __call__(self, scene: Scene) -> np.ndarray:
+        return -self.cost * scene.crashed_vehicle
 
 
 @gin.configurable
@@ -145,8 +131,8 @@ class BrokenLineCost:
 
     cost: Scored[NonNegative] = 0.05
 
-    def __call__(self, state: DrivingState) -> float:
-        return -self.cost * state.on_broken_line
+    def __call__(self, scene: Scene) -> np.ndarray:
+        return -self.cost * scene.on_broken_line
 
 
 @array_term
@@ -161,9 +147,9 @@ class ComfortCost:
     threshold: Scored[NonNegative] = 4.0
     max_cost: Scored[NonNegative] = 0.8
 
-    def _reward(self, state: DrivingState, discomfort: float) -> float:
+    def _reward(self, scene: Scene, discomfort: np.ndarray) -> np.ndarray:
         cost = np.minimum(self.weight * np.maximum(0.0, discomfort - self.threshold) ** 2, self.max_cost)
-        return -cost * (state.speed > _COMFORT_MIN_SPEED)
+        return -cost * (scene.speed > _COMFORT_MIN_SPEED)
 
 
 @gin.configurable
@@ -175,8 +161,8 @@ class HarshBrakingCost(ComfortCost):
     threshold: Scored[NonNegative] = 1.2
     max_cost: Scored[NonNegative] = 1.0
 
-    def __call__(self, state: DrivingState) -> float:
-        return self._reward(state, -state.acceleration)
+    def __call__(self, scene: Scene) -> np.ndarray:
+        return self._reward(scene, -scene.acceleration)
 
 
 @gin.configurable
@@ -184,8 +170,8 @@ class HarshBrakingCost(ComfortCost):
 class LongitudinalJerkCost(ComfortCost):
     """Charges min(weight · excess², max_cost) for absolute longitudinal jerk above `threshold`, in m/s³."""
 
-    def __call__(self, state: DrivingState) -> float:
-        return self._reward(state, abs(state.longitudinal_jerk))
+    def __call__(self, scene: Scene) -> np.ndarray:
+        return self._reward(scene, abs(scene.longitudinal_jerk))
 
 
 @gin.configurable
@@ -193,8 +179,8 @@ class LongitudinalJerkCost(ComfortCost):
 class LateralJerkCost(ComfortCost):
     """Charges min(weight · excess², max_cost) for absolute lateral jerk above `threshold`, in rad/s³."""
 
-    def __call__(self, state: DrivingState) -> float:
-        return self._reward(state, abs(state.lateral_jerk))
+    def __call__(self, scene: Scene) -> np.ndarray:
+        return self._reward(scene, abs(scene.lateral_jerk))
 
 
 COSTS = (VehicleCrashCost, BrokenLineCost, HarshBrakingCost, LongitudinalJerkCost, LateralJerkCost)

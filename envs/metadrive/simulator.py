@@ -19,6 +19,7 @@ from metadrive.obs.observation_base import DummyObservation
 from envs.metadrive.fast.building import building_quickly
 from envs.metadrive.fast.stepping import Stepper
 from envs.metadrive.fast.traffic import FastTrafficManager
+from envs.metadrive.maps import MapSettings, block_options
 from envs.metadrive.ramps import mended_ramps
 from framework.core.screen import default_to_offscreen
 
@@ -37,16 +38,17 @@ _LEAN_CONFIG = {
 
 
 class Simulator(MetaDriveEnv):  # type: ignore[misc]
-    def __init__(self, config: Mapping[str, Any], is_fast: bool, mend_ramps: bool = True) -> None:
+    def __init__(self, config: Mapping[str, Any], is_fast: bool, maps: MapSettings) -> None:
         super().__init__({**_LEAN_CONFIG, **config})
-        self._mend_ramps = mend_ramps
+        self._maps = maps
         self._is_fast, self._full_density = is_fast, float(self.config["traffic_density"])
 
     def reset(self, seed: int, difficulty: float = 1.0) -> Any:
         self.lazy_init()
         self.engine.global_config["traffic_density"] = difficulty * self._full_density
+        self.engine.global_config["map_config"].update(block_options(self._maps.blocks_of(seed)))
         with (
-            mended_ramps(self._mend_ramps),
+            mended_ramps(self._maps.mend_ramps),
             building_quickly() if self._is_fast else contextlib.nullcontext(),
         ):
             result = super().reset(seed)

@@ -2,17 +2,19 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import gin
 import gymnasium
 from gymnasium.spaces import Box
 
-from envs.metadrive.actions import Actions
 from envs.metadrive.env import CLOSED_ROUTES, MetaDriveTask
-from envs.metadrive.observations import OBSERVATIONS, BirdEyeObservation, ObjectsObservation, Observation
+from envs.metadrive.maps import MapSettings
+from envs.metadrive.observations import OBSERVATIONS
 from envs.metadrive.options import check_subclass_config, with_spawn_lane
 from envs.metadrive.requirements import check_requirements
+from envs.sim.actions import Actions
+from envs.sim.observations import BirdEyeObservation, ObjectsObservation, Observer
 from framework.core.annotations import Operational, Range, Scored, builds
 from framework.core.errors import UserError
 from framework.core.imports import import_named
@@ -85,7 +87,7 @@ class SubclassTask(MetaDriveTask):
     def __init__(
         self,
         env: Any,
-        observation: Observation | None,
+        observation: Observer | None,
         action_repeat: int,
         mend_ramps: bool,
         render_mode: Any,
@@ -99,21 +101,21 @@ class SubclassTask(MetaDriveTask):
         is_endless, config["horizon"] = not config["horizon"], config["horizon"] or _HORIZON
         self._own = SubclassSimulator(env, count + 2 * _NUM_HELD_OUT, mend_ramps)
         has_controls = env.action_space == Box(-1.0, 1.0, (2,))
+        end = first + count
         super().__init__(
-            config.get_dict() | {"map": config["map_config"]["config"] or 1},
-            {"train": count, "validation": _NUM_HELD_OUT, "test": _NUM_HELD_OUT},
-            observation or _OwnObservation(env.observation_space),
+            config.get_dict(),
+            {
+                "train": range(first, end),
+                "validation": range(end, end + _NUM_HELD_OUT),
+                "test": range(end + _NUM_HELD_OUT, end + 2 * _NUM_HELD_OUT),
+            },
+            MapSettings([config["map_config"]["config"] or 1], mend_ramps=mend_ramps),
+            [observation or cast(Observer, _OwnObservation(env.observation_space))],
             Actions(None, False) if has_controls else _OwnActions(env.action_space),
             reward_terms=(),
             is_fast=False,
             action_repeat=action_repeat,
             render_mode=render_mode,
-            mend_ramps=mend_ramps,
-            first_scenarios={
-                "train": first,
-                "validation": first + count,
-                "test": first + count + _NUM_HELD_OUT,
-            },
         )
         self.term_names = []
         remedy = "For a new run, remove the line that sets mend_ramps to False."
@@ -136,16 +138,13 @@ class SubclassTask(MetaDriveTask):
 
 
 class _OwnObservation:
+    trail_steps = 0
+
     def __init__(self, space: gymnasium.Space) -> None:
         self.space = space
 
-    def reset(self, simulator: Any) -> None:
-        self._simulator = simulator
-
-    def advance(self) -> None: ...
-
-    def observe(self) -> Any:
-        return self._simulator.latest_observation
+    def observe_stock(self, simulator: Any) -> Any:
+        return simulator.latest_observation
 
 
 class _OwnActions(Actions):

@@ -2,36 +2,40 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import gin
+from gymnasium.vector import AutoresetMode, VectorEnv
 
-from envs.metadrive.actions import Actions
 from envs.metadrive.env import FIRST_SCENARIO, MAX_SCENARIOS, MetaDriveTask
-from envs.metadrive.maps import MAX_BLOCKS, MapSettings
-from envs.metadrive.observations import (
-    OBSERVATIONS,
-    BirdEyeObservation,
-    JoinedObservation,
-    ObjectsObservation,
-    Observation,
-    StateObservation,
+from envs.metadrive.maps import MAX_BLOCKS, MapSettings, block_options
+from envs.metadrive.observations import OBSERVATIONS, StateObservation
+from envs.metadrive.options import (
+    check_config,
+    chosen_maps,
+    option_beyond_the_twin,
+    slow_options,
+    with_spawn_lane,
 )
-from envs.metadrive.options import TWIN_DEFAULTS, check_config, merge_map, slow_options, with_spawn_lane
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import COSTS, RewardTerm
 from envs.metadrive.twin.settings import MetaDriveTwin
+from envs.sim.actions import Actions
+from envs.sim.observations import BirdEyeObservation, ObjectsObservation, Observer, SceneObservation
+from envs.sim.scene import Scene, try_term
 from framework.config import registry
 from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt, Range, Scored, builds
 from framework.core.errors import UserError, suggest
 
 if TYPE_CHECKING:  # it imports torch, which a process that only simulates does not need
-    from framework.collect.batched import BatchedSimulator
+    from envs.metadrive.twin.simulator import TwinSimulator
 
 ScenarioCount = Annotated[int, Range(1, MAX_SCENARIOS)]
 Scenario = Annotated[int, Range(0, 1_000_000_000)]
 GridSize = Annotated[int, Range(2, 101)]
+Map = Annotated[int, Range(1, MAX_BLOCKS)] | str
+SceneFunction = Callable[[Scene], Any]
 
 _DEFAULT_MAP = 4
 _CREEPING_REMEDY = (
@@ -41,11 +45,11 @@ _CREEPING_REMEDY = (
 )
 
 
-@gin.configurable(module="suite_metadrive", denylist=["env_name", "render_mode", "observation"])
+@gin.configurable(module="suite_metadrive", denylist=["env_name", "render_mode", "observer"])
 @builds(BirdEyeObservation, ObjectsObservation, *COSTS)
 def load(
     env_name: str,
-    map: Scored[Annotated[int, Range(1, MAX_BLOCKS)] | str] = _DEFAULT_MAP,
+    map: Scored[Map | Sequence[Map]] = _DEFAULT_MAP,
     random_lane_num: Scored[bool] = True,
     traffic_density: Scored[Fraction] = 0.25,
     horizon: Scored[PositiveInt] = 1200,
@@ -69,12 +73,14 @@ def load(
     half_steering_speed_m_per_s: Positive | None = None,
     comfort_follows_difficulty: bool = False,
     twin: MetaDriveTwin | None = None,
-    extra_observations: Sequence[Literal["BirdEye", "State", "Objects"]] = (),
+    extra_observations: Sequence[Literal["BirdEye", "State", "Objects"] | SceneFunction] = (),
     config: Scored[Mapping[str, Any] | None] = None,
     first_scenario: Scenario = FIRST_SCENARIO["train"],
     first_validation_scenario: Scenario = FIRST_SCENARIO["validation"],
     first_test_scenario: Scenario = FIRST_SCENARIO["test"],
-    observation: Observation | None = None,
+    scenarios: Sequence[Scenario] | None = None,
+    observation: SceneFunction | None = None,
+    observer: Observer | None = None,
 ) -> MetaDriveTask:
     """Make ALF's driving task as 'BirdEye', 'State' or 'Objects'. docs/metadrive.md has the settings."""
     if env_name not in OBSERVATIONS:
@@ -82,13 +88,14 @@ def load(
         advice = own if ":" in env_name else suggest(env_name, OBSERVATIONS)
         raise UserError(f"MetaDrive has no environment '{env_name}'. {advice}")
     config = check_config(config or {})
-    blocks, map_options = merge_map(map, map == _DEFAULT_MAP, config | {"random_lane_num": random_lane_num})
-    MapSettings(blocks, random_lane_num, mend_ramps).check()
+    with_lanes = config | {"random_lane_num": random_lane_num}
+    maps = MapSettings.of(chosen_maps(map, map == _DEFAULT_MAP, with_lanes), mend_ramps, with_lanes)
+    maps.check()
     if twin is None:  # with its maps in the cache, the twin trains without MetaDrive
         check_requirements()
     simulator_config = {
         **with_spawn_lane(config, random_lane_num),
-        **map_options,
+        "map_config": config.get("map_config", {}) | block_options(maps.maps[0]),
         "random_lane_num": random_lane_num,
         "traffic_density": traffic_density,
         "horizon": horizon,
@@ -99,28 +106,38 @@ def load(
         "crash_object_penalty": crash_penalty,
         "out_of_road_penalty": out_of_road_penalty,
     }
-    parts = [observation or OBSERVATIONS[env_name]()]
-    parts += [OBSERVATIONS[name]() for name in dict.fromkeys(extra_observations) if name != env_name]
-    for part in parts:
-        if isinstance(part, StateObservation):
-            part.follow(config)
-    counts = {"train": num_scenarios, "validation": num_validation_scenarios, "test": num_test_scenarios}
-    firsts = {"train": first_scenario, "validation": first_validation_scenario, "test": first_test_scenario}
-    _refuse_overlap(firsts, counts)
+    main = observation or env_name
+    observers = [observer if observer and not observation else _observer(main, "observation")]
+    observers += [
+        _observer(it, "extra_observations") for it in dict.fromkeys(extra_observations) if it != main
+    ]
+    for each in observers:
+        if isinstance(each, StateObservation):
+            each.follow(config)
+    splits = {
+        "train": range(first_scenario, first_scenario + num_scenarios)
+        if scenarios is None
+        else list(scenarios),
+        "validation": range(first_validation_scenario, first_validation_scenario + num_validation_scenarios),
+        "test": range(first_test_scenario, first_test_scenario + num_test_scenarios),
+    }
+    _refuse_overlap(splits)
     slow = slow_options(config)
     task = MetaDriveTask(
         simulator_config,
-        counts,
-        JoinedObservation(parts) if parts[1:] else parts[0],
+        splits,
+        maps,
+        observers,
         Actions(action_grid, multi_discrete, brake_exponent, half_steering_speed_m_per_s),
         [*(cost() for cost in COSTS), *extra_reward_terms],
         not (stock_stepping or slow),
         action_repeat,
         render_mode,
-        mend_ramps,
         comfort_follows_difficulty,
-        firsts,
     )
+    for name, term in task.reward_terms.items():
+        if getattr(term, "works_on_arrays", False):
+            try_term(term, name, "suite_metadrive.load.extra_reward_terms", size=1)
     if slow and not stock_stepping:
         task.metadata["warnings"] = [
             *task.metadata.get("warnings", ()),
@@ -128,37 +145,72 @@ def load(
             "which is five times as fast. suite_metadrive.load.stock_stepping = True says that you know.",
         ]
     task.metadata |= {"creeping_remedy": _CREEPING_REMEDY, "task_name": "MetaDrive"}
+    task.metadata["fast_simulator"] = functools.partial(_twin_for_tests, task, config)
     if twin:
         # The memory plan would sample pictures from MetaDrive, which a machine that trains may not have.
         task.metadata["picture_bytes"] = sum(
-            each.stored_bytes for each in parts if isinstance(each, BirdEyeObservation)
+            each.stored_bytes for each in observers if isinstance(each, BirdEyeObservation)
         )
         task.metadata["check_evaluation"] = check_requirements
-        task.metadata["batched_simulator"] = functools.partial(_make_twin, task, twin, config)
+        instead = "train on MetaDrive itself with suite_metadrive.load.twin = None"
+        task.metadata["batched_simulator"] = functools.partial(_make_twin, task, config, instead, twin)
     return task
 
 
-def _refuse_overlap(firsts: Mapping[str, int], counts: Mapping[str, int]) -> None:
-    for lower, higher in itertools.pairwise(sorted(firsts, key=firsts.__getitem__)):
-        if (end := firsts[lower] + counts[lower]) > firsts[higher]:
+def _observer(choice: str | SceneFunction, parameter: str) -> Observer:
+    if isinstance(choice, str):
+        return OBSERVATIONS[choice]()
+    return SceneObservation(choice, f"suite_metadrive.load.{parameter}")
+
+
+def _refuse_overlap(splits: Mapping[str, Sequence[int]]) -> None:
+    ranges = {split: each for split, each in splits.items() if isinstance(each, range)}
+    for lower, higher in itertools.pairwise(sorted(ranges, key=lambda split: ranges[split].start)):
+        if (end := ranges[lower].stop) > ranges[higher].start:
             setting = f"suite_metadrive.load.first_{higher}_scenario".replace("_train", "")
             raise UserError(
-                f"scenario {firsts[higher]:,} would be both a {lower} and a {higher} scenario. "
+                f"scenario {ranges[higher].start:,} would be both a {lower} and a {higher} scenario. "
                 f"Raise {setting} to {end:,}, or have fewer {lower} scenarios.",
                 setting,
             )
+    if "train" not in ranges:
+        if not splits["train"]:
+            raise UserError("the list of scenarios is empty. Add one.", "suite_metadrive.load.scenarios")
+        for number, split in itertools.product(splits["train"], ranges):
+            if number in ranges[split]:
+                raise UserError(
+                    f"{number:,} is a {split} scenario, which training must not see. Take it off the list.",
+                    "suite_metadrive.load.scenarios",
+                )
 
 
-def _make_twin(task: MetaDriveTask, settings: MetaDriveTwin, config: Mapping[str, Any]) -> "BatchedSimulator":
-    if unknown := sorted(config.keys() - TWIN_DEFAULTS.keys()):
+def _make_twin(
+    task: MetaDriveTask, config: Mapping[str, Any], instead: str, *arguments: Any
+) -> "TwinSimulator":
+    """`instead` is what to do about a setting that it cannot follow, and `arguments` are the simulator's."""
+    if option := option_beyond_the_twin(config):
         raise UserError(
-            f"the twin cannot follow MetaDrive's option '{unknown[0]}'. Remove it, or train on MetaDrive "
-            "itself with suite_metadrive.load.twin = None.",
+            f"the twin cannot follow MetaDrive's option '{option}'. Remove it, or {instead}.",
             "suite_metadrive.load.config",
         )
+    for name, term in task.reward_terms.items():
+        if not getattr(term, "works_on_arrays", False):
+            raise UserError(
+                f"the twin cannot follow the reward term '{name}', which may read MetaDrive's objects. "
+                f"Write it with NumPy and mark it @envs.metadrive.array_term, or {instead}.",
+                "suite_metadrive.load.extra_reward_terms",
+            )
     from envs.metadrive.twin.simulator import TwinSimulator  # only a run that uses numba pays for its import
 
-    return TwinSimulator(task, settings)
+    return TwinSimulator(task, *arguments)
+
+
+def _twin_for_tests(
+    task: MetaDriveTask, config: Mapping[str, Any], seeds: Sequence[int], driver: str | None
+) -> "TwinSimulator":
+    tests, settings = task.scenarios["test"], MetaDriveTwin.as_scored()
+    scenarios = [tests[seed % len(tests)] for seed in seeds]
+    return _make_twin(task, config, "leave out --fast", settings, scenarios, seeds[0], driver == "IDM")
 
 
 def make(env_name: str, render_mode: Any = None, **settings: Any) -> MetaDriveTask:
@@ -171,7 +223,25 @@ def make(env_name: str, render_mode: Any = None, **settings: Any) -> MetaDriveTa
             raise UserError(
                 f"{env_name}-v0 has no setting '{name}'. {suggest(name, of_task | of_observation)}"
             )
-    observation = OBSERVATIONS[env_name](
+    observer = OBSERVATIONS[env_name](
         **{name: settings.pop(name) for name in of_observation.keys() & settings.keys()}
     )
-    return load(env_name, render_mode=render_mode, observation=observation, **settings)
+    return load(env_name, render_mode=render_mode, observer=observer, **settings)
+
+
+def make_vec(
+    env_name: str,
+    num_envs: int = 1,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    num_threads: int | None = None,
+    twin: MetaDriveTwin | None = None,
+    **settings: Any,
+) -> VectorEnv:
+    """Build the twin for `gymnasium.make_vec`. `settings` are those of `make`."""
+    from envs.sim.vector_env import SimulatorVectorEnv
+
+    twin = twin or MetaDriveTwin.as_scored()
+    task = make(env_name, twin=twin, **settings)
+    instead = "use MetaDrive itself with vectorization_mode='async'"
+    simulator = _make_twin(task, check_config(settings.get("config") or {}), instead, twin)
+    return SimulatorVectorEnv(simulator, task, num_envs, autoreset_mode, num_threads)

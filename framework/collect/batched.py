@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from framework.collect import contract
+from framework.collect.advice import ADVISED_ACTION, with_advice
 from framework.collect.curriculum import difficulty_of
 from framework.collect.env_batch import StepBuffers
 from framework.collect.episode import Episode
@@ -29,7 +30,9 @@ class BatchedSimulator(abc.ABC):
     array. The trainer copies them, so the arrays may be reused.
     """
 
+    name = "the batched simulator"  # in messages
     warnings: Sequence[str] = ()  # shown at the start of a run
+    drivers: Sequence[str] = ()  # those of the environment that can `advise` here too
 
     @abc.abstractmethod
     def start(self, size: int, num_threads: int, on_progress: OnProgress) -> None:
@@ -60,6 +63,14 @@ class BatchedSimulator(abc.ABC):
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         """Return the outcomes (bools) and measures of the episodes that just ended, each [len(rows)]."""
         return {}
+
+    def advise(self, driver: str, rows: np.ndarray) -> np.ndarray:
+        """Return the action that one of `drivers` would take next in each of `rows`."""
+        raise NotImplementedError
+
+    def render(self) -> Sequence[np.ndarray | None]:
+        """Return the first environment's video frames since the last call."""
+        return [None]
 
     def state_dict(self) -> dict[str, Any] | None:
         """Return a copy of all state, as tensors and built-in values, for an exact resume.
@@ -95,13 +106,13 @@ class SimulatorBatch:
         size: int,
         has_curriculum: bool = False,
         info_keys: Sequence[str] = (),
+        advisor: str | None = None,
     ) -> None:
-        self.buffers, self.is_busy = (
-            StepBuffers.allocate(spaces.observation, size, info_keys),
-            np.zeros(size, bool),
-        )
-        self.simulator, self.close = simulator, simulator.close
-        self._name, self._spaces, self._has_curriculum = name, spaces, has_curriculum
+        space = with_advice(spaces.observation, spaces.action) if advisor else spaces.observation
+        self.buffers, self.is_busy = StepBuffers.allocate(space, size, info_keys), np.zeros(size, bool)
+        self.simulator, self.close, self.render = simulator, simulator.close, simulator.render
+        self._name, self._spaces, self._has_curriculum, self._advisor = name, spaces, has_curriculum, advisor
+        self._is_running = np.ones(size, bool)
         self._category_bounds = contract.category_bounds(spaces.observation)
         self._accounts = {
             "seeds": np.zeros(size, np.int64),
@@ -111,6 +122,7 @@ class SimulatorBatch:
         }
 
     def reset(self, seeds: Sequence[int | None]) -> None:
+        self._is_running[:] = False
         self._start(np.arange(len(seeds)), np.array(seeds, np.int64))
 
     def step(
@@ -135,7 +147,7 @@ class SimulatorBatch:
         self._accounts["costs"] += signals.get(COST, 0)
         self._check(stepped, buffers.reward, ~buffers.terminated, self._episode)
 
-        rows = np.flatnonzero(buffers.terminated | buffers.truncated)
+        rows = np.flatnonzero((buffers.terminated | buffers.truncated) & self._is_running)
         episodes = [self._episode(row) for row in rows.tolist()]
         if episodes:
             columns = {COST: self._accounts["costs"][rows]} if COST in signals else {}
@@ -143,8 +155,13 @@ class SimulatorBatch:
             metrics = {name: contract.metric_column(name, each, len(rows)) for name, each in columns.items()}
             for place, episode in enumerate(episodes):
                 episode.metrics = {name: column[place] for name, column in metrics.items()}
-            self._start(rows, np.array([next_seeds[episode.env_index] for episode in episodes], np.int64))
+            self._is_running[rows] = False
+            if starts := [(row, next_seeds[row]) for row in rows.tolist() if next_seeds[row] is not None]:
+                self._start(*np.array(starts, np.int64).T.copy())
         return episodes
+
+    def readings(self) -> dict[str, float]:
+        return {}
 
     def state_dict(self) -> dict[str, Any] | None:
         """Return a copy of the episodes in flight, or None if the simulator cannot save them."""
@@ -157,7 +174,7 @@ class SimulatorBatch:
         self._accounts = {name: state[name].numpy().copy() for name in self._accounts}
 
     def _start(self, rows: np.ndarray, seeds: np.ndarray) -> None:
-        accounts = self._accounts
+        accounts, self._is_running[rows] = self._accounts, True
         for name, account in accounts.items():
             account[rows] = seeds if name == "seeds" else 0
         difficulties = difficulty_of(seeds) if self._has_curriculum else np.ones(len(rows))
@@ -171,6 +188,10 @@ class SimulatorBatch:
         """Copy a batch of observations into `rows`, and return those rows, in the spaces' dtypes."""
         for key, entry in entries_of(self._spaces.observation, observation).items():
             arrays[key][rows] = entry
+        if self._advisor:
+            arrays[ADVISED_ACTION][rows] = self.simulator.advise(
+                self._advisor, np.arange(len(self.is_busy))[rows]
+            )
         return {key: each[rows] for key, each in arrays.items()}
 
     def _check(

@@ -20,8 +20,10 @@ from framework.collect.suite import Suite
 from framework.collect.workers import WorkerBatch
 from framework.core import ranks
 from framework.core.annotations import Fraction, NonNegativeInt, Operational, Range
+from framework.core.console import phase_bars
 from framework.core.errors import UserError, suggest
 from framework.core.faults import collecting_faults
+from framework.core.run_files import ORIGINAL_SIMULATOR
 from framework.core.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fraction, value_at
 from framework.core.spaces import Spaces
 from framework.core.threads import num_cores
@@ -29,6 +31,7 @@ from framework.data.hindsight import GoalRules
 
 MAX_ENVIRONMENTS = 65_536
 MAX_WORKERS = 1_024
+_MOST_FAST_EPISODES = 1_024  # at once
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Environments:
     spec: EnvSpec | None = None
     task: Mapping[str, Any] | None = None  # its `describe_task`, where it was opened for scoring
     info_keys: Sequence[str] = ()  # the signals that training takes from each step's info
+    fast_seeds: Sequence[int] = ()  # the test seeds, if they run in the suite's fast simulator
 
     @property
     def task_name(self) -> str:
@@ -95,6 +99,21 @@ class Environments:
             advice = suggest(driver, drivers) or "Use a trained policy."
             raise UserError(f"{self.name} has no driver '{driver}'. {advice}")
         return replace(self, advisor=driver)
+
+    def fast(self, seeds: Sequence[int]) -> "Environments":
+        """Return these environments with the suite's fast simulator for scores and videos of these seeds."""
+        if self.suite.fast_simulator is None:
+            raise UserError(
+                f"this run's {self.name} has no fast simulator, which serves MetaDrive's own tasks without "
+                "wrappers or mixes. Leave out --fast."
+            )
+        suite = replace(self.suite, drivers=self.suite.fast_simulator(seeds, None).drivers)
+        return replace(self, suite=suite, fast_seeds=seeds)
+
+    @property
+    def scoring_simulator(self) -> str:
+        make = self.suite.fast_simulator
+        return make(self.fast_seeds, None).name if make and self.fast_seeds else ORIGINAL_SIMULATOR
 
     def difficulty_at(self, env_steps: int) -> float | None:
         if self.difficulty is None:
@@ -163,11 +182,8 @@ class Environments:
         """Start the training environments. A batched simulator tells `on_progress` of a slow start."""
         if (simulator := self.simulator) is not None:
             simulator.start(self.size, max(1, self.num_workers), on_progress)
-            return contextlib.closing(
-                SimulatorBatch(
-                    simulator, self.name, self.spaces, self.size, self.difficulty is not None, self.info_keys
-                )
-            )
+            extras = self.difficulty is not None, self.info_keys, self.advisor
+            return contextlib.closing(SimulatorBatch(simulator, self.name, self.spaces, self.size, *extras))
         make = functools.partial(make_training_env, self.difficulty is not None)
         if self.num_workers:
             return self._in_workers(make, self.size, self.num_workers)
@@ -177,15 +193,26 @@ class Environments:
         self, num_episodes: int, driver: str | None = None
     ) -> contextlib.AbstractContextManager[EnvBatch]:
         """Start separate environments for evaluation, one to a process, so training's are undisturbed."""
+        if self.fast_seeds:
+            return self._in_fast_simulator(min(num_episodes, _MOST_FAST_EPISODES), driver)
         make = functools.partial(make_evaluation_env, driver)
         if not self.num_workers and not self.suite.one_per_process:
             return self._in_process(make, 1)
         size = min(num_episodes, _num_cores(), max(1, self.num_workers))
         return self._in_workers(make, size, size)
 
-    def for_rendering(self) -> contextlib.closing[WorkerBatch]:
+    def for_rendering(self) -> contextlib.AbstractContextManager[WorkerBatch | SimulatorBatch]:
         """Start one environment for videos. It gets a worker, as closing it shuts down a process's pygame."""
+        if self.fast_seeds:
+            return self._in_fast_simulator(1, None)
         return self._in_workers(functools.partial(make_evaluation_env, None, self.render_mode), 1, 1)
+
+    def _in_fast_simulator(self, size: int, driver: str | None) -> contextlib.closing[SimulatorBatch]:
+        assert self.suite.fast_simulator
+        simulator = self.suite.fast_simulator(self.fast_seeds, driver)
+        with phase_bars() as on_progress:
+            simulator.start(size, _num_cores(), on_progress)
+        return contextlib.closing(SimulatorBatch(simulator, self.name, self.spaces, size))
 
     def _in_process(self, make: Callable[[], gymnasium.Env], size: int) -> contextlib.closing[LocalBatch]:
         make, space = self._advised(make)

@@ -95,6 +95,8 @@ class MixedSimulator(BatchedSimulator):
         self._parts = {name: env.metadata["batched_simulator"]() for name, env in envs.items()}
         self._shares, self._space = shares, next(iter(envs.values())).observation_space
         self.warnings = list(dict.fromkeys(each for part in self._parts.values() for each in part.warnings))
+        first, *others = self._parts.values()
+        self.drivers = [each for each in first.drivers if all(each in part.drivers for part in others)]
 
     def memory_bytes(self, size: int, num_threads: int) -> float:
         return sum(
@@ -122,6 +124,10 @@ class MixedSimulator(BatchedSimulator):
         self._sums[0] += reward
         self._sums[1] += self.signals().get(COST, 0.0)
         return self._joined(list(observations)), reward, terminated, truncated
+
+    def advise(self, driver: str, rows: np.ndarray) -> np.ndarray:
+        by_task = self._by_task(rows).items()
+        return np.concatenate([self._parts[name].advise(driver, own_rows) for name, (_, own_rows) in by_task])
 
     def signals(self) -> Arrays:
         parts = [(self._parts[name].signals(), np.zeros(len(rows))) for name, rows in self._rows.items()]
@@ -191,7 +197,7 @@ def _joined_metadata(envs: Mapping[str, gymnasium.Env], shares: np.ndarray) -> d
         raise UserError(
             "only some tasks of the mix have a batched simulator. Give all or none one.", _SETTING
         )
-    joined = next(iter(envs.values())).metadata | {"solved_return": None}
+    joined = next(iter(envs.values())).metadata | {"solved_return": None, "fast_simulator": None}
     for key in ("has_splits", "has_difficulty", "has_time_limit"):
         joined[key] = all(getattr(each, key) for each in suites)
     for key in ("warnings", "preload_modules"):

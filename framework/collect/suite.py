@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from framework.collect.batched import BatchedSimulator
 from framework.core.spaces import ImageLayout
@@ -16,6 +17,8 @@ class Suite:
 
     # How it runs.
     batched_simulator: Callable[[], BatchedSimulator] | None = None
+    # For --fast: takes consecutive test seeds and any driver. An ended row may go without a reset in it.
+    fast_simulator: Callable[[Sequence[int], str | None], BatchedSimulator] | None = None
     one_per_process: bool = False
     is_slow: bool = False
     preload_modules: Sequence[str] = ()
@@ -55,4 +58,11 @@ class Suite:
         given = {each.name: env.metadata.get(each.name) for each in fields(cls)}
         if env.spec and env.spec.max_episode_steps:
             given["has_time_limit"] = True
+        layer = env
+        while isinstance(layer, OrderEnforcing | PassiveEnvChecker):
+            layer = layer.env
+        if isinstance(
+            layer, gymnasium.Wrapper
+        ):  # it may change the task, which the fast one would not follow
+            given["fast_simulator"] = None
         return cls(**{name: value for name, value in given.items() if value is not None})

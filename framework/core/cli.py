@@ -74,6 +74,12 @@ def add_episode_flags(parser: argparse.ArgumentParser, num_episodes: int) -> Non
     add_gin_param(parser)
 
 
+def add_fast_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fast", action="store_true", help="in our compiled simulator, and not in the original"
+    )
+
+
 def path(text: str) -> Path:
     """Parse a path flag. Expand `~`, which the shell leaves alone in --flag=~/x, and refuse an empty path."""
     if not text:

@@ -58,3 +58,12 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[], None]]:
     with Progress(console=console, transient=True, disable=not console.is_interactive) as progress:
         task = progress.add_task(escape(label), total=total)
         yield lambda: progress.advance(task)
+
+
+@contextlib.contextmanager
+def phase_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """Do as `progress_bar`, but yield a function of a phase's name, how much is done, and the total."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_interactive) as progress:
+        task = progress.add_task("", total=None)
+        yield lambda name, done, total: progress.update(task, description=name, completed=done, total=total)

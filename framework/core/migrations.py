@@ -37,17 +37,6 @@ _SCORED = re.compile(
     r"|suite_metadrive\.load\.(map|mend_ramps|random_lane_num|traffic_density|horizon|config|\w+_reward"
     r"|\w+_penalty|extra_reward_terms)|(VehicleCrash|BrokenLine|HarshBraking|\w+Jerk)Cost\.\w+)"
 )
-# The twin's records, which format 1 holds as bytes. Each is runs of fields of one type, in C's alignment.
-_TWIN_RECORDS = {
-    "worlds": "u8 random_state; 3f8 speeds; 5f8 headings; f8 steering throttle; "
-    "i4 scenario num_steps num_cars next_block outcome; 64i2 first_from_joint first_to_joint",
-    "cars": "c16 position direction velocity lead wheel; f8 last_push heading lead_turn yaw_rate speed "
-    "throttle; f4 engine_force brake_impulse half_length half_width along_m aside_m target_speed_km_h "
-    "heading_error heading_error_sum aside_error aside_error_sum; i2 steps_in_lane target_lane lane "
-    "start_joint end_joint next_from_joint next_to_joint; i4 leg; i2 block; i1 model; "
-    "? is_started is_near_another",
-    "trails": "c8 position direction; f4 half_length half_width speed",
-}
 _MAX_PLAIN_FLOAT_BYTES = 16_383  # format 1 may have compressed a frame of floats up to this size
 
 
@@ -149,9 +138,10 @@ def _checkpoint(content: dict[str, Any]) -> None:
     if "vitals" in (monitor := content.get("monitor") or {}):
         monitor["diagnostics"] = monitor.pop("vitals")
     for part in list(_dicts_in(content)):
-        if part.keys() >= {"worlds", "cars", "difficulties", "sums"} and part["sums"].dtype == torch.uint8:
-            arrays = _twin_fields({name: part.pop(name).numpy() for name in list(part)})
-            part |= {name: torch.from_numpy(each.copy()) for name, each in arrays}
+        if any(each.keys() >= {"worlds", "cars", "sums"} for each in _dicts_in(part.get("in_flight"))):
+            part["in_flight"] = (
+                None  # the twin had other records and maps, so its episodes count as truncated
+            )
         elif part.keys() >= {"integral", "last_error", "running"}:  # its cost's unit was at least 1
             part["peaks"] = {"step_cost": 1.0, "reward_deviation": 0.0, "cost_deviation": 0.0}
         elif part.keys() >= {"packed", "lengths", "planes", "shape", "dtype"} and _is_plain_now(part):
@@ -164,17 +154,6 @@ def _dicts_in(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _dicts_in(each)
-
-
-def _twin_fields(raw: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
-    for name, content in raw.items():
-        if name not in _TWIN_RECORDS:
-            yield name, content.view("f8")
-            continue
-        runs = map(str.split, _TWIN_RECORDS[name].split(";"))
-        fields = [(field, kind) for kind, *names in runs for field in names]
-        records = content.view(np.dtype(fields, align=True))
-        yield from ((f"{name}.{field}", records[field]) for field, _ in fields)
 
 
 def _is_plain_now(column: Mapping[str, Any]) -> bool:

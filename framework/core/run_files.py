@@ -15,3 +15,5 @@ STAGE_FOLDERS = {"teacher": "teacher", "initial_policy": "initial"}  # by the se
 TEACHER_FILE = "teacher.pt"
 TRIAL_FILE = "trial.json"
 TRIALS_FOLDER = ".trials"  # in a sweep's folder: the confs and errors of its trials
+
+ORIGINAL_SIMULATOR = "the original"  # as a scorecard names it

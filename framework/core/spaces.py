@@ -120,12 +120,12 @@ def entries_of(space: Space, observation: Any) -> dict[str, Any]:
     return {key: value for key, _, value in _walk(space, observation, ())}
 
 
-def flatten(space: Space, observation: Any) -> Arrays:
+def flatten(space: Space, observation: Any, batch_shape: tuple[int, ...] = ()) -> Arrays:
     """Return an observation as a flat dict of arrays in its space's dtypes. A wrong shape is a ValueError."""
     arrays = {}
     for key, leaf, value in _walk(space, observation, ()):
         arrays[key] = np.asarray(value, dtype=leaf.dtype)
-        if arrays[key].shape != leaf.shape:
+        if arrays[key].shape != batch_shape + (leaf.shape or ()):
             raise ValueError(f"'{key}' has shape {arrays[key].shape}, but its space has shape {leaf.shape}.")
     return arrays
 
@@ -158,7 +158,7 @@ def describe_misfit(needed: Spaces, given: Spaces, needer: str, giver: str) -> s
 
 
 def as_action(space: Space, action: np.ndarray) -> Any:
-    """Convert one row of a batch of actions to what `env.step` expects."""
+    """Convert one row of a batch of actions, or for arrays the whole batch, to what `env.step` expects."""
     if isinstance(space, Discrete):
         return int(action)
     action = np.array(action, dtype=space.dtype)

@@ -20,17 +20,19 @@ from framework.training.policy import Policy
 Actor = Callable[[Arrays], np.ndarray]
 MakeActor = Callable[[int], Actor]
 
+FAST_BATCH_SIZE = 64
 _MAX_CONSTANT_ACTIONS = 32
 
 
 class PolicyActor:
     """Acts with a policy for one episode.
 
-    It sees one observation at a time, or the number of workers would change its rounding.
+    Rounding depends on a batch's size, so it sees one observation at a time, whatever the number of workers.
+    To repeat an episode of a fast scorecard, it gets a `batch_size` of copies, and its seed picks the one.
     """
 
-    def __init__(self, policy: Policy, is_sampled: bool, seed: int) -> None:
-        self._policy = copy.copy(policy)
+    def __init__(self, policy: Policy, is_sampled: bool, seed: int, batch_size: int = 1) -> None:
+        self._policy, self._batch_size, self._row = copy.copy(policy), batch_size, seed % batch_size
         self._policy.reset()
         # Not the seed itself, from which the environment draws.
         self._random_state = torch.Generator().manual_seed(seed ^ 2**31).get_state() if is_sampled else None
@@ -39,9 +41,10 @@ class PolicyActor:
     @torch.no_grad()
     def __call__(self, frame: Arrays) -> np.ndarray:
         policy = self._policy
-        self.network_input = policy.see(frame)
+        batch = policy.see_batch({key: each[None].repeat(self._batch_size, 0) for key, each in frame.items()})
+        self.network_input = {key: each[:1] for key, each in batch.items()}
         if self._random_state is None:
-            return policy.algorithm.greedy_action(self.network_input).cpu().numpy()[0]
+            return policy.algorithm.greedy_action(batch).cpu().numpy()[self._row]
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(self._random_state)
             action = policy.algorithm.explore(self.network_input).action

@@ -20,7 +20,8 @@ def play_policy(
     """Play the test episodes into `video_file`, or without one into a window. Return a line on each."""
     numbers = {seed: number for number, seed in enumerate(evaluation.episode_seeds, evaluation.seed)}
     actions = "sampled" if evaluation.is_sampled else "greedy"
-    titles = {seed: f"seed {number}, {actions}" for seed, number in numbers.items()}
+    where = f", in {environments.scoring_simulator}" * evaluation.is_fast
+    titles = {seed: f"seed {number}, {actions}{where}" for seed, number in numbers.items()}
     if not environments.render_mode:
         warn(f"{environments.name} has no render mode 'rgb_array', so the video shows no scene.")
     lines = []
@@ -28,7 +29,9 @@ def play_policy(
 
         def note(episode: Episode) -> None:
             facts = f"return {format_number(episode.total_reward)}, length {episode.length:,}"
-            lines.append(f"seed {numbers[episode.seed]}: {', '.join(filter(None, [facts, episode.outcome]))}")
+            lines.append(
+                f"seed {numbers[episode.seed]}{where}: {', '.join(filter(None, [facts, episode.outcome]))}"
+            )
             advance()
 
         frames = render_episodes(functools.partial(evaluation.actor, policy), environments, titles, note)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 import numpy as np
 from PIL import Image
 
+from framework.collect.batched import SimulatorBatch
 from framework.collect.environment import Environments
 from framework.collect.episode import Episode
 from framework.collect.workers import WorkerBatch
@@ -28,7 +29,7 @@ def render_episodes(
 
 def _render_episode(
     actor: PolicyActor,
-    envs: WorkerBatch,
+    envs: WorkerBatch | SimulatorBatch,
     environments: Environments,
     seed: int,
     title: str,

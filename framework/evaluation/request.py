@@ -8,7 +8,7 @@ from pathlib import Path
 from framework.collect.seeding import SEED_RANGES, evaluation_seeds
 from framework.core.errors import UserError
 from framework.core.run_files import WhichPolicy
-from framework.evaluation.actors import PolicyActor
+from framework.evaluation.actors import FAST_BATCH_SIZE, PolicyActor
 from framework.training.policy import Policy
 
 MAX_EPISODES = 1_000_000
@@ -24,12 +24,12 @@ class Evaluation:
     gin_params: Sequence[str] = ()
     policy: WhichPolicy = "last"
     is_sampled: bool = False
+    is_fast: bool = False  # in the suite's fast simulator, and not in the original
 
     @classmethod
     def from_flags(cls, args: Namespace) -> "Evaluation":
-        return cls(
-            args.root_dir or Path(), args.num_episodes, args.seed, args.gin_param, args.policy, args.sample
-        )
+        episodes = args.num_episodes, args.seed, args.gin_param
+        return cls(args.root_dir or Path(), *episodes, args.policy, args.sample, getattr(args, "fast", False))
 
     def __post_init__(self) -> None:
         if not 1 <= self.num_episodes <= MAX_EPISODES:
@@ -43,5 +43,10 @@ class Evaluation:
         """The seeds that the environment is reset with, one for each test episode."""
         return evaluation_seeds("test", self.num_episodes, self.seed)
 
+    @property
+    def is_batched(self) -> bool:
+        """Whether the policy acts on many episodes at once. Drawn actions follow each episode's own seed."""
+        return self.is_fast and not self.is_sampled
+
     def actor(self, policy: Policy, episode_seed: int) -> PolicyActor:
-        return PolicyActor(policy, self.is_sampled, episode_seed)
+        return PolicyActor(policy, self.is_sampled, episode_seed, FAST_BATCH_SIZE if self.is_batched else 1)

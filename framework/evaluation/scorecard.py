@@ -18,7 +18,9 @@ def format_scorecard(scores: Scores, evaluation: Evaluation) -> str:
         f"{scores['environment']}: the {scores['policy']} policy{steps}, {scores['actions']} actions, "
         f"{episodes if count > 1 else f'the test episode with seed {first}'}"
     )
-    parts = ["\n".join([title, *(f"  with {each}" for each in evaluation.gin_params)]), _scores(scores)]
+    notes = [f"  with {each}" for each in evaluation.gin_params]
+    notes += [f"  in {scores['simulator']}, and not in the original simulator"] * evaluation.is_fast
+    parts = ["\n".join([title, *notes]), _scores(scores)]
     if "baselines" in scores:
         parts.append(_baselines(scores))
     if any(each["failures"] for each in scores.get("places", {}).values()):
@@ -83,6 +85,7 @@ def _play_command(scores: Scores, evaluation: Evaluation) -> str:
     words += ["--seed", str(scores["worst"][0]["seed"])]
     words += [] if evaluation.policy == "last" else ["--policy", evaluation.policy]
     words += ["--sample"] if evaluation.is_sampled else []
+    words += ["--fast"] if evaluation.is_fast else []
     words += [word for each in evaluation.gin_params for word in ("--gin_param", each)]
     return shlex.join([*words, "--record_file", "worst.mp4"])
 

@@ -13,6 +13,7 @@ from framework.collect.environment import Environments
 from framework.collect.episode import Episode
 from framework.core.console import progress_bar
 from framework.evaluation.actors import MakeActor, constant_actors, random_actor
+from framework.evaluation.batches import run_in_batches
 from framework.evaluation.episodes import run_episodes
 from framework.evaluation.intervals import mean_interval, rate_interval
 from framework.evaluation.request import Evaluation
@@ -32,13 +33,18 @@ def score_policy(
     """Run the test episodes, and return the scores that `evaluate --json` prints."""
     units = {f"mean_{name}": unit for name, unit in environments.suite.metric_units.items()}
 
-    def score(label: str, make_actor: MakeActor, driver: str | None = None) -> Scores:
+    def score(label: str, make_actor: MakeActor | None = None, driver: str | None = None) -> Scores:
         with progress_bar(f"Scoring {label}", evaluation.num_episodes) as advance:
-            episodes = run_episodes(make_actor, environments, evaluation.episode_seeds, advance, driver)
+            if make_actor is None and evaluation.is_batched:
+                episodes = run_in_batches(policy, environments, evaluation.episode_seeds, advance)
+            else:
+                make_actor = make_actor or functools.partial(evaluation.actor, policy)
+                episodes = run_episodes(make_actor, environments, evaluation.episode_seeds, advance, driver)
         return _summarize(episodes, evaluation.seed, units)
 
     scores = {
         "environment": environments.name,
+        "simulator": environments.scoring_simulator,
         "policy": evaluation.policy,
         "env_steps": policy.env_steps,
         "actions": "sampled" if evaluation.is_sampled else "greedy",
@@ -46,7 +52,7 @@ def score_policy(
         "seed": evaluation.seed,
         "task": environments.task,
         "units": units,
-        **score("the policy", functools.partial(evaluation.actor, policy)),
+        **score("the policy"),
     }
     if environments.faults:
         scores["faults"] = [each.message for each in environments.faults]

@@ -8,6 +8,7 @@ from typing import Any
 
 from framework.config.snapshot import differing_keys, value_in
 from framework.core.formatting import format_number
+from framework.core.run_files import ORIGINAL_SIMULATOR
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ def read_scorecard(path: Path, learning_settings: Mapping[str, str] | None = Non
 
 
 def _scorecard(scores: Mapping[str, Any], learning_settings: Mapping[str, str] | None = None) -> Scorecard:
-    intervals = scores["intervals"]
+    intervals, simulator = scores["intervals"], scores.get("simulator", ORIGINAL_SIMULATOR)
+    changes = _changes(scores["task"], learning_settings) if scores.get("task") and learning_settings else []
+    changes += [f"simulator: {simulator}, and not the original"] * (simulator != ORIGINAL_SIMULATOR)
     return Scorecard(
         str(scores["policy"]),
         str(scores["actions"]),
@@ -50,9 +53,7 @@ def _scorecard(scores: Mapping[str, Any], learning_settings: Mapping[str, str] |
         means={key: float(scores[key]) for key in intervals},
         intervals={key: (float(ends[0]), float(ends[1])) for key, ends in intervals.items() if ends},
         units={key: str(unit) for key, unit in scores["units"].items()},
-        changes=_changes(scores["task"], learning_settings)
-        if scores.get("task") and learning_settings
-        else (),
+        changes=changes,
         conditions=[
             ({str(key): str(each) for key, each in cell["settings"].items()}, _scorecard(cell))
             for cell in scores.get("conditions", ())

@@ -78,7 +78,8 @@ def check_teaching(algorithm: Algorithm, environments: Environments) -> None:
             "file, a driver or a conf.",
             "PPOLoss.teacher_weight",
         )
-    if config.teacher in environments.suite.drivers and environments.is_batched:
+    simulator = environments.simulator
+    if simulator and config.teacher in {*environments.suite.drivers} - {*simulator.drivers}:
         raise UserError(
             f"{config.teacher} drives only in the simulator itself, and this run trains in a batched one. "
             "Train without it, or clone a recording of framework.record.",

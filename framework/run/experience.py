@@ -60,8 +60,8 @@ class LiveExperience:
         )
         if saved and not saved["in_flight"]:
             warn(
-                "this simulator cannot rebuild its episodes in flight. They count as truncated, and "
-                "from here the run differs from an unbroken one."
+                "the simulator cannot rebuild the checkpoint's episodes in flight. They count as truncated, "
+                "and from here the run differs from an unbroken one."
             )
 
     def gather(self, state: RunState, logger: Logger) -> tuple[Rollout, list[Episode]]:

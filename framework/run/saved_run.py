@@ -91,7 +91,7 @@ def open_evaluation(evaluation: Evaluation) -> Iterator[tuple[Policy, Environmen
     """Yield the policy and its environments, once they are known to fit each other and the request."""
     with open_policy(evaluation) as (policy, environments):
         environments.require_scenarios("test", evaluation.num_episodes, "--num_episodes")
-        yield policy, environments
+        yield policy, environments.fast(evaluation.episode_seeds) if evaluation.is_fast else environments
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -251,7 +251,7 @@ class _Run:
         state.env_steps = self._algorithm.env_steps = state.env_steps + rollout.num_env_steps
         state.num_episodes += len(episodes)
         window = max(_MIN_EPISODES_AVERAGED, self._experiment.environments.total_size)
-        state.recent_episodes = [*state.recent_episodes, *map(asdict, episodes[-window:])][-window:]
+        state.recent_episodes = [*state.recent_episodes, *map(vars, episodes[-window:])][-window:]
 
     def _save_if_due(self, is_long_next: bool) -> None:
         iteration, last = self._state.iteration, self._experiment.last_iteration

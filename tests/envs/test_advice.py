@@ -5,9 +5,9 @@ import pytest
 from pytest import approx
 
 from envs import highway, metadrive
-from envs.metadrive.actions import Actions
+from envs.sim.actions import Actions
 from framework.core.errors import UserError
-from tests.support import load, needs_metadrive
+from tests.support import BRIEFLY, load, needs_metadrive, outcome, train
 
 
 def drive(env, seed, num_steps, choose, **options):
@@ -79,6 +79,32 @@ def test_extra_observations_are_those_that_each_gives_alone():
 
 
 @needs_metadrive
-def test_a_driver_cannot_teach_in_the_twin():
-    with pytest.raises(UserError, match="IDM drives only in the simulator itself"):
-        load("dagger_metadrive", "TrainerConfig.teacher = 'IDM'")
+def test_to_follow_idms_advice_in_the_twin_is_to_let_it_drive():
+    from envs.metadrive.twin.simulator import TwinSimulator
+
+    task, rows, paths = metadrive.load("Objects", num_scenarios=25, traffic_density=0), np.arange(8), []
+    for idm_drives in (True, False):
+        (twin := TwinSimulator(task, metadrive.MetaDriveTwin(), idm_drives=idm_drives)).start(8, 1, print)
+        twin.reset(rows, rows, np.ones(8))
+        for _ in range(150):
+            twin.step(np.zeros((8, 2)) if idm_drives else twin.advise("IDM", rows))
+        paths.append(twin.state.agents["position"][:, 0])
+    assert paths[0] == approx(paths[1], abs=0.01) and (abs(paths[0]) > 60).all()
+
+
+@needs_metadrive
+def test_idm_teaches_in_the_twin_and_the_expert_cannot(tmp_path):
+    lines = "TrainerConfig.teacher = 'IDM'", "ImitationLoss.feature_weight = 0"
+    small = "suite_metadrive.load.num_scenarios = 25", "create_environment.num_parallel_environments = 16"
+    for folder, iterations in (("straight", 2), ("resumed", 1), ("resumed", 2)):
+        train(
+            tmp_path / folder,
+            "dagger_metadrive",
+            *lines,
+            *small,
+            *BRIEFLY,
+            f"TrainerConfig.num_iterations = {iterations}",
+        )
+    assert outcome(tmp_path / "straight") == outcome(tmp_path / "resumed")
+    with pytest.raises(UserError, match="expert drives only in the simulator itself"):
+        load("dagger_metadrive", "TrainerConfig.teacher = 'expert'")

@@ -6,10 +6,9 @@ import pytest
 
 from envs import compiling
 
-SOURCE = """from pathlib import Path
-from envs.compiling import cached_compiler
+SOURCE = """from envs.compiling import cached_compiler
 
-@cached_compiler(Path(__file__).parent)
+@cached_compiler()
 def double(x):
     return 2 * x
 """

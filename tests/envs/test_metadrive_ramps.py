@@ -22,8 +22,8 @@ def test_mending_opens_the_closed_routes():
     from benchmarks.fidelity.routes import closed_scenarios
 
     scenarios = [TEST + number for number in (0, 1, 4, 21, 72)]
-    assert closed_scenarios(MapSettings(4, True, False), scenarios) == scenarios[2:]
-    assert closed_scenarios(MapSettings(4, True, True), scenarios) == []
+    assert closed_scenarios(MapSettings([4], True, False), scenarios) == scenarios[2:]
+    assert closed_scenarios(MapSettings([4], True, True), scenarios) == []
 
 
 @pytest.mark.parametrize("stock_stepping", [False, True])

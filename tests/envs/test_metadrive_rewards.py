@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from envs.metadrive.actions import Actions
 from envs.metadrive.rewards import (
     COSTS,
     BrokenLineCost,
@@ -17,6 +16,7 @@ from envs.metadrive.rewards import (
     VehicleCrashCost,
     route_terms,
 )
+from envs.sim.actions import Actions
 
 
 def drive(speeds=(10,) * 5, headings=(0,) * 5, **flags):

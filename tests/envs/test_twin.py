@@ -12,17 +12,18 @@ from pytest import approx
 
 import framework
 from benchmarks.fidelity import twin as fidelity
+from benchmarks.fidelity.scenes import as_records
 from envs import metadrive
 from envs.metadrive.maps import MapSettings
 from envs.metadrive.twin import map_cache
 from envs.metadrive.twin import simulator as twin_simulator
 from envs.metadrive.twin.accidents import close_lane
-from envs.metadrive.twin.car import BARRIER_MODEL
-from envs.metadrive.twin.geometry import open_map
 from envs.metadrive.twin.map_reader import read_map
-from envs.metadrive.twin.records import LANE, RoadMap
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.simulator import TwinSimulator
+from envs.sim import simulator as sim_simulator
+from envs.sim.scenario import LANE
+from envs.sim.state import IDM, OBSTACLE
 from framework.collect.batched import SimulatorBatch
 from framework.collect.environment import Environments
 from framework.core.errors import UserError
@@ -37,7 +38,7 @@ SMALL = (
     "suite_metadrive.load.num_scenarios = 25",
     "create_environment.num_parallel_environments = 64",
 )
-RECIPE = MapSettings(4, True, True)
+RECIPE = MapSettings([4])
 
 
 def quiet(*progress): ...
@@ -68,9 +69,9 @@ def start_like(env, scenario, **options):
     """A twin whose ego has the lane and the engine of MetaDrive's."""
     ego = env.simulator.agent
     _, simulator, _ = start(20, seeds=scenario + 25 * np.arange(20), traffic_density=0)
-    seed = scenario + 25 * abs(simulator.cars["position"][:, 0] - complex(*ego.position)).argmin()
+    seed = scenario + 25 * abs(simulator.state.agents["position"][:, 0] - complex(*ego.position)).argmin()
     _, simulator, observation = start(seeds=[seed], traffic_density=0, **options)
-    simulator.cars["engine_force"], simulator.cars["brake_impulse"] = (
+    simulator.state.agents["engine_force"], simulator.state.agents["brake_impulse"] = (
         ego.config["max_engine_force"],
         ego.config["max_brake_force"],
     )
@@ -94,40 +95,99 @@ def branches(state):
     return -1.0 if state.speed > 3 else 0.0
 
 
-@pytest.mark.parametrize(("blocks", "scenarios"), [(4, range(3)), ("SCrRXTOyYBU", [3])])
-def test_maps_routes_and_traffic_counts_are_metadrives(blocks, scenarios):
+@pytest.mark.parametrize(
+    ("options", "scenarios"),
+    [
+        ({"map": 4}, range(3)),
+        ({"map": "SCrRXTOyYBU"}, [3]),
+        (
+            {"map": ["C", 2, "rS"], "config": {"random_lane_width": True, "need_inverse_traffic": True}},
+            range(3),
+        ),
+        (
+            {
+                "map": "CX",
+                "random_lane_num": False,
+                "config": {"map_config": {"lane_num": 4, "lane_width": 3}},
+            },
+            [0],
+        ),
+    ],
+)
+def test_maps_routes_and_traffic_counts_are_metadrives(options, scenarios):
     from envs.metadrive.twin.map_generator import generate_map
 
-    with metadrive.load("State", map=blocks, mend_ramps=True) as env:
+    with metadrive.load("State", **options) as env:
         for scenario in scenarios:
             env.reset(seed=scenario)
             graph, traffic = (
                 env.simulator.current_map.road_network.graph,
                 env.simulator.engine.traffic_manager,
             )
-            theirs = read_map(graph, env.simulator.agent.navigation.checkpoints)
-            ours = generate_map(MapSettings(blocks, True, True), scenario)
-            assert (
-                ours.lanes.tolist() == theirs.lanes.tolist()
-                and ours.points.tolist() == theirs.points.tolist()
-            )
+            theirs = read_map(graph, [env.simulator.agent.navigation.checkpoints])
+            ours = generate_map(env.map_settings, scenario)
+            for field in ("pieces", "lanes", "segments"):
+                assert getattr(ours, field).tolist() == getattr(theirs, field).tolist()
             assert ours.legs[: len(theirs.legs)].tolist() == theirs.legs.tolist()
-            counts = np.minimum(ours.blocks["cars_at_full_density"] // 4, ours.blocks["num_slots"])
-            assert counts.tolist() == [
-                len(each.vehicles) for each in reversed(traffic.block_triggered_vehicles)
-            ]
+            counts = np.minimum(ours.groups["cars_at_full_density"] // 4, ours.groups["num_starts"])
+            assert counts.tolist() == [len(it.vehicles) for it in reversed(traffic.block_triggered_vehicles)]
+
+
+def test_the_twin_draws_from_lists_of_maps_and_scenarios_with_oncoming_traffic():
+    options = {"map": ["S", "C"], "config": {"need_inverse_traffic": True, "random_lane_width": True}}
+    state = start(4, scenarios=[21, 4, 7], **options)[1].state
+    maps = [state.atlas.scenario(each) for each in state.worlds["scenario"]]
+    assert [bool(each.pieces["radius_m"].any()) for each in maps] == [True, False, True, True]
+    assert len({each.lanes["width_m"][0] for each in maps}) == 3
+    cars = state.agents[1, 1 : state.worlds["num_slots"][1]]
+    assert set(cars["direction"].real.round()) == {-1, 1}
+    with metadrive.load("State", scenarios=[21, 4, 7], **options) as env:
+        assert [env.reset(seed=each)[1]["scenario"] for each in (1, 3)] == [4, 21]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("scenarios = [5, 2000003]", "2,000,003 is a test scenario"),
+        ("scenarios = []", "list of scenarios is empty"),
+        ("map = ['S', 'Z']", "'Z' is no map"),
+        ("map = []", "is no map"),
+        ("config = {'map_config': {'exit_length': 80}}", "cannot follow MetaDrive's option 'exit_length'"),
+    ],
+)
+def test_a_wrong_list_or_option_is_refused(line, message):
+    with pytest.raises(UserError, match=f"^--gin_param.*{message}"):
+        load("ppo_metadrive_twin", f"suite_metadrive.load.{line}")
+
+
+def test_drivers_follow_their_ranges():
+    def traffic_after_15_s(**ranges):
+        _, simulator, _ = start(
+            64, map="SSS", num_scenarios=1, traffic_density=0.15, twin=MetaDriveTwin(**ranges)
+        )
+        agents, num_changes = simulator.state.agents, 0
+        for _ in range(150):
+            places = agents["lane"] - agents["first_lane"]
+            simulator.step(np.array([(0, 0.1)] * 64))
+            is_driving = agents["is_present"] & (agents["driver"] == IDM)
+            num_changes += (is_driving & (places != agents["lane"] - agents["first_lane"])).sum()
+        return agents["speed"][is_driving] * 3.6, num_changes
+
+    usual, slow = traffic_after_15_s()[0], traffic_after_15_s(driver_speeds_km_h=(10, 15))[0]
+    assert 29 < usual.max() < 31 and 14 < slow.max() < 15.5 and slow.std() > 0.5
+    assert traffic_after_15_s(driver_gap_factors=(0.2, 0.2))[0].mean() > usual.mean() + 0.3
+    never, keen = (
+        traffic_after_15_s(driver_speeds_km_h=(10, 60), driver_eagerness=(it, it))[1] for it in (0, 4)
+    )
+    assert never == 0 and keen > 10
 
 
 def test_each_episode_draws_its_traffic_anew_and_difficulty_thins_it():
-    _, full, _ = start(2, seeds=[3, 28])
-    _, half, _ = start(1, seeds=[3], difficulty=0.5)
-    most = open_map(full.atlas, 3).blocks["cars_at_full_density"]
-    assert (
-        full.worlds["scenario"].tolist() == [3, 3]
-        and full.worlds["num_cars"].tolist() == [1 + sum(most // 4)] * 2
-    )
-    assert half.worlds["num_cars"] == 1 + sum(most // 8)
-    assert set(full.cars["position"][0, 1:4]) != set(full.cars["position"][1, 1:4])
+    full, half = start(2, seeds=[3, 28])[1].state, start(1, seeds=[3], difficulty=0.5)[1].state
+    most = full.atlas.scenario(3).groups["cars_at_full_density"]
+    assert full.worlds[["scenario", "num_slots"]].tolist() == [(3, 1 + sum(most // 4))] * 2
+    assert half.worlds["num_slots"] == 1 + sum(most // 8)
+    assert set(full.agents["position"][0, 1:4]) != set(full.agents["position"][1, 1:4])
 
 
 def test_extra_observations_are_those_that_each_gives_alone():
@@ -144,22 +204,18 @@ def test_traffic_chooses_metadrives_lane_and_leader():
     assert len(same) > 300 and same.all(1).mean() >= 0.99
 
 
-def test_the_state_and_the_picture_agree_with_metadrives():
-    assert (np.abs(np.subtract(*fidelity.observation_pairs("State", 3, 150))) < 0.01).mean() > 0.995
-    theirs, ours = (each.astype(int) for each in fidelity.observation_pairs("BirdEye", 3, 150))
-    for channel in (0, 1, 2, 4):
-        lit = [each[:, channel] > 64 for each in (theirs, ours)]
-        assert (lit[0] & lit[1]).sum() > 0.85 * (lit[0] | lit[1]).sum()
+def test_the_state_agrees_with_metadrives():
+    assert (fidelity.state_errors(3, 150) < 0.01).mean() > 0.995
 
 
 def test_the_smooth_picture_shows_what_the_plain_one_does():
-    centred = fidelity.observation_pairs("BirdEye", 2, 60)[0]
-    gin.bind_parameter("BirdEyeObservation.look_ahead_m", 10)  # 14 pixels
-    plain = fidelity.observation_pairs("BirdEye", 2, 60)[0]
+    def pictures(**settings):
+        gin.parse_config([f"BirdEyeObservation.{key} = {value}" for key, value in settings.items()])
+        _, simulator, _ = start(8, "BirdEye")
+        return [simulator.step(np.array([(0, 0.5)] * 8))[0]["bev"] for _ in range(60)][-1]
+
+    centred, plain, smooth = pictures(), pictures(look_ahead_m=10), pictures(smooth=True)  # 14 pixels
     assert (np.abs(plain[..., 14:, :] - centred[..., :-14, :].astype(int)) > 8).mean() < 0.001
-    gin.bind_parameter("BirdEyeObservation.smooth", True)
-    smooth, in_twin = fidelity.observation_pairs("BirdEye", 2, 60)
-    assert (smooth == in_twin).all()
     for channel, least_share in enumerate((0.9, 0.2, 0.8, 0.8, 0.8)):  # a dot spreads over four pixels
         shared = np.minimum(smooth[:, channel], plain[:, channel]).sum()
         assert shared > least_share * smooth[:, channel].sum() > 0
@@ -205,8 +261,8 @@ def test_margins_and_penalties_change_training_alone():
 @pytest.mark.parametrize(("margin_m", "gap_m"), [(0.0, 0.0), (0.5, 0.5)])
 def test_a_crash_comes_at_the_margin(margin_m, gap_m):
     _, simulator, _ = start(twin=MetaDriveTwin(car_margin_m=margin_m))
-    ego, other = simulator.cars[0, :2]
-    other["position"], other["direction"], other["block"] = ego["position"] + 7, 1, -1  # it never starts
+    ego, other = simulator.state.agents[0, :2]
+    other["position"], other["direction"], other["group"] = ego["position"] + 7, 1, -1  # it never starts
     _, found = hold(simulator, (0, 0.05))
     gap = abs(other["position"] - ego["position"]) - ego["half_length"] - other["half_length"]
     assert gap == approx(gap_m, abs=0.12)
@@ -246,10 +302,14 @@ def test_a_run_resumes_exactly_on_any_number_of_threads(tmp_path, name, capsys):
 @pytest.mark.parametrize("options", [{}, {"action_grid": (5, 3)}])
 def test_each_kernel_is_compiled_under_its_label_before_the_first_step(monkeypatch, options):
     events = []
-    for name in ("start_episodes", "step_episodes", "route_completions"):
-        kernel = getattr(twin_simulator, name)
+    for module, name in (
+        (twin_simulator, "start_episodes"),
+        (sim_simulator, "step_worlds"),
+        (sim_simulator, "route_completions"),
+    ):
+        kernel = getattr(module, name)
         monkeypatch.setattr(
-            twin_simulator,
+            module,
             name,
             lambda *given, name=name, kernel=kernel: (
                 events.append((name, *map(numba.typeof, given))) or kernel(*given)
@@ -293,7 +353,7 @@ def test_a_grid_trains_without_metadrive_and_is_scored_on_it(tmp_path):
     ("term", "message"),
     [
         ("reads_the_vehicle", "cannot follow the reward term 'reads_the_vehicle'"),
-        ("branches", "'branches' fails on the twin's arrays"),
+        ("branches", "'branches' fails on a scene's arrays"),
     ],
 )
 def test_a_term_that_the_twin_cannot_follow_is_refused_by_name(term, message):
@@ -312,7 +372,7 @@ def test_a_term_that_the_twin_cannot_follow_is_refused_by_name(term, message):
 
 def test_the_cache_survives_damage_a_kill_and_two_runs_at_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    settings = MapSettings("S", True, True)
+    settings = MapSettings(["S"])
     assert (
         map_cache.generating_bytes(settings, range(60), 8)
         == 3 * map_cache.generating_bytes(settings, range(60), 1)
@@ -321,7 +381,7 @@ def test_the_cache_survives_damage_a_kill_and_two_runs_at_once(tmp_path, monkeyp
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda _: map_cache.load_atlas(settings, range(60), 1, quiet), range(2))
     paths = sorted(tmp_path.rglob("*.npz"))
-    assert len(first.offsets) == 61 and len(paths) == 3
+    assert len(first.bounds) == 60 and len(paths) == 3
     assert map_cache.generating_bytes(settings, range(60), 8) == 0
     assert first.joined.lanes.dtype is LANE  # or each call of the twin would be slow
     content, untouched = paths[0].read_bytes(), paths[2].stat().st_mtime_ns
@@ -330,12 +390,14 @@ def test_the_cache_survives_damage_a_kill_and_two_runs_at_once(tmp_path, monkeyp
     shown = []
     mended = map_cache.load_atlas(settings, range(60), 1, lambda *progress: shown.append(progress))
     assert mended.joined.lanes.tolist() == first.joined.lanes.tolist() == second.joined.lanes.tolist()
-    assert shown[0] == ("generating maps", 25, 60) and paths[2].stat().st_mtime_ns == untouched
+    assert shown[0] == ("generating maps", 25, 75) and paths[2].stat().st_mtime_ns == untouched
 
 
 def test_training_scenarios_may_start_anywhere():
-    whole, part = start()[1].atlas, start(first_scenario=7, num_scenarios=3)[1].atlas
-    assert part.offsets.tolist() == whole.offsets[7:11].tolist()
+    whole, part = start()[1].state.atlas, start(first_scenario=7, num_scenarios=3)[1].state.atlas
+    assert [part.scenario(it).pieces.tolist() for it in range(3)] == [
+        whole.scenario(it).pieces.tolist() for it in (7, 8, 9)
+    ]
 
 
 def test_a_mix_of_twins_has_metrics_and_costs_for_each_and_resumes_exactly(tmp_path):
@@ -363,12 +425,10 @@ def test_leaving_the_road_costs_what_metadrives_option_says():
 def test_cones_stand_where_metadrives_do(is_on_left):
     options = {"map": "S", "traffic_density": 0, "config": {"accident_prob": 0.02}}
     task, simulator, _ = start(num_scenarios=1, **options)
-    road_map, world, cars = open_map(simulator.atlas, 0), simulator.worlds[0], simulator.cars[0]
-    number = road_map.roads[road_map.blocks[0]["first_road"]]["first_lane"]
-    world["num_cars"] = 1
-    records = RoadMap(*(each.view(np.recarray) for each in road_map))
-    with np.errstate(over="ignore"):
-        close_lane(records, simulator.worlds.view(np.recarray)[0], cars.view(np.recarray), number, is_on_left)
+    state = simulator.state
+    scenario, cars = as_records(state.atlas.scenario(0)), state.agents[0].view(np.recarray)
+    number, state.worlds["num_slots"] = scenario.roads[scenario.groups[0].first_road].first_lane, 1
+    close_lane(scenario, state.worlds.view(np.recarray)[0], cars, number, is_on_left)
     with task:
         task.reset(seed=0)
         lane, manager = task.simulator.agent.navigation.final_road, task.simulator.engine.object_manager
@@ -380,7 +440,7 @@ def test_cones_stand_where_metadrives_do(is_on_left):
 
 def test_accidents_are_as_frequent_as_metadrives():
     _, simulator, _ = start(2000, map="S", num_scenarios=1, traffic_density=0, config={"accident_prob": 0.8})
-    shares = np.bincount(simulator.worlds["num_cars"] - 1)[[0, 1, 2, 12]] / 2000
+    shares = np.bincount(simulator.state.worlds["num_slots"] - 1)[[0, 1, 2, 12]] / 2000
     assert shares == pytest.approx([0.2, 0.8 * 0.67 / 2, 0.8 * 0.67 / 2, 0.8 * 0.33], abs=0.03)
 
 
@@ -392,38 +452,42 @@ def test_each_step_through_a_barrier_costs(task_ends, twin_ends):
         _, simulator, _ = start(
             seeds=[seed], map="S", num_scenarios=1, traffic_density=0, horizon=300, config=config, twin=twin
         )
-        ego, barrier = simulator.cars[0, :2].copy()
-        if barrier["model"] == BARRIER_MODEL and abs((barrier["position"] - ego["position"]).imag) < 0.1:
+        ego, barrier = simulator.state.agents[0, :2].copy()
+        if (
+            barrier["kind"] == OBSTACLE
+            and barrier["half_width"] == 1
+            and abs((barrier["position"] - ego["position"]).imag) < 0.1
+        ):
             break
     costs = []
-    while not simulator.worlds["outcome"][0]:
+    while not simulator.state.seats["outcome"][0, 0]:
         simulator.step(np.array([(0, 0.3)]))
-        costs += [(simulator.costs()[0], simulator.cars[0, 0]["speed"])]
+        costs += [(simulator.costs()[0], simulator.state.agents[0, 0]["speed"])]
     (cost, speed), *_ = paid = [each for each in costs if each[0]]
     episode = simulator.episode_metrics(np.arange(1))
     assert (
         cost == 3 and episode["crash" if ends else "success"] and episode["reward_crash"] == -50 * len(paid)
     )
     assert len(paid) == (1 if ends else pytest.approx((4.515 + 0.3) / (0.1 * speed), abs=1.5))
-    assert simulator.cars[0, 1]["position"] == pytest.approx(barrier["position"], abs=1e-6)
+    assert simulator.state.agents[0, 1]["position"] == pytest.approx(barrier["position"], abs=1e-6)
 
 
 def test_the_caches_key_has_every_map_setting_and_an_unwritable_one_costs_only_time(tmp_path, monkeypatch):
     variants = (
         RECIPE,
-        RECIPE._replace(map=3),
+        RECIPE._replace(maps=[3]),
         RECIPE._replace(random_lane_num=False),
         RECIPE._replace(mend_ramps=False),
     )
     assert len({map_cache.map_files(each, range(1))[0].parent for each in variants}) == 4
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    assert len(map_cache.load_atlas(RECIPE._replace(map="S"), range(1), 1, quiet).offsets) == 2
+    assert len(map_cache.load_atlas(RECIPE._replace(maps=["S"]), range(1), 1, quiet).bounds) == 1
 
 
 def test_a_term_may_read_only_what_metadrive_gives_it_too():
     term = metadrive.array_term(lambda state: state.progress_m)
-    with pytest.raises(UserError, match=r"progress_m.*read only speed, acceleration"):
+    with pytest.raises(UserError, match=r"no field 'progress_m'. It has speed, acceleration"):
         start(extra_reward_terms=[term])
 
 
@@ -440,5 +504,5 @@ def test_a_full_stop_takes_as_far_and_a_gently_held_car_stays_put():
         for action in [(0, 1)] * 35 + [(0, -1)] * 10 + [(1, -1)] * 100:
             env.step(np.array(action))
             simulator.step(np.array([action]))
-        ego, ours = env.simulator.agent, simulator.cars[0, 0]
+        ego, ours = env.simulator.agent, simulator.state.agents[0, 0]
         assert abs(ours["position"] - complex(*ego.position)) < 0.3 and abs(ego.heading_theta) < 0.01

@@ -1,5 +1,4 @@
-"""A twin of MetaDrive, compiled with numba, that steps thousands of environments in one call.
+"""The twin of MetaDrive: `envs.sim` with MetaDrive's maps, traffic, rewards and lidar.
 
-Points and vectors are complex numbers, x + iy, in metres and seconds. Angles turn left, and a lane's lateral
-coordinate grows to the right, as in MetaDrive. docs/twin.md says what the twin follows, and how closely.
+docs/twin.md says what it follows, and how closely.
 """

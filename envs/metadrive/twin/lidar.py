@@ -4,111 +4,86 @@ import math
 
 import numpy as np
 
-from envs.metadrive.twin.compiling import entry_point, kernel
-from envs.metadrive.twin.geometry import (
-    car_corner,
-    clip,
-    is_within,
-    lane_coordinates,
-    lane_heading,
-    lane_point,
-    norm,
-    open_map,
-    ray_to_segment,
-    to_frame,
-)
-from envs.metadrive.twin.navigation import route_road
-from envs.metadrive.twin.records import Atlas, Record, Records, RoadMap
+from envs.sim.compiling import entry_point, kernel
+from envs.sim.geometry import car_corner, clip, norm, ray_nearness, to_frame
+from envs.sim.grid import cast_rays
+from envs.sim.lanes import lane_coordinates, lane_heading, lane_point, lane_pose
+from envs.sim.navigation import route_coordinates
+from envs.sim.neighbours import Neighbours, find_agents, index_of, new_index, sort_agents
+from envs.sim.scenario import SOLID_SEGMENTS, Record
+from envs.sim.state import STEP_SECONDS, State
+from envs.sim.view import View, open_row, starts_a_world
 
-_NUM_RAYS, _RANGE_M = 240, 50.0
+_NUM_RAYS, _RANGE_M, _CAR_REACH_M = 240, 50.0, 3.2
 _RAYS = np.exp(1j * math.tau * np.arange(_NUM_RAYS) / _NUM_RAYS)
+_RIGHTWARDS = np.array([[0.0], [-1.0]])
+_BOTTLENECKS = tuple(b"yY")  # the kinds of road whose width varies
 # What MetaDrive divides by.
-_ROAD_UNIT_M, _LANE_UNIT_M, _STEERING_UNIT, _RADIUS_UNIT_M, _ARC_UNIT = (
-    18.0,
-    4.5,
-    60.0,
-    60.0,
-    math.radians(135),
-)
+_ROAD_UNIT_M, _LANE_UNIT_M, _STEERING_UNIT, _RADIUS_UNIT_M = 18.0, 4.5, 60.0, 60.0
+_ARC_UNIT = math.radians(135)
 
 
 @entry_point
-def observe_state(atlas: Atlas, worlds: Records, cars: Records, rows: np.ndarray, out: np.ndarray) -> None:
+def observe_state(state: State, rows: np.ndarray, out: np.ndarray) -> None:
     """Write the observation of each of `rows` into `out`, [len(rows), 259]."""
-    for place, row in enumerate(rows):
-        _observe(atlas, worlds[row], cars[row], out[place])
+    _observe_rows(state, rows, out, new_index(state.agents), np.empty(state.agents.shape[1], np.int64))
 
 
 @kernel
-def _observe(atlas: Atlas, world: Record, cars: Records, out: np.ndarray) -> None:
-    road_map, ego = open_map(atlas, world.scenario), cars[0]
-    road = route_road(road_map, ego)
-    following = road if road_map.legs[ego.leg].is_last else road_map.roads[road_map.legs[ego.leg + 1].road]
-    _describe_ego(road_map, world, ego, out[:9])
-    _describe_checkpoint(road_map.lanes[road.first_lane], road.num_lanes, ego, out[9:14])
-    _describe_checkpoint(road_map.lanes[following.first_lane], road.num_lanes, ego, out[14:19])
-    for place in range(19):
-        out[place] = clip(out[place], 0.0, 1.0)
-    out[19:] = 1.0
-    for car in cars[1 : world.num_cars]:
-        if is_within(ego.position, car.position, _RANGE_M + car.half_length + car.half_width):
-            _scan_car(ego, car, out[19:])
+def _observe_rows(
+    state: State, rows: np.ndarray, batch: np.ndarray, index_room: Neighbours, found: np.ndarray
+) -> None:
+    for place in range(len(rows)):
+        view, out = open_row(state, rows[place]), batch[place]
+        ego, legs = view.ego, view.scenario.legs
+        following = view.scenario.roads[legs[min(ego.leg + 1, legs[ego.leg].last_leg)].road]
+        _describe_ego(view, out[:9])
+        _describe_checkpoint(view, view.scenario.lanes[ego.first_lane], out[9:14])
+        _describe_checkpoint(view, view.scenario.lanes[following.first_lane], out[14:19])
+        for number in range(19):
+            out[number] = clip(out[number], 0.0, 1.0)
+        out[19:] = 1.0
+        index = index_of(view.agents, index_room)
+        if starts_a_world(state, rows, place):
+            sort_agents(index)
+        for slot in found[: find_agents(index, ego.position, _RANGE_M + _CAR_REACH_M, found)]:
+            if slot != view.seat.agent:
+                _scan_car(ego, view.agents[slot], out[19:])
 
 
 @kernel
-def _describe_ego(road_map: RoadMap, world: Record, ego: Record, out: np.ndarray) -> None:
-    road = route_road(road_map, ego)
-    leftmost, rightmost = (
-        road_map.lanes[road.first_lane],
-        road_map.lanes[road.first_lane + road.num_lanes - 1],
-    )
-    along_m, aside_m = lane_coordinates(leftmost, ego.position)
-    width_m = (
-        _width_to_solid_line_m(road_map, leftmost, along_m)
-        if road.is_bottleneck
-        else road.num_lanes * leftmost.width
-    )
-    from_left_m = aside_m + leftmost.width / 2
-    out[0], out[1] = from_left_m / _ROAD_UNIT_M, (width_m - from_left_m) / _ROAD_UNIT_M
-    out[2] = (
-        0.5
-        + math.sin(lane_heading(rightmost, lane_coordinates(rightmost, ego.position)[0]) - ego.heading) / 2
-    )
+def _describe_ego(view: View, out: np.ndarray) -> None:
+    scenario, ego, seat = view.scenario, view.ego, view.seat
+    leftmost, rightmost = scenario.lanes[ego.first_lane], scenario.lanes[ego.first_lane + ego.num_lanes - 1]
+    along_m, aside_m = route_coordinates(scenario, ego)
+    out[1] = ego.num_lanes * leftmost.width_m
+    if scenario.roads[leftmost.road].kind in _BOTTLENECKS:  # as far as the next solid line on the right
+        edge, direction = lane_pose(scenario.pieces, leftmost, along_m, 0.05 - leftmost.width_m / 2)
+        out[1] = _RANGE_M
+        cast_rays(scenario, SOLID_SEGMENTS, edge, direction, _RIGHTWARDS, out[1:2])
+    from_left_m = aside_m + leftmost.width_m / 2
+    out[0], out[1] = from_left_m / _ROAD_UNIT_M, (out[1] - from_left_m) / _ROAD_UNIT_M
+    along_m, _ = lane_coordinates(scenario.pieces, rightmost, ego.position, along_m)
+    out[2] = 0.5 + math.sin(lane_heading(scenario.pieces, rightmost, along_m) - ego.heading) / 2
     out[3] = (ego.speed * 3.6 + 1) / 81
-    out[4] = (world.steering / _STEERING_UNIT + 1) / 2
-    out[5], out[6] = (world.steering + 1) / 2, (world.throttle + 1) / 2
-    out[7] = abs(world.headings[4] - world.headings[3]) / 0.1
-    out[8] = ego.aside_m / _LANE_UNIT_M + 0.5
+    out[4] = (seat.steering / _STEERING_UNIT + 1) / 2
+    out[5], out[6] = (seat.steering + 1) / 2, (seat.throttle + 1) / 2
+    out[7] = abs(seat.turns[3]) / STEP_SECONDS
+    out[8] = 0.5 + ego.aside_m / _LANE_UNIT_M
 
 
 @kernel
-def _width_to_solid_line_m(road_map: RoadMap, lane: Record, along_m: float) -> float:
-    """Return the distance from a straight lane's left edge to the next solid line on its right."""
-    edge, rightwards, width_m = lane_point(lane, along_m, 0.05 - lane.width / 2), -1j * lane.axis, _RANGE_M
-    for line in road_map.lines:
-        for point in range(
-            line.first_point + 1, line.first_point + (line.num_points if line.is_solid else 0)
-        ):
-            width_m = min(
-                width_m,
-                ray_to_segment(rightwards, road_map.points[point - 1] - edge, road_map.points[point] - edge),
-            )
-    return width_m
-
-
-@kernel
-def _describe_checkpoint(leftmost: Record, num_lanes: int, ego: Record, out: np.ndarray) -> None:
+def _describe_checkpoint(view: View, leftmost: Record, out: np.ndarray) -> None:
     """Give the direction of the middle of a road's end, and the road's bend."""
-    end = to_frame(
-        lane_point(leftmost, leftmost.length, (num_lanes - 1) * leftmost.width / 2),
-        ego.position,
-        ego.direction,
-    )
+    ego, pieces = view.ego, view.scenario.pieces
+    end = lane_point(pieces, leftmost, leftmost.length_m + 0.0, (ego.num_lanes - 1) * leftmost.width_m / 2)
+    end = to_frame(end, ego.position, ego.direction)
     end /= max(norm(end), _RANGE_M)
     out[0], out[1] = (end.real + 1) / 2, (end.imag + 1) / 2
-    out[2] = leftmost.radius / (_RADIUS_UNIT_M + num_lanes * leftmost.width)
-    out[3] = (1 - leftmost.turn) / 2
-    out[4] = 0.5 + (leftmost.length / leftmost.radius / _ARC_UNIT / 2 if leftmost.turn else 0.0)
+    radius_m = pieces[leftmost.first_piece].radius_m
+    out[2] = abs(radius_m) / (_RADIUS_UNIT_M + ego.num_lanes * leftmost.width_m)
+    out[3] = (1 - np.sign(radius_m)) / 2
+    out[4] = 0.5 + (leftmost.length_m / abs(radius_m) / _ARC_UNIT / 2 if radius_m else 0.0)
 
 
 @kernel
@@ -122,4 +97,6 @@ def _scan_car(ego: Record, car: Record, rays: np.ndarray) -> None:
         start, end = centre + car_corner(car, side) * back, centre + car_corner(car, side + 1) * back
         for number in range(math.ceil(first), math.floor(last) + 1):
             ray = number % _NUM_RAYS
-            rays[ray] = min(rays[ray], ray_to_segment(_RAYS[ray], start, end) / _RANGE_M)
+            nearness = ray_nearness(_RAYS[ray], start, end) * _RANGE_M
+            if nearness * rays[ray] > 1:
+                rays[ray] = 1 / nearness

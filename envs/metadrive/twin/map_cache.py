@@ -1,4 +1,4 @@
-"""Keeps the maps of the training scenarios in the user's cache folder.
+"""Keeps the scenarios' maps in the user's cache folder.
 
 Maps lie in files of a few dozen, which appear whole or not at all. Each has a lock, so any number of
 processes can fill one folder, and a kill loses only the files in the making.
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 import zipfile
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,9 +28,7 @@ import numpy as np
 from envs.metadrive import fast
 from envs.metadrive.maps import MapSettings
 from envs.metadrive.requirements import check_requirements
-from envs.metadrive.twin import records
-from envs.metadrive.twin.map_reader import join_atlases, join_maps
-from envs.metadrive.twin.records import Atlas, RoadMap
+from envs.sim.scenario import DTYPES, Atlas, Scenario, atlas_of, join_atlases
 from framework.core.errors import RunError
 from framework.core.files import cache_folder, replacing
 
@@ -37,48 +36,54 @@ if TYPE_CHECKING:  # it imports torch, which a process that generates maps does 
     from framework.collect.batched import OnProgress
 
 MAPS_PER_FILE = 25
-_READER_VERSION = 1  # raise it when any change, such as to ramps or lines, gives a scenario other records
+_READER_VERSION = 4  # raise it when any change, such as to ramps or lines, gives a scenario other records
 _POLL_SECONDS = 0.2
 _GENERATOR_BYTES = 340e6  # as measured with benchmarks/memory/plan.py
 
 
 def load_atlas(
     settings: MapSettings,
-    scenarios: range,
+    scenarios: Sequence[int],
     num_processes: int,
     on_progress: "OnProgress",
 ) -> Atlas:
-    """Return the maps of consecutive scenarios, and generate any that are missing."""
+    """Return the maps of the scenarios in their order, and generate any that are missing."""
     try:
         parts = _read_or_generate(settings, scenarios, cache_folder(), num_processes, on_progress)
     except (OSError, RunError):  # the cache may be full or read-only. Any other failure will come again.
         with tempfile.TemporaryDirectory() as folder:
             parts = _read_or_generate(settings, scenarios, Path(folder), num_processes, on_progress)
+    numbers, places = np.unique(scenarios, return_inverse=True)
+    for index, wanted in enumerate(np.split(numbers, np.flatnonzero(np.diff(numbers // MAPS_PER_FILE)) + 1)):
+        if len(wanted) < MAPS_PER_FILE:
+            parts[index] = atlas_of([parts[index].scenario(each) for each in wanted % MAPS_PER_FILE])
     atlas = join_atlases(parts)
-    return atlas._replace(offsets=atlas.offsets[scenarios.start % MAPS_PER_FILE :][: len(scenarios) + 1])
+    return atlas._replace(bounds=atlas.bounds[places])
 
 
-def generating_bytes(settings: MapSettings, scenarios: range, num_processes: int) -> float:
+def generating_bytes(settings: MapSettings, scenarios: Sequence[int], num_processes: int) -> float:
     """Return the memory that `load_atlas` takes in other processes, which is none with a full cache."""
     paths = map_files(settings, scenarios)
     num_missing = len({*paths} - {*paths[0].parent.glob("*.npz")})
     return min(num_processes, num_missing) * _GENERATOR_BYTES
 
 
-def map_files(settings: MapSettings, scenarios: range, cache: Path | None = None) -> list[Path]:
+def map_files(settings: MapSettings, scenarios: Sequence[int], cache: Path | None = None) -> list[Path]:
     """Return the files, in a folder that is named after all that shapes a map."""
-    dtypes = [
-        each.descr
-        for each in (records.LANE, records.ROAD, records.LEG, records.LINE, records.SLOT, records.BLOCK)
-    ]
-    key = json.dumps([settings, fast.VERSION, _READER_VERSION, MAPS_PER_FILE, dtypes])
+    key = json.dumps(
+        [settings, fast.VERSION, _READER_VERSION, MAPS_PER_FILE, [each.descr for each in DTYPES]]
+    )
     folder = (cache or cache_folder()) / "metadrive-maps" / hashlib.sha256(key.encode()).hexdigest()[:16]
-    firsts = range(scenarios.start - scenarios.start % MAPS_PER_FILE, scenarios.stop, MAPS_PER_FILE)
-    return [folder / f"{first:07d}.npz" for first in firsts]
+    firsts = np.unique(np.asarray(scenarios) // MAPS_PER_FILE) * MAPS_PER_FILE
+    return [folder / f"{first:07d}.npz" for first in firsts.tolist()]
 
 
 def _read_or_generate(
-    settings: MapSettings, scenarios: range, cache: Path, num_processes: int, on_progress: "OnProgress"
+    settings: MapSettings,
+    scenarios: Sequence[int],
+    cache: Path,
+    num_processes: int,
+    on_progress: "OnProgress",
 ) -> list[Atlas]:
     paths = map_files(settings, scenarios, cache)
     parts = {path: _read(path) for path in paths}
@@ -101,14 +106,14 @@ def _read(path: Path) -> Atlas | None:
     with contextlib.suppress(ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
         if zipfile.ZipFile(io.BytesIO(content)).testzip() is None:
             arrays = np.load(io.BytesIO(content))
-            return Atlas(RoadMap(*(arrays[name] for name in RoadMap._fields)), arrays["offsets"])
+            return Atlas(Scenario(*(arrays[name] for name in Scenario._fields)), arrays["bounds"])
     path.unlink(missing_ok=True)
     return None
 
 
 def _run_generators(
     settings: MapSettings,
-    scenarios: range,
+    scenarios: Sequence[int],
     cache: Path,
     num_processes: int,
     on_progress: "OnProgress",
@@ -117,19 +122,21 @@ def _run_generators(
     check_requirements()
     paths = map_files(settings, scenarios, cache)
     paths[0].parent.mkdir(parents=True, exist_ok=True)
-    order = json.dumps([settings, scenarios.start, scenarios.stop, str(cache), num_processes, os.getpid()])
+    order = [settings, list(map(str, paths)), num_processes, os.getpid()]
     environ = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     # The pool has a program of its own, as one started from here would run the user's script again. It has
     # its own session too, so that Ctrl-C reaches the trainer alone.
-    command = [sys.executable, "-P", "-m", __name__, order]
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    command = [sys.executable, "-P", "-m", __name__]
+    with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile("w+", errors="replace") as log:
+        json.dump(order, given)
+        given.seek(0)
         pool = subprocess.Popen(
-            command, stdout=log, stderr=log, env=os.environ | environ, start_new_session=True
+            command, stdin=given, stdout=log, stderr=log, env=os.environ | environ, start_new_session=True
         )
         try:
             while pool.poll() is None:
-                done = MAPS_PER_FILE * sum(path.exists() for path in paths)
-                on_progress("generating maps", min(done, len(scenarios)), len(scenarios))
+                done = sum(path.exists() for path in paths)
+                on_progress("generating maps", MAPS_PER_FILE * done, MAPS_PER_FILE * len(paths))
                 time.sleep(_POLL_SECONDS)
         finally:
             with contextlib.suppress(ProcessLookupError):
@@ -148,13 +155,13 @@ def _write(settings: MapSettings, path: Path) -> None:
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
             scenarios = range(int(path.stem), int(path.stem) + MAPS_PER_FILE)
-            atlas = join_maps([generate_map(settings, scenario) for scenario in scenarios])
+            atlas = atlas_of([generate_map(settings, scenario) for scenario in scenarios])
             with replacing(path) as file:
-                np.savez(file, offsets=atlas.offsets, **atlas.joined._asdict())
+                np.savez(file, bounds=atlas.bounds, **atlas.joined._asdict())
 
 
-def _fill(settings: MapSettings, scenarios: range, cache: Path, num_processes: int, trainer: int) -> None:
-    missing = [path for path in map_files(settings, scenarios, cache) if not path.exists()]
+def _fill(settings: MapSettings, paths: list[str], num_processes: int, trainer: int) -> None:
+    missing = [path for path in map(Path, paths) if not path.exists()]
     random.shuffle(missing)  # so that several runs do not wait for the same files
     with ProcessPoolExecutor(num_processes) as pool:
         for _ in pool.map(functools.partial(_write, settings), missing):
@@ -163,5 +170,5 @@ def _fill(settings: MapSettings, scenarios: range, cache: Path, num_processes: i
 
 
 if __name__ == "__main__":
-    _settings, _start, _stop, _cache, *_rest = json.loads(sys.argv[1])
-    _fill(MapSettings(*_settings), range(_start, _stop), Path(_cache), *_rest)
+    _settings, *_rest = json.load(sys.stdin)
+    _fill(MapSettings(*_settings), *_rest)

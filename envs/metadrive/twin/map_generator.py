@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-from metadrive.component.algorithm.BIG import BIG, BigGenerateMethod
+from metadrive.component.algorithm.BIG import BIG
 from metadrive.component.block.base_block import BaseBlock
 from metadrive.component.map.base_map import BaseMap
 from metadrive.component.navigation_module.node_network_navigation import NodeNetworkNavigation
@@ -18,17 +18,16 @@ from metadrive.utils.random_utils import get_np_random
 from panda3d.core import NodePath
 
 from envs.metadrive.fast.building import building_quickly
-from envs.metadrive.maps import MapSettings
+from envs.metadrive.maps import MapSettings, block_options
 from envs.metadrive.ramps import mended_ramps
-from envs.metadrive.twin.map_reader import read_map, shortest_route
-from envs.metadrive.twin.records import CURVE_SITE, NO_SITE, RAMP_SITE, STRAIGHT_SITE, RoadMap
+from envs.metadrive.twin.map_reader import BlockTraffic, RoadKey, read_map, shortest_route
+from envs.sim.scenario import Scenario
 
-_LANE_WIDTH_M, _NUM_LANES = 3.5, 3
-_SITES = {"S": STRAIGHT_SITE, "C": CURVE_SITE, "r": RAMP_SITE, "R": RAMP_SITE}
+_PLAIN_BLOCKS = "SCrR"  # those without a junction, which alone get accidents and oncoming traffic
 _FIRST_ROAD = FirstPGBlock.NODE_1, FirstPGBlock.NODE_2
 
 
-def generate_map(settings: MapSettings, scenario: int) -> RoadMap:
+def generate_map(settings: MapSettings, scenario: int) -> Scenario:
     """Return the map, the routes and the places for traffic that MetaDrive has in a scenario."""
     graph, blocks = generate_blocks(settings, scenario)
     roads = {
@@ -38,16 +37,17 @@ def generate_map(settings: MapSettings, scenario: int) -> RoadMap:
     goals = {is_oncoming: _goal(blocks, is_oncoming, scenario) for is_oncoming in (False, True)}
 
     @functools.cache
-    def route_from(road: tuple[str, str]) -> list[str]:
+    def route_from(road: RoadKey) -> list[str]:
         return shortest_route(graph, road, goals[Road(*road).is_negative_road()])
 
     traffic = []
     for block in blocks[1:]:
-        trigger = block.pre_block_socket.positive_road
-        lanes = [lane for road in block.get_intermediate_spawn_lanes() for lane in road]
-        routes = [(lane, route_from(roads[lane])) for lane in lanes]
-        traffic.append(((trigger.start_node, trigger.end_node), routes, *_accident_site(block)))
-    return read_map(graph, ego_route(graph, blocks, scenario), traffic)
+        trigger, spawn_roads = block.pre_block_socket.positive_road, block.get_intermediate_spawn_lanes()
+        if settings.need_inverse_traffic and block.ID in _PLAIN_BLOCKS:
+            spawn_roads += block.block_network.get_negative_lanes()
+        lanes = [(lane, route_from(roads[lane])) for road in spawn_roads for lane in road]
+        traffic.append(BlockTraffic((trigger.start_node, trigger.end_node), _first_roads(block), lanes))
+    return read_map(graph, [ego_route(graph, blocks, scenario)], traffic)
 
 
 def ego_route(graph: Any, blocks: list[Any], scenario: int) -> list[str]:
@@ -57,26 +57,26 @@ def ego_route(graph: Any, blocks: list[Any], scenario: int) -> list[str]:
 
 def generate_blocks(settings: MapSettings, scenario: int) -> tuple[Any, list[Any]]:
     """Return MetaDrive's graph of roads, and its blocks."""
-    num_lanes = _NUM_LANES
+    random, lane_width_m, num_lanes = get_np_random(scenario), settings.lane_width, settings.lane_num
+    if settings.random_lane_width:
+        lane_width_m = random.uniform(BaseMap.MIN_LANE_WIDTH, BaseMap.MAX_LANE_WIDTH)
     if settings.random_lane_num:
-        num_lanes = get_np_random(scenario).randint(BaseMap.MIN_LANE_NUM, BaseMap.MAX_LANE_NUM + 1)
-    method = (
-        BigGenerateMethod.BLOCK_SEQUENCE if isinstance(settings.map, str) else BigGenerateMethod.BLOCK_NUM
-    )
+        num_lanes = random.randint(BaseMap.MIN_LANE_NUM, BaseMap.MAX_LANE_NUM + 1)
+    options = block_options(settings.blocks_of(scenario))
     with building_quickly(), mended_ramps(settings.mend_ramps), _without_a_world():
         generator = BIG(
-            num_lanes, _LANE_WIDTH_M, NodeRoadNetwork(), NodePath("map"), None, random_seed=scenario
+            num_lanes, lane_width_m, NodeRoadNetwork(), NodePath("map"), None, random_seed=scenario
         )
-        return generator.generate(method, settings.map).graph, generator.blocks
+        return generator.generate(options["type"], options["config"]).graph, generator.blocks
 
 
-def _accident_site(block: Any) -> tuple[int, list[tuple[str, str]]]:
-    """Return a block's kind of site for an accident, and the two roads where one may be."""
-    site, before = _SITES.get(block.ID, NO_SITE), block.pre_block_socket.positive_road
-    if site == NO_SITE:
-        return site, [(before.start_node, before.end_node)] * 2
-    first = before.end_node, block.road_node(0, 0)
-    return site, [first, first if site == STRAIGHT_SITE else (block.road_node(0, 0), block.road_node(0, 1))]
+def _first_roads(block: Any) -> list[RoadKey]:
+    """Return the two roads where a plain block may have an accident. Any other gives one of its own twice."""
+    if block.ID not in _PLAIN_BLOCKS:
+        road = block.get_socket_list()[0].positive_road
+        return [(road.start_node, road.end_node)] * 2
+    first = block.pre_block_socket.positive_road.end_node, block.road_node(0, 0)
+    return [first, first if block.ID == "S" else (block.road_node(0, 0), block.road_node(0, 1))]
 
 
 def _goal(blocks: list[Any], is_oncoming: bool, scenario: int) -> str:

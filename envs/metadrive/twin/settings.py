@@ -1,6 +1,6 @@
 """`MetaDriveTwin`: where training in the twin differs from the task that is scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated
 
 import gin
@@ -9,6 +9,7 @@ from framework.core.annotations import NonNegative, Range, ShapesTraining
 
 Margin = Annotated[float, Range(0, 0.7)]  # a car has 0.78 m to either line of its lane
 Factor = Annotated[float, Range(0, 4)]
+Speed = Annotated[float, Range(5, 80)]
 
 
 @gin.configurable
@@ -25,6 +26,10 @@ class MetaDriveTwin:
         traffic_factors: each episode multiplies its traffic density by a number between these two.
         success_reward, crash_penalty, out_of_road_penalty: in place of those of `suite_metadrive.load`.
         crashes_end_episodes: also in a task that drives on after a crash.
+        driver_speeds_km_h: each of the traffic's drivers draws the speed that it wants from this range.
+        driver_gap_factors: and a factor on the time that it keeps to the car ahead.
+        driver_eagerness: and a factor on how soon, and for how small a gain, it changes lane. With 0 it does
+            so only where its lane ends.
     """
 
     line_margin_m: ShapesTraining[Margin] = 0.0
@@ -34,3 +39,11 @@ class MetaDriveTwin:
     crash_penalty: ShapesTraining[NonNegative | None] = None
     out_of_road_penalty: ShapesTraining[NonNegative | None] = None
     crashes_end_episodes: ShapesTraining[bool] = False
+    driver_speeds_km_h: ShapesTraining[tuple[Speed, Speed]] = (30.0, 30.0)
+    driver_gap_factors: ShapesTraining[tuple[Factor, Factor]] = (1.0, 1.0)
+    driver_eagerness: ShapesTraining[tuple[Factor, Factor]] = (1.0, 1.0)
+
+    @classmethod
+    def as_scored(cls) -> "MetaDriveTwin":
+        """Return the defaults, whatever a conf binds. They leave the task as it is."""
+        return cls(**{each.name: each.default for each in fields(cls)})  # type: ignore[arg-type]

@@ -5,9 +5,11 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.vector.utils import batch_space
 
 from framework import load_policy
 from framework.core.errors import UserError
+from framework.training.policy import Policy
 from tests.probes import ACTION_SPACES, OBSERVATION_SPACES
 from tests.support import BRIEFLY, probe, train
 
@@ -28,6 +30,8 @@ def test_every_supported_space_trains_and_loads(tmp_path, observation, action):
     assert (policy.observation_space, policy.action_space) == (space, ACTION_SPACES[action])
     assert policy.act(space.sample()) in ACTION_SPACES[action]
     assert np.isfinite(policy.value(space.sample()))
+    policy.reset()
+    assert policy.act(batch_space(space, 3).sample()) in batch_space(ACTION_SPACES[action], 3)
 
 
 def test_the_policy_file_stands_alone_and_loading_disturbs_nothing(tmp_path, monkeypatch):
@@ -80,3 +84,19 @@ def test_a_missing_damaged_or_newer_policy_is_named(tmp_path):
     torch.save({"format_version": 99}, tmp_path / "policy.pt")
     with pytest.raises(UserError, match="format version 99"):
         load_policy(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "line", ["TrainerConfig.data_transformer_ctor = @FrameStacker", "TrainerConfig.memory_ctor = @GRUMemory"]
+)
+def test_each_row_of_a_batch_has_an_episode_of_its_own(tmp_path, line):
+    train(tmp_path, "ppo_pendulum", *BRIEFLY, line)
+    together, *alone = (load_policy(tmp_path) for _ in range(4))
+    for step, batch in enumerate(np.random.default_rng(0).normal(size=(6, 3, 3))):
+        if step == 3:
+            together.reset([False, True, False])
+            alone[1].reset()
+        assert together.value(batch) == pytest.approx([*map(Policy.value, alone, batch)], abs=1e-4)
+        assert together.act(batch) == pytest.approx(np.array([*map(Policy.act, alone, batch)]), abs=1e-6)
+    with pytest.raises(ValueError, match=r"holds 3 episodes, and got 2\. Call reset"):
+        together.act(batch[:2])

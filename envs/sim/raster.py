@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from envs.metadrive.twin.compiling import kernel
-from envs.metadrive.twin.geometry import FAR_M, clip
+from envs.sim.compiling import kernel
+from envs.sim.geometry import FAR_M, clip
 
 Corners = tuple[complex, complex, complex, complex]
 

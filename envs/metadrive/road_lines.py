@@ -1,4 +1,4 @@
-"""Draws a whole map once: the route, and every lane line. Points are complex numbers, x + iy, in metres."""
+"""The outlines of MetaDrive's lanes, and its lines. Points are complex numbers, x + iy, in metres."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,36 +6,9 @@ from typing import Any
 
 import numpy as np
 
-SHIFT = 4  # OpenCV takes points in fixed point, with this many fractional bits
-
-# The grey levels and the stripes of MetaDrive's own picture.
-ROUTE_GREY, LINE_GREY = 128, 70
-STRIPE_M, STRIPE_PERIOD_M = 3.0, 5.0
-CURVE_SEGMENT_M = 2.0
+_CHORD_M = 2.0
 _PIECE_M = 4.0  # MetaDrive builds the lines that a car touches from straight pieces of this length
 _TAPERS_NODE = "decoration"  # its one road holds the tapers of all ramps
-
-
-def draw_roads(graph: Any, checkpoints: list[str], pixels_per_m: float) -> tuple[np.ndarray, complex]:
-    """Return a raster of the map, with x along columns and y along rows, and its first pixel's position."""
-    import cv2  # only here, as the twin uses this module on machines without OpenCV
-
-    route = [lane_outline(lane) for lane in route_lanes(graph, checkpoints)]
-    lines = list(lane_lines(graph))
-    points = np.concatenate([*route, *lines], axis=None)
-    origin = complex(points.real.min() - 1, points.imag.min() - 1)
-    extent = (complex(points.real.max() + 1, points.imag.max() + 1) - origin) * pixels_per_m
-
-    def fixed_point(points: np.ndarray) -> np.ndarray:
-        pixels = (points[..., None] - origin) * (pixels_per_m * (1 << SHIFT))
-        return np.rint(pixels.view(np.float64)).astype(np.int32)
-
-    raster = np.zeros((round(extent.imag), round(extent.real)), np.uint8)
-    for polygon in route:  # one by one, as OpenCV leaves the overlap of a call's polygons empty
-        cv2.fillPoly(raster, [fixed_point(polygon)], ROUTE_GREY, shift=SHIFT)
-    for strokes in lines:
-        cv2.polylines(raster, list(fixed_point(strokes)), False, LINE_GREY, lineType=cv2.LINE_AA, shift=SHIFT)
-    return raster, origin
 
 
 def route_lanes(graph: Any, checkpoints: list[str]) -> list[Any]:
@@ -44,23 +17,6 @@ def route_lanes(graph: Any, checkpoints: list[str]) -> list[Any]:
 
 def lane_outline(lane: Any) -> np.ndarray:
     return np.concatenate([_edge(lane, 0), _edge(lane, 1)[::-1]])
-
-
-def lane_lines(graph: Any) -> Iterator[np.ndarray]:
-    """Yield each lane line as complex points, [stroke, point]. A solid line has one stroke."""
-    from metadrive.constants import PGLineType
-
-    for start, roads in graph.items():
-        for lanes in roads.values():
-            for lane in lanes:
-                for side in drawn_sides(start, lanes, lane):
-                    if lane.line_types[side] == PGLineType.BROKEN:
-                        starts_m = np.arange(0, lane.length - STRIPE_M / 2, STRIPE_PERIOD_M)[:, None]
-                        yield _edge_at(
-                            lane, side, np.minimum(starts_m + np.array([0, STRIPE_M]), lane.length)
-                        )
-                    elif lane.line_types[side] != PGLineType.NONE:
-                        yield _edge(lane, side)[None]
 
 
 def touchable_lines(graph: Any) -> Iterator[tuple[np.ndarray, bool]]:
@@ -94,7 +50,7 @@ def drawn_sides(start_node: str, lanes: list[Any], lane: Any) -> tuple[int, ...]
 
 
 def _edge(lane: Any, side: int) -> np.ndarray:
-    segments = 1 + int(lane.length / CURVE_SEGMENT_M) * is_curved(lane)
+    segments = 1 + int(lane.length / _CHORD_M) * is_curved(lane)
     return _edge_at(lane, side, np.arange(segments + 1) * (lane.length / segments))
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from envs.metadrive.twin.compiling import kernel
-from envs.metadrive.twin.records import Record
+from envs.sim.compiling import kernel
+from envs.sim.scenario import Record
 
 # SplitMix64 (Steele, Lea and Flood, 2014).
 _INCREMENT, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))

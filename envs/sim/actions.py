@@ -12,7 +12,7 @@ _HOLDING_BRAKE, _FULL_BRAKE_SPEED = 0.04, 2.0
 
 
 class Actions:
-    """Turns actions into MetaDrive's controls. docs/metadrive.md explains the settings."""
+    """Turns actions into a car's controls. docs/metadrive.md explains the settings."""
 
     def __init__(
         self,
@@ -65,22 +65,17 @@ class Actions:
             throttle = np.where(throttle < 0, -braking, throttle)
         return np.stack([steering, throttle], -1)
 
-    def action_for(self, controls: Any, speed: float) -> Any:
-        """Return the action that comes nearest to [steering, throttle] at `speed` in m/s."""
-        steering, throttle = np.clip(np.asarray(controls, float), -1, 1)
+    def action_for(self, controls: Any, speed: float | np.ndarray) -> Any:
+        """Return the action that comes nearest to [..., (steering, throttle)] at `speed` in m/s."""
+        steering, throttle = np.moveaxis(np.clip(np.asarray(controls, float), -1, 1), -1, 0)
         if self._half_steering_speed:
-            steering *= (self._half_steering_speed + speed) / self._half_steering_speed
-        square = np.clip(
-            [steering, -((-throttle) ** (1 / self._brake_exponent)) if throttle < 0 else throttle], -1, 1
-        )
+            steering = steering * (self._half_steering_speed + speed) / self._half_steering_speed
+        throttle = np.where(throttle < 0, -(abs(throttle) ** (1 / self._brake_exponent)), throttle)
+        square = np.stack([steering, throttle], -1).clip(-1, 1)
         if self._grid is None:
             return square.astype(np.float32)
         choices = np.rint((square + 1) / 2 * (np.asarray(self._grid) - 1)).astype(np.int64)
-        return (
-            choices
-            if isinstance(self.space, MultiDiscrete)
-            else np.ravel_multi_index(tuple(choices), self._grid, order="F")
-        )
+        return choices if isinstance(self.space, MultiDiscrete) else choices @ [1, self._grid[0]]
 
     def _in_square(self, action: Any) -> np.ndarray:
         """Return the action as two numbers. Discrete ones count steering first, as in MetaDrive."""

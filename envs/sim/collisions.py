@@ -1,52 +1,12 @@
-"""Contacts between cars. Traffic is blind at crossings, so its cars meet and must push each other apart."""
+"""Contacts between two cars. Traffic is blind at crossings, so its cars meet and push each other apart."""
 
-from envs.metadrive.rewards import STEP_SECONDS
-from envs.metadrive.twin.car import DYNAMICS, is_obstacle
-from envs.metadrive.twin.compiling import kernel
-from envs.metadrive.twin.geometry import (
-    car_corner,
-    clip,
-    cross,
-    dot,
-    gap_along_own_axes,
-    gap_between,
-    half_extent,
-    is_within,
-)
-from envs.metadrive.twin.records import Record, Records
+from envs.sim.compiling import kernel
+from envs.sim.dynamics import DYNAMICS
+from envs.sim.geometry import car_corner, clip, cross, dot, gap_along_own_axes, half_extent
+from envs.sim.scenario import Record
 
-_TOUCHING_REACH_M = 6.3  # between the centres of the two largest cars, corner to corner
 _FRICTION = 0.25
 _ALLOWED_OVERLAP_M, _CORRECTED_SHARE = 0.01, 0.2
-
-
-@kernel
-def find_near_cars(cars: Records) -> bool:
-    """Flag the cars that could touch another within the next step, and return whether there are any."""
-    for car in cars:
-        car.is_near_another = False
-    found = False
-    for i in range(1, len(cars)):
-        car = cars[i]
-        for j in range(i):
-            other = cars[j]
-            if is_within(car.position, other.position, _TOUCHING_REACH_M + 1):
-                closing_m = (car.speed + other.speed + 0.5) * STEP_SECONDS
-                if gap_between(car, other, other.position - car.position) < closing_m:
-                    car.is_near_another = other.is_near_another = found = True
-    return found
-
-
-@kernel
-def resolve_collisions(cars: Records) -> None:
-    """Stop the flagged cars that overlap from closing any further. As in MetaDrive, no obstacle stops one."""
-    for i in range(1, len(cars)):
-        if cars[i].is_near_another:
-            for j in range(i):
-                if cars[j].is_near_another and is_within(
-                    cars[i].position, cars[j].position, _TOUCHING_REACH_M
-                ):
-                    _collide(cars[i], cars[j])
 
 
 @kernel
@@ -56,9 +16,8 @@ def body_offset(car: Record, other: Record) -> complex:
 
 
 @kernel
-def _collide(car: Record, other: Record) -> None:
-    if is_obstacle(car) or is_obstacle(other):
-        return
+def collide(car: Record, other: Record) -> None:
+    """Stop two cars that overlap from closing any further."""
     gap, normal = gap_along_own_axes(car, other, body_offset(car, other))
     other_gap, other_normal = gap_along_own_axes(other, car, body_offset(other, car))
     if other_gap > gap:  # the face that is hit is the one along which they overlap least
@@ -71,13 +30,8 @@ def _collide(car: Record, other: Record) -> None:
     if closing > 0:
         _exchange(car, other, arm, arm - offset, closing * normal)
         sliding = _impulse_to_stop(car, other, arm, arm - offset, 1j * normal)
-        _exchange(
-            car,
-            other,
-            arm,
-            arm - offset,
-            clip(sliding, -_FRICTION * closing, _FRICTION * closing) * 1j * normal,
-        )
+        friction = clip(sliding, -_FRICTION * closing, _FRICTION * closing)
+        _exchange(car, other, arm, arm - offset, friction * 1j * normal)
     correction = normal * (_CORRECTED_SHARE * max(0.0, -gap - _ALLOWED_OVERLAP_M))
     car.position -= correction
     other.position += correction
