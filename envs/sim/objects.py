@@ -12,17 +12,16 @@ from envs.sim.grid import cast_rays
 from envs.sim.navigation import route_coordinates
 from envs.sim.neighbours import Neighbours, index_of, new_index, sort_agents
 from envs.sim.prefetching import prefetch_lines
-from envs.sim.scenario import SOLID_SEGMENTS, Record, Records
+from envs.sim.scenario import SOLID_SEGMENTS, Record
 from envs.sim.state import STEP_SECONDS, State
 from envs.sim.view import (
-    PATH_POINT,
-    PATH_POINTS,
+    BLANK_PATH,
     PATH_SPACING_M,
-    POINTS_BEHIND,
     View,
     nearest_agents,
     open_row,
     path_coordinates,
+    path_point,
     starts_a_world,
     trace_path,
 )
@@ -55,7 +54,7 @@ class Objects(NamedTuple):
 
 @entry_point
 def observe_objects(state: State, rows: np.ndarray, out: Objects) -> None:
-    path, rays_m = np.empty(PATH_POINTS, PATH_POINT), np.empty(_PADDED_RAYS.shape[1], np.float32)
+    path, rays_m = BLANK_PATH.copy(), np.empty(_PADDED_RAYS.shape[1], np.float32)
     room = np.empty((2, state.agents.shape[1]), np.int64)
     _observe_rows(state, rows, out, path, rays_m, new_index(state.agents), room)
 
@@ -89,7 +88,7 @@ def _observe_rows(
     state: State,
     rows: np.ndarray,
     out: Objects,
-    path: Records,
+    path: np.ndarray,
     rays_m: np.ndarray,
     index_room: Neighbours,
     room: np.ndarray,
@@ -102,7 +101,7 @@ def _observe_rows(
         from_edge_m = aside_m + width_m / 2
         off_centre_m = from_edge_m - width_m * (math.floor(from_edge_m / width_m) + 0.5)
         trace_path(view, along_m, path)
-        _describe_ego(view.seat, ego, path[POINTS_BEHIND], from_edge_m, off_centre_m, out.ego[place])
+        _describe_ego(view.seat, ego, path, from_edge_m, off_centre_m, out.ego[place])
         out.ego[place, 10] = min(1.0, (view.scenario.legs[ego.leg].remaining_m - along_m) / 200)
         _describe_route(path, from_edge_m, out.route[place])
 
@@ -120,27 +119,28 @@ def _observe_rows(
 
 @kernel
 def _describe_ego(
-    seat: Record, ego: Record, here: Record, from_edge_m: float, off_centre_m: float, out: np.ndarray
+    seat: Record, ego: Record, path: np.ndarray, from_edge_m: float, off_centre_m: float, out: np.ndarray
 ) -> None:
+    _, direction, width_m = path_point(path, 0)
     out[0] = ego.speed / _SPEED_UNIT
     out[1] = (seat.speeds[2] - seat.speeds[1]) / STEP_SECONDS / 3
     out[2] = seat.turns[3] / STEP_SECONDS * 2
     out[3] = cross(ego.direction, ego.velocity)
     out[4], out[5] = 3 * seat.steering, seat.throttle
-    out[6], out[7] = from_edge_m / _ASIDE_UNIT_M, (here.width_m - from_edge_m) / _ASIDE_UNIT_M
+    out[6], out[7] = from_edge_m / _ASIDE_UNIT_M, (width_m - from_edge_m) / _ASIDE_UNIT_M
     out[8] = off_centre_m / 2
-    out[9] = 3 * angle_of(here.direction.real, here.direction.imag)
+    out[9] = 3 * angle_of(direction.real, direction.imag)
 
 
 @kernel
-def _describe_route(path: Records, from_edge_m: float, out: np.ndarray) -> None:
+def _describe_route(path: np.ndarray, from_edge_m: float, out: np.ndarray) -> None:
     """For each point shown: the bearing of the ego's line there, the road's direction, and its width."""
     for place, number in enumerate(_SHOWN_POINTS):
-        ahead = path[POINTS_BEHIND + number]
-        point = ahead.point - 1j * ahead.direction * from_edge_m
+        edge, direction, width_m = path_point(path, number)
+        point = edge - 1j * direction * from_edge_m
         out[3 * place] = 2 * point.imag / (number * PATH_SPACING_M)
-        out[3 * place + 1] = ahead.direction.imag
-        out[3 * place + 2] = (ahead.width_m - from_edge_m) / _ASIDE_UNIT_M
+        out[3 * place + 1] = direction.imag
+        out[3 * place + 2] = (width_m - from_edge_m) / _ASIDE_UNIT_M
 
 
 @kernel
@@ -153,7 +153,7 @@ def _describe_lines(view: View, rays_m: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _describe_car(ego: Record, car: Record, path: Records, from_edge_m: float, out: np.ndarray) -> None:
+def _describe_car(ego: Record, car: Record, path: np.ndarray, from_edge_m: float, out: np.ndarray) -> None:
     back = ego.direction.conjugate()
     position, direction = (car.position - ego.position) * back, car.direction * back
     relative_velocity = (car.velocity - ego.velocity) * back

@@ -22,7 +22,7 @@ from framework.collect.batched import BatchedSimulator, OnProgress
 from framework.core.spaces import Arrays, unflatten
 
 # So many worlds are stepped and then observed together, while the processor's cache holds them.
-_WORLDS_PER_SHARE, _MIN_WORLDS_PER_SHARE = 86, 16
+_WORLDS_PER_SHARE, _MIN_WORLDS_PER_SHARE = 80, 16
 
 
 class Simulator(BatchedSimulator):

@@ -12,13 +12,12 @@ from envs.sim.scenario import Record, Records
 from envs.sim.scene import LONGEST_SECONDS, NEAR_CAR, SIGHT_M, Surroundings
 from envs.sim.state import CAR, STEP_SECONDS, State
 from envs.sim.view import (
-    PATH_POINT,
-    PATH_POINTS,
-    POINTS_BEHIND,
+    BLANK_PATH,
     View,
     nearest_agents,
     open_row,
     path_coordinates,
+    path_point,
     starts_a_world,
     trace_path,
 )
@@ -30,19 +29,24 @@ _NO_CAR[["gap_m", "time_to_collision_s"]] = SIGHT_M, LONGEST_SECONDS
 @entry_point
 def describe_surroundings(state: State, rows: np.ndarray, out: Surroundings) -> None:
     room = np.empty((2, state.agents.shape[1]), np.int64)
-    _describe_rows(state, rows, out, np.empty(PATH_POINTS, PATH_POINT), new_index(state.agents), room)
+    _describe_rows(state, rows, out, BLANK_PATH.copy(), new_index(state.agents), room)
 
 
 @kernel
 def _describe_rows(
-    state: State, rows: np.ndarray, out: Surroundings, path: Records, index_room: Neighbours, room: np.ndarray
+    state: State,
+    rows: np.ndarray,
+    out: Surroundings,
+    path: np.ndarray,
+    index_room: Neighbours,
+    room: np.ndarray,
 ) -> None:
     for place in range(len(rows)):
         view, own, table = open_row(state, rows[place]), out.ego[place], out.cars[place]
         ego = view.ego
         along_m, aside_m = route_coordinates(view.scenario, ego)
         trace_path(view, along_m, path)
-        _describe_lane(view, aside_m, path[POINTS_BEHIND], out.lane[place])
+        _describe_lane(view, aside_m, path, out.lane[place])
         _describe_route(path, out.route[place])
         own.remaining_m = view.scenario.legs[ego.leg].remaining_m - along_m
         own.yaw_rate, own.lateral_speed = (
@@ -68,26 +72,27 @@ def _describe_rows(
 
 
 @kernel
-def _describe_lane(view: View, aside_m: float, here: Record, out: Record) -> None:
+def _describe_lane(view: View, aside_m: float, path: np.ndarray, out: Record) -> None:
     out.width_m, out.count = view.scenario.lanes[view.ego.first_lane].width_m, view.ego.num_lanes
+    _, direction, width_m = path_point(path, 0)
     out.left_edge_m = aside_m + out.width_m / 2
-    out.right_edge_m = here.width_m - out.left_edge_m
+    out.right_edge_m = width_m - out.left_edge_m
     out.index = clip(math.floor(out.left_edge_m / out.width_m), 0, out.count - 1)
     out.offset_m = out.index * out.width_m - aside_m
-    out.heading = math.atan2(here.direction.imag, here.direction.real)
+    out.heading = math.atan2(direction.imag, direction.real)
 
 
 @kernel
-def _describe_route(path: Records, out: Records) -> None:
+def _describe_route(path: np.ndarray, out: Records) -> None:
     for number in range(len(out)):
-        ahead, point = path[POINTS_BEHIND + number], out[number]
-        middle = ahead.point - 0.5j * ahead.direction * ahead.width_m
-        point.x_m, point.y_m, point.width_m = middle.real, middle.imag, ahead.width_m
-        point.heading = math.atan2(ahead.direction.imag, ahead.direction.real)
+        (edge, direction, width_m), point = path_point(path, number), out[number]
+        middle = edge - 0.5j * direction * width_m
+        point.x_m, point.y_m, point.width_m = middle.real, middle.imag, width_m
+        point.heading = math.atan2(direction.imag, direction.real)
 
 
 @kernel
-def _describe_car(ego: Record, car: Record, path: Records, from_edge_m: float, out: Record) -> float:
+def _describe_car(ego: Record, car: Record, path: np.ndarray, from_edge_m: float, out: Record) -> float:
     """Fill in a row of the table. Return the gap along the route if the car is in the ego's way."""
     back = ego.direction.conjugate()
     position, direction, velocity = (

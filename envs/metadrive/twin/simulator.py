@@ -97,14 +97,16 @@ class TwinSimulator(Simulator):
         return terms | self._task.extra_terms(scene, difficulties)
 
     def costs(self) -> np.ndarray:
-        steps, cost = self.steps[..., 0], np.zeros(1)
-        for event, name in (
-            ("crashed_object", "crash_object"),
-            ("crashed_vehicle", "crash_vehicle"),
-            ("is_off_road", "out_of_road"),
-        ):
-            cost = np.where(steps[event], self._options[f"{name}_cost"], cost)  # only the last of them counts
-        return (cost * steps["has_stepped"]).sum(0)
+        steps, options = self.steps[..., 0], self._options
+        # Only the first of a step's events counts.
+        costs = np.where(
+            steps["crashed_vehicle"],
+            options["crash_vehicle_cost"],
+            steps["crashed_object"] * options["crash_object_cost"],
+        )
+        return (
+            np.where(steps["is_off_road"], options["out_of_road_cost"], costs) * steps["has_stepped"]
+        ).sum(0, float)
 
     def memory_bytes(self, size: int, num_threads: int) -> float:
         stepping_bytes = _COMPILER_BYTES + sum(self._bytes_by_setting(size).values())
