@@ -79,7 +79,8 @@ def test_a_run_of_cb8d78f_opens_whole(tmp_path, monkeypatch, name):
     folder = tmp_path / "runs" / name
     answers, rewards = json.loads((folder / "answers.json").read_text()), read_run_record(folder)
     assert value(folder, "last", 0.1) == approx(answers["last"], 1e-4)
-    assert framework.evaluate_policy(folder, 2)["returns"] == approx(answers["returns"], 1e-3)
+    # MetaDrive pays for metres, and holds positions to a hundredth of a millimetre.
+    assert framework.evaluate_policy(folder, 2)["returns"] == approx(answers["returns"], 1e-3, abs=1e-4)
     goes_on(folder, answers, 0.1, is_truncated=name in ("twin", "constraint"))
     assert read_run_record(folder)["reward_settings"] == rewards["reward_settings"]
 

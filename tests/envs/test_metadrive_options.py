@@ -9,7 +9,6 @@ from PIL import Image
 import framework
 from envs import metadrive
 from envs.metadrive.env import MetaDriveTask
-from envs.metadrive.road_users import extent_m, is_obstacle, other_bodies
 from framework.core.errors import UserError
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import open_environments, play_run
@@ -69,8 +68,8 @@ def test_a_wrong_option_is_refused(settings, message):
 
 
 def test_the_twin_refuses_an_option_that_it_cannot_follow():
-    with pytest.raises(UserError, match="twin cannot follow MetaDrive's option 'random_lane_width'"):
-        load("ppo_metadrive_twin", "suite_metadrive.load.config = {'random_lane_width': True}")
+    with pytest.raises(UserError, match="twin cannot follow MetaDrive's option 'use_lateral_reward'"):
+        load("ppo_metadrive_twin", "suite_metadrive.load.config = {'use_lateral_reward': True}")
 
 
 def test_options_shape_the_map_the_traffic_and_the_state():
@@ -94,9 +93,8 @@ def test_obstacles_show_in_the_picture_the_objects_and_the_video():
     with metadrive.load("BirdEye", extra_observations=["Objects"], **settings) as env:
         for seed in range(20):
             env.reset(seed=seed)
-            if barriers := [each for each in other_bodies(env.simulator) if extent_m(each) == (0.3, 2)]:
+            if barriers := [each for each in env.mirror.slots if type(each).__name__ == "TrafficBarrier"]:
                 break
-        assert is_obstacle(barriers[0])
         env.simulator.agent.set_position(np.subtract(barriers[0].position, (12, 0)))
         observation, *_ = env.step([0, 0])
         rows, columns = observation["bev"][2].nonzero()

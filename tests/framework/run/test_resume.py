@@ -146,7 +146,7 @@ def test_an_episode_that_cannot_be_rebuilt_is_truncated_and_said_to_be(
 def test_a_pool_says_that_it_starts_new_episodes(tmp_path, capsys):
     for count in (1, 2):
         train(tmp_path, "ppo_highway_fast", *BRIEFLY, iterations(count))
-    assert capsys.readouterr().err.count("this simulator cannot rebuild") == 1
+    assert capsys.readouterr().err.count("the simulator cannot rebuild") == 1
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "empty"])
