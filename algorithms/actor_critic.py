@@ -11,7 +11,7 @@ from algorithms.base import GradientAlgorithm
 from framework.collect.collector import Decision
 from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
-from framework.data.signals import STATE_KEY
+from framework.data.signals import PRESENT, STATE_KEY
 from framework.data.store import Tensors
 from framework.networks.encoders import EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork, Features, Prediction
@@ -94,6 +94,19 @@ class ActorCritic(GradientAlgorithm):
 
     def predict(self, batch: Batch) -> tuple[Prediction, Features]:
         return self.network.predict_with_features(self.stored_input(batch))
+
+    def predict_for_agents(self, batch: Batch) -> tuple[Batch, Prediction, Features]:
+        """Return the batch and what `predict` does, less the empty seats that a memory ran through."""
+        prediction, features = self.predict(batch)
+        if PRESENT not in batch.columns:
+            return batch, prediction, features
+        rows = batch[PRESENT].cpu()
+        policy, value, aux_value = prediction
+        return (
+            batch.select(rows),
+            Prediction(policy[rows], value[rows], None if aux_value is None else aux_value[rows]),
+            Features(features.policy[rows], features.value[rows]),
+        )
 
     def next_values(self, rollout: Rollout, value: Tensor, predict: Callable[[Batch], Tensor]) -> Tensor:
         """Return the value of the observation after each step from those before, both [time, environment].

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from algorithms.actor_critic import ActorCritic, Part
-from algorithms.losses import ErrorLoss
+from algorithms.losses import ErrorLoss, moments
 from algorithms.returns import generalized_advantages
 from framework.core import ranks
 from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt
@@ -83,7 +83,7 @@ class Lagrangian(Part):
         cost_advantage = generalized_advantages(
             cost, value, next_value, rollout.terminated, rollout.truncated, self._gamma, self._td_lambda
         )
-        advantage = multiplier.lagrangian_advantages(columns["advantage"], cost_advantage)
+        advantage = multiplier.lagrangian_advantages(columns["advantage"], cost_advantage, rollout.is_present)
         return {"advantage": advantage, "cost_target": cost_advantage + value}
 
     def value_terms(self, batch: Batch, features: Features) -> Tensors:
@@ -130,15 +130,17 @@ class LagrangeMultiplier:
             logger.scalar("constraint/cost", fmean(self._latest))
             logger.scalar("constraint/saturation", self.value / settings.max_multiplier)
 
-    def lagrangian_advantages(self, advantage: Tensor, cost_advantage: Tensor) -> Tensor:
+    def lagrangian_advantages(
+        self, advantage: Tensor, cost_advantage: Tensor, is_present: Tensor | None = None
+    ) -> Tensor:
         """Return (A − λ·β·A_cost) ÷ (1 + λ), where `cost_advantage` is in `cost_unit`s.
 
         β converts cost to reward: it is the ratio of the largest deviations that the two advantages have had.
         It soon settles, so the critic's error is not amplified in a rollout that has little cost.
         """
         cost_advantage = cost_advantage * self.cost_unit
-        reward_deviation = self._raise_peak("reward_deviation", _deviation(advantage))
-        cost_deviation = self._raise_peak("cost_deviation", _deviation(cost_advantage))
+        reward_deviation = self._raise_peak("reward_deviation", moments(advantage, is_present)[0].item())
+        cost_deviation = self._raise_peak("cost_deviation", moments(cost_advantage, is_present)[0].item())
         beta = reward_deviation / cost_deviation if cost_deviation else 0.0
         return (advantage - self.value * beta * cost_advantage) / (1 + self.value)
 
@@ -166,15 +168,12 @@ class LagrangeMultiplier:
 
     def _episode_costs(self, rollout: Rollout) -> list[float]:
         self._running[torch.from_numpy(rollout.follows_cut)] = 0.0
-        costs = []
-        for cost, ended in zip(rollout.signals[COST], rollout.ended, strict=True):
+        costs, counts = (
+            [],
+            rollout.ended if rollout.is_present is None else rollout.ended & rollout.is_present,
+        )
+        for cost, ended, is_counted in zip(rollout.signals[COST], rollout.ended, counts, strict=True):
             self._running += cost
-            costs += self._running[ended].tolist()
+            costs += self._running[is_counted].tolist()
             self._running[ended] = 0.0
         return costs
-
-
-def _deviation(advantage: Tensor) -> float:
-    """Return the standard deviation over all ranks."""
-    deviation, mean = torch.std_mean(advantage, correction=0)
-    return ranks.pool_moments(deviation**2, mean)[0].sqrt().item()

@@ -37,17 +37,25 @@ def clipped_value_loss(
     return torch.maximum(error_loss(value, target), error_loss(clipped, target))
 
 
-def standardize(advantage: Tensor, share: float | None = None) -> Tensor:
-    """Return advantages of any shape with zero mean and unit deviation.
+def standardize(advantage: Tensor, is_present: Tensor | None = None, share: float | None = None) -> Tensor:
+    """Return advantages of any shape with zero mean and unit deviation. The arguments are `moments`'."""
+    deviation, mean = moments(advantage, is_present, share)
+    return (advantage - mean) / (deviation + 1e-8)
 
-    Under torchrun the mean and deviation are those of all ranks' advantages together.
+
+def moments(
+    values: Tensor, is_present: Tensor | None = None, share: float | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return the standard deviation and the mean of all ranks' values.
 
     Args:
-        share: the fraction of all ranks' advantages that this rank holds. By default they hold equally many.
+        is_present: of the same shape, marks those that count.
+        share: this rank's weight, if that is not the number of its values.
     """
-    deviation, mean = torch.std_mean(advantage, correction=0)
-    variance, mean = ranks.pool_moments(deviation**2, mean, share)
-    return (advantage - mean) / (variance.sqrt() + 1e-8)
+    values = values if is_present is None else values[is_present]
+    deviation, mean = torch.std_mean(values, correction=0)
+    variance, mean, _ = ranks.pool_moments(deviation**2, mean, values.numel() if share is None else share)
+    return variance.sqrt(), mean
 
 
 @gin.register

@@ -10,6 +10,7 @@ from algorithms.base import GradientAlgorithm
 from framework.core import ranks
 from framework.data.replay import Replay
 from framework.data.rollout import Rollout
+from framework.data.signals import PRESENT
 from framework.training.algorithm import MemoryEstimate, Needs, Setup, refuse_unused_memory
 from framework.training.logger import Logger
 
@@ -54,7 +55,7 @@ class OffPolicyAlgorithm(GradientAlgorithm):
         self.replay = self.saved["replay"] = Replay(setup.num_environments, goal_rules=setup.goal_rules)
         self.replay.require_capacity(self.config.unroll_length)
         self.needs = Needs(
-            goals=self.replay.hindsight is not None, initial_env_steps=initial_collect_env_steps
+            [PRESENT], goals=self.replay.hindsight is not None, initial_env_steps=initial_collect_env_steps
         )
         self.memory_estimate = MemoryEstimate(
             weight_copies=4,  # with the target's
@@ -77,5 +78,5 @@ class OffPolicyAlgorithm(GradientAlgorithm):
         if not env_steps or stored_env_steps // interval > env_steps // interval:
             logger.scalar("memory/replay_gb", self.replay.nbytes / 1e9)
         if logger.debug_summaries:
-            logger.scalar("value/mean", rollout.extras["value"].mean())
+            logger.scalar("value/mean", rollout.of_agents(rollout.extras["value"]).mean())
         return stored_env_steps >= self.needs.initial_env_steps

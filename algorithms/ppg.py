@@ -129,9 +129,8 @@ class PPGAlgorithm(PPO):
 
         advantage = self._advantages(rollout, next_value, self.aux_loss.gamma, self.aux_loss.td_lambda)
         targets = {name: each for name, each in columns.items() if name.endswith("_target")}  # of the parts
-        self._aux_buffer.add(
-            rollout, target=advantage + rollout.extras["value"], **rollout.state_columns(), **targets
-        )
+        targets |= rollout.state_columns() | rollout.presence_columns()
+        self._aux_buffer.add(rollout, target=advantage + rollout.extras["value"], **targets)
         logger.scalar("memory/aux_buffer_gb", self._aux_buffer.nbytes / 1e9)
         epoch_seconds = logger.phase_seconds["policy"] / self.config.num_updates_per_train_iter
         self._deferred_seconds += epoch_seconds * options.num_updates_per_train_iter
@@ -169,7 +168,7 @@ class PPGAlgorithm(PPO):
                 advance()
 
     def _aux_phase_loss(self, batch: Batch) -> Tensors:
-        (policy, value, aux_value), features = self.predict(batch)
+        batch, (policy, value, aux_value), features = self.predict_for_agents(batch)
         assert aux_value is not None
         kl = self.network.head.kl(batch["old_policy"], policy)
         terms = self.aux_loss(value, aux_value, batch["target"], kl)

@@ -27,6 +27,7 @@ from framework.core.schedules import Schedule, value_at
 from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
 from framework.data.rollout_buffer import RolloutBuffer
+from framework.data.signals import PRESENT
 from framework.data.store import Tensors
 from framework.networks.encoders import DefaultEncoder, EncoderCtor
 from framework.networks.policy_value import DisjointPolicyValueNetwork
@@ -151,7 +152,9 @@ class PPO(ActorCritic):
         if constraint:
             defaults = loss.gamma, loss.td_lambda, loss.td_error_loss_fn
             self.parts.append(Lagrangian(self, constraint, setup.num_environments, *defaults))
-        self.needs = replace(self.needs, signals=[name for part in self.parts for name in part.signals])
+        self.needs = replace(
+            self.needs, signals=[PRESENT, *(name for it in self.parts for name in it.signals)]
+        )
         self.learner = Learner(
             self.network, optimizer, self.micro_batch_size, learning_rate_schedule, max_grad_norm
         )
@@ -170,12 +173,13 @@ class PPO(ActorCritic):
         config, loss, old = self.config, self.loss, rollout.extras
         advantage = self._advantages(rollout, next_value, loss.gamma, loss.td_lambda)
         columns = {"advantage": advantage, "target": advantage + old["value"], "old_value": old["value"]}
-        columns |= {"sample": old["sample"], "log_prob": old["log_prob"], **rollout.state_columns()}
+        columns |= {"sample": old["sample"], "log_prob": old["log_prob"]}
+        columns |= rollout.state_columns() | rollout.presence_columns()
         self._summarize(rollout, advantage, columns["target"], logger)
         for part in self.parts:
             columns |= part.prepare(rollout, columns, env_steps, logger)
         if loss.normalize_advantages and not loss.compute_advantages_internally:
-            columns["advantage"] = standardize(columns["advantage"])
+            columns["advantage"] = standardize(columns["advantage"], rollout.is_present)
 
         steps = self._in_sequences(
             RolloutBuffer.of(rollout, self.device, **columns).gather_all(), self._length
@@ -201,13 +205,14 @@ class PPO(ActorCritic):
         # What depends on the whole minibatch is settled before it is split into micro-batches.
         minibatch = minibatch.with_columns(noise=self.network.head.draw_noise(len(minibatch)))
         if self.loss.compute_advantages_internally:
-            minibatch = minibatch.with_columns(advantage=standardize(minibatch["advantage"], minibatch.share))
+            advantage = standardize(minibatch["advantage"], minibatch.columns.get(PRESENT), minibatch.share)
+            minibatch = minibatch.with_columns(advantage=advantage)
         return self.learner.step(
             minibatch.to(self.device), functools.partial(self._loss_of, env_steps=env_steps)
         )
 
     def _loss_of(self, batch: Batch, env_steps: int) -> Tensors:
-        head, ((policy, value, _), features) = self.network.head, self.predict(batch)
+        head, (batch, (policy, value, _), features) = self.network.head, self.predict_for_agents(batch)
         log_ratio = head.distribution(policy).log_prob(batch["sample"]) - batch["log_prob"]
         entropy = head.entropy(policy, batch["noise"])
         added: dict[str, tuple[float, Tensor]] = {}
@@ -234,15 +239,18 @@ class PPO(ActorCritic):
 
     def _summarize(self, rollout: Rollout, advantage: Tensor, target: Tensor, logger: Logger) -> None:
         if logger.debug_summaries:
+            advantage, target = rollout.of_agents(advantage), rollout.of_agents(target)
             logger.scalar("advantage/mean", advantage.mean())
             logger.scalar("advantage/std", advantage.std(correction=0))
-            logger.scalar("value/mean", rollout.extras["value"].mean())
+            logger.scalar("value/mean", rollout.of_agents(rollout.extras["value"]).mean())
             logger.scalar(
                 "value/explained_variance",
                 1 - advantage.var(correction=0) / (target.var(correction=0) + 1e-8),
             )
         if logger.summarize_action_distributions:
-            for name, values in self.network.head.histograms(rollout.extras["policy"].flatten(0, 1)).items():
+            for name, values in self.network.head.histograms(
+                rollout.of_agents(rollout.extras["policy"])
+            ).items():
                 logger.histograms[f"action_distribution/{name}"] = values
 
 

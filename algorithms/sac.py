@@ -170,7 +170,7 @@ class SACAlgorithm(OffPolicyAlgorithm):
         logger.scalar("health/entropy", terms["entropy"] + head.log_scale)
         logger.scalar("exploration/temperature", self.log_temperature.detach().exp())
         if logger.summarize_action_distributions:
-            for name, values in head.histograms(rollout.extras["policy"].flatten(0, 1)).items():
+            for name, values in head.histograms(rollout.of_agents(rollout.extras["policy"])).items():
                 logger.histograms[f"action_distribution/{name}"] = values
 
     def targets(self, sample: Sample) -> Tensor:

@@ -24,7 +24,9 @@ class Distillation(Part):
     signals = (TEACHER_ACTION, TEACHER_POLICY)
 
     def prepare(self, rollout: Rollout, columns: Tensors, env_steps: int, logger: Logger) -> Tensors:
-        logger.scalar("imitation/disagreement", disagreement_in(rollout, self.algorithm).mean())
+        logger.scalar(
+            "imitation/disagreement", rollout.of_agents(disagreement_in(rollout, self.algorithm)).mean()
+        )
         return advice_in(rollout.signals)
 
     def policy_terms(self, batch: Batch, policy: Tensor, env_steps: int) -> dict[str, tuple[float, Tensor]]:

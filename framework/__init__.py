@@ -97,6 +97,8 @@ def make_environment(
 ) -> "gymnasium.Env":
     """Build the Gymnasium environment that a run is scored on. `reset(seed=k)` starts its test episode k.
 
+    For a run of many agents it is a PettingZoo parallel environment.
+
     Args:
         bindings: lines that change the environment.
         render_mode: Gymnasium's, such as 'rgb_array'.

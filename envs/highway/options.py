@@ -38,6 +38,7 @@ _VEHICLE_FEATURES = (
 )  # fmt: skip
 _ORDERS = ("sorted", "shuffled")
 _WHOLE = {"policy_frequency", "simulation_frequency", "lanes_count", "vehicles_count", "stack_size", "cells"}
+_WHOLE |= {"controlled_vehicles"}
 _COUNTS = _WHOLE | {"initial_vehicle_count", "other_vehicles", "no_lanes"}
 _POSITIVE = _WHOLE | {"duration", "vehicles_density", "horizon", "scaling", "maximum_range"}
 # What a family of tasks declares and never reads, with what to do about it.
@@ -61,6 +62,7 @@ _UNREAD = {
         ("parking", "parking-parked", "parking-ActionRepeat", "lane-keeping"), ("other_vehicles_type",)
     ),
 }
+_WITH_SEVERAL_CARS = ("highway", "intersection", "parking", "racetrack")
 _MAX_COUNT = 10_000
 _KINDS = {bool: "True or False", int: "a number", float: "a number", str: "a quoted string", dict: "a dict"}
 _KINDS |= {list: "a list", tuple: "a list"}
@@ -143,8 +145,12 @@ def _refuse_ineffective(env_name: str, key: str, value: Any, default: Any) -> No
     for (family, dead_key), remedy in _DEAD.items():
         if key == dead_key and env_name.startswith(family) and ":" not in env_name:  # a subclass may read it
             raise UserError(f"{env_name} declares {key}, but never reads it. {remedy}")
-    if key in ("manual_control", "controlled_vehicles"):
-        raise UserError(f"a policy drives one car, by itself. Remove the option '{key}'.")
+    if key == "manual_control":
+        raise UserError(f"a policy drives by itself. Remove the option '{key}'.")
+    if key == "controlled_vehicles" and not (":" in env_name or env_name.startswith(_WITH_SEVERAL_CARS)):
+        raise UserError(
+            f"{env_name} has room for one controlled car. Remove '{key}', or use one of {_WITH_SEVERAL_CARS}."
+        )
 
 
 def _resolve_part(part: str, given: dict[str, Any], default: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,16 @@ from highway_env.utils import class_from_path
 from envs.highway.env import HighwayTask
 from envs.highway.options import resolve_options, setting_of
 from envs.highway.rewards import RewardTerm
-from envs.highway.tasks import TASKS, default_options, family_of, takes_config, task_class, task_spec
+from envs.highway.tasks import (
+    TASKS,
+    default_options,
+    family_of,
+    for_each_car,
+    takes_config,
+    task_class,
+    task_spec,
+)
+from envs.highway.world import HighwayWorld
 from framework.core.annotations import PositiveInt, Scored
 from framework.core.errors import UserError
 from framework.core.imports import import_named
@@ -44,7 +53,7 @@ def load(
     reward_terms: Scored[Sequence[RewardTerm]] = (),
     render_mode: RenderMode | None = None,
     stock_stepping: bool = True,
-) -> HighwayTask:
+) -> HighwayTask | HighwayWorld:
     """Make a task, or a user's own subclass named 'module:Name-v0'. docs/highway.md explains each setting.
 
     Args:
@@ -54,8 +63,6 @@ def load(
             `render_mode`.
     """
     defaults = default_options(env_name)
-    if defaults["action"]["type"] == "MultiAgentAction":
-        raise UserError(f"{env_name} has several agents, and a policy drives one car. Use a task with one.")
     named = {
         "observation": observation,
         "action": action,
@@ -66,6 +73,17 @@ def load(
     options = resolve_options(env_name, defaults, named, config or {})
     with contextlib.suppress(ImportError, ValueError):  # building reports those
         import_named(options["other_vehicles_type"].rpartition(".")[0])
+    has_several_cars = options.get("controlled_vehicles", 1) > 1
+    for_one = {
+        "mask_actions": mask_actions,
+        "reward_terms": reward_terms,
+        "stock_stepping": not stock_stepping,
+    }
+    for name in filter(for_one.get, for_one if has_several_cars else ()):
+        raise UserError(
+            f"{name} serves one controlled car, and here there are several. Remove it.",
+            f"suite_highway.load.{name}",
+        )
     is_compiled = not (stock_stepping or render_mode)  # a video needs every tick
     try:
         simulator = _make_simulator(env_name, options, render_mode and "rgb_array", is_compiled)
@@ -86,6 +104,8 @@ def load(
             f"({type(error).__name__}: {reason}). Correct or remove that option.",
             setting_of(culprit, named),
         ) from None
+    if has_several_cars:
+        return HighwayWorld(simulator, env_name, render_mode)
     if mask_actions and not isinstance(simulator.get_wrapper_attr("action_type"), DiscreteMetaAction):
         raise UserError(
             f"only meta-actions have masks, and here {env_name} has {options['action']['type']}. Set "
@@ -130,7 +150,9 @@ def _make_simulator(
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # SDL would swallow SIGTERM
 
     spec, simulator_class = task_spec(env_name), task_class(env_name)
-    family = family_of(simulator_class)
+    family, options = family_of(simulator_class), for_each_car(options)
+    if spec.id.startswith("intersection-multi-agent"):  # their wrapper only repacks what a step returns
+        spec = dataclasses.replace(spec, additional_wrappers=())
     if family == "intersection":
         options = options | {"other_vehicles_type": _private_subclass(options["other_vehicles_type"])}
     limit = _LIMIT_SECONDS[family] * options["policy_frequency"] if family in _LIMIT_SECONDS else None

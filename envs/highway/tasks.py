@@ -13,6 +13,7 @@ from framework.core.imports import import_env_module
 
 _FAMILIES = "highway|highway-fast|merge|roundabout|intersection|racetrack(-large|-oval)?|two-way|u-turn"
 _MORE_FAMILIES = "exit|parking(-parked|-ActionRepeat)?|(merge|roundabout)-generic|lane-keeping"
+_MORE_FAMILIES += "|intersection-multi-agent"
 # Those that EnvPool's suite trains in its own simulator, where that has them.
 TWINNED_TASKS = [name for name in gymnasium.registry if re.fullmatch(rf"({_FAMILIES})-v\d", name)]
 TASKS = [
@@ -20,16 +21,14 @@ TASKS = [
     *(name for name in gymnasium.registry if re.fullmatch(rf"({_MORE_FAMILIES})-v\d", name)),
 ]
 
-_REFUSED = {
-    "intersection-multi-agent": "has several agents, and a policy drives one car. Use 'intersection-v0'",
-    "random-road": "is experimental in highway-env, and has no scorecard here. Train it with @suite_gym.load",
-}
-
 
 def task_spec(env_name: str) -> EnvSpec:
     module, _, env_id = env_name.rpartition(":")
-    if reason := _REFUSED.get(env_name.rpartition("-")[0]):
-        raise UserError(f"{env_name} {reason}.")
+    if env_name.rpartition("-")[0] == "random-road":
+        raise UserError(
+            f"{env_name} is experimental in highway-env, and has no scorecard here. Train it with "
+            "@suite_gym.load."
+        )
     if not module:
         if env_name not in TASKS:
             raise UserError(
@@ -69,8 +68,19 @@ def takes_config(simulator_class: type) -> bool:
 
 
 def default_options(env_name: str) -> dict[str, Any]:
-    """Return a task's options as `gymnasium.make` would set them."""
+    """Return a task's options as `gymnasium.make` would set them, with one car's observation and action."""
     kind, registered = task_class(env_name), task_spec(env_name).kwargs
-    if takes_config(kind):
-        return kind.default_config() | (registered.get("config") or {})
-    return kind(**registered).config
+    options = (
+        kind.default_config() | (registered.get("config") or {})
+        if takes_config(kind)
+        else kind(**registered).config
+    )
+    return options | {
+        part: options[part].get(f"{part}_config", options[part]) for part in ("observation", "action")
+    }
+
+
+def for_each_car(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options with an observation and an action for each controlled car, if there are several."""
+    parts = ("observation", "action") if options.get("controlled_vehicles", 1) > 1 else ()
+    return options | {it: {"type": f"MultiAgent{it.title()}", f"{it}_config": options[it]} for it in parts}

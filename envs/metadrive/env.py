@@ -91,7 +91,7 @@ class MetaDriveTask(gymnasium.Env):
         "drivers": list(DRIVERS),
         "more_entries": "Add the teacher's observation to suite_metadrive.load.extra_observations",
     }
-    _engine_owner: ClassVar["MetaDriveTask | None"] = None
+    _engine_owner: ClassVar[Any] = None
 
     def __init__(
         self,
@@ -148,7 +148,8 @@ class MetaDriveTask(gymnasium.Env):
         options = options or {}
         scenario = self._choose_scenario(seed, options)
         if self.simulator is None:
-            self._take_engine()
+            self.take_engine_for(self)
+            self.simulator = self._new_simulator()
         self._difficulty, self._is_training = (
             options.get("difficulty", 1.0),
             options.get("split", "train") == "train",
@@ -239,6 +240,13 @@ class MetaDriveTask(gymnasium.Env):
         if MetaDriveTask._engine_owner is not None:
             MetaDriveTask._engine_owner.close()
 
+    @staticmethod
+    def take_engine_for(owner: Any) -> None:
+        """Free the engine for an environment that is about to start it. The next to do so closes `owner`."""
+        check_requirements()
+        MetaDriveTask.release_engine()
+        MetaDriveTask._engine_owner = owner
+
     def _note_block(self) -> None:
         letter = self.simulator.agent.navigation.current_road.block_ID().replace(">", "S")  # the first road
         if self._blocks_entered[-1:] != [letter]:
@@ -306,11 +314,6 @@ class MetaDriveTask(gymnasium.Env):
         ]
         parts = [entries_of(it.space, each) for it, each in zip(self.observers, seen, strict=True)]
         return {key: each for part in parts for key, each in part.items()} if seen[1:] else seen[0]
-
-    def _take_engine(self) -> None:
-        check_requirements()
-        self.release_engine()
-        self.simulator, MetaDriveTask._engine_owner = self._new_simulator(), self
 
     def _new_simulator(self) -> Any:
         from envs.metadrive.simulator import Simulator

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
+from envs.metadrive.sensors import STATE_SENSORS
 from envs.sim.observations import BirdEyeObservation, ObjectsObservation, Observer
 from envs.sim.state import State
 from framework.core.spaces import PLAIN_KEY, Arrays
@@ -25,7 +26,7 @@ class StateObservation:
     trail_steps = 0
 
     def __init__(self) -> None:
-        self.space: Space = Box(0.0, 1.0, (259,))
+        self.space: Space = Box(0.0, 1.0, (STATE_SENSORS.size,))
         self._stock: Any = None
 
     def follow(self, config: Mapping[str, Any]) -> None:
@@ -47,7 +48,7 @@ class StateObservation:
     def observe_into(self, out: Arrays, state: State, rows: np.ndarray) -> None:
         from envs.metadrive.twin.lidar import observe_state
 
-        observe_state(state, rows, out[PLAIN_KEY])
+        observe_state(state, rows, STATE_SENSORS, out[PLAIN_KEY])
 
 
 OBSERVATIONS: dict[str, type[Observer]] = {

@@ -85,7 +85,7 @@ def set_controls(car: Record, steering: float, throttle: float) -> None:
 @kernel
 def is_at_rest(car: Record) -> bool:
     """Return whether a substep would change nothing."""
-    return (car.throttle <= 0) & (car.speed < _AT_REST)
+    return (car.speed < _AT_REST) and (car.throttle == 0 or (car.throttle < 0 and not car.can_reverse))
 
 
 @kernel
@@ -95,8 +95,9 @@ def load_body(car: Record, bodies: Record, i: int) -> None:
     # An axle's forward impulse is what would stop it, held within two bounds. Under throttle those are equal.
     engine = 2 * car.engine_force * car.throttle * SUBSTEP_SECONDS
     brake = 2 * (-car.throttle * car.brake_impulse if car.throttle < 0 else _IDLE_BRAKE_IMPULSE)
-    bodies.least_push[i] = engine if car.throttle > 0 else -brake
-    bodies.most_push[i] = engine if car.throttle > 0 else brake
+    is_driven = (car.throttle > 0) | ((car.throttle < 0) & car.can_reverse)
+    bodies.least_push[i] = engine if is_driven else -brake
+    bodies.most_push[i] = engine if is_driven else brake
     model = DYNAMICS[car.model]
     bodies.steering[i], bodies.max_steering[i] = car.steering, model.max_steering
     bodies.per_mass[i], bodies.per_inertia[i] = model.per_mass, model.per_inertia

@@ -90,12 +90,13 @@ def touches_line(scenario: Scenario, layer: int, agent: Record, margin_m: float)
 def cast_rays(
     scenario: Scenario, layer: int, origin: complex, direction: complex, rays: np.ndarray, out: np.ndarray
 ) -> None:
-    """Shorten the lengths in `out`, which start equal, to where each ray meets a segment of the layer.
+    """Shorten the lengths in `out` to where each ray meets a segment of the layer.
 
     `rays` are unit vectors, [(x, y), ray], in the frame of one who looks along `direction`.
     """
-    reach_m = out[0] + SEGMENT_M / 2
-    out[:] = 1 / out[0]
+    reach_m = 0.0
+    for place in range(len(out)):
+        reach_m, out[place] = max(reach_m, out[place] + SEGMENT_M / 2), 1 / out[place]
     for row in rows_near(scenario.grid, origin, reach_m):
         for number in items_near(scenario.grid, layer, row, origin, reach_m):
             segment = scenario.segments[number]

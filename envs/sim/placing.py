@@ -103,9 +103,14 @@ def seat_agent(scenario: Scenario, agents: Records, slot: int, seats: Records, n
 
 @kernel
 def _add(world: Record, agents: Records) -> int:
-    agents[world.num_slots] = _NEW_AGENT[0]
-    world.num_slots += 1
-    return world.num_slots - 1
+    """Return a new slot, or in a full world that of an agent which has left for good."""
+    slot = int(world.num_slots)
+    if slot == len(agents):
+        slot = 0
+        while agents[slot].is_present or agents[slot].track != NONE:
+            slot += 1
+    agents[slot], world.num_slots = _NEW_AGENT[0], max(world.num_slots, slot + 1)
+    return slot
 
 
 @kernel

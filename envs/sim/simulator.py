@@ -22,11 +22,11 @@ from framework.collect.batched import BatchedSimulator, OnProgress
 from framework.core.spaces import Arrays, unflatten
 
 # So many worlds are stepped and then observed together, while the processor's cache holds them.
-_WORLDS_PER_SHARE, _MIN_WORLDS_PER_SHARE = 80, 16
+_WORLDS_PER_SHARE, _MIN_ROWS_PER_SHARE = 80, 16
 
 
 class Simulator(BatchedSimulator):
-    """Steps, observes and rewards one seat in each of many worlds.
+    """Steps, observes and rewards the seats of many worlds.
 
     Args:
         space: that of the observers' entries together.
@@ -36,7 +36,8 @@ class Simulator(BatchedSimulator):
     """
 
     name = "the simulator"
-    drivers = ("IDM",)
+    drivers: Sequence[str] = ("IDM",)
+    num_seats = 1  # in each world
 
     def __init__(
         self,
@@ -70,11 +71,11 @@ class Simulator(BatchedSimulator):
         atlas, num_slots = self.load_scenarios(num_threads, on_progress)
         on_progress(f"compiling {self.name}", 0, 0)
         # A spare episode calls each kernel, so that no step of training waits for the compiler.
-        self._make_room(atlas, num_slots, 1, 1)
-        row, actions = np.zeros(1, np.int64), self._actions.space
-        self.reset(row, row, np.ones(1))
-        self.step(np.zeros((1, *(actions.shape or ())), actions.dtype))
-        self.episode_metrics(row)
+        self._make_room(atlas, num_slots, self.num_seats, 1)
+        rows, actions = np.arange(self.num_seats), self._actions.space
+        self.reset(rows, rows, np.ones(len(rows)))
+        self.step(np.zeros((len(rows), *(actions.shape or ())), actions.dtype))
+        self.episode_metrics(rows[:1])
         self._make_room(atlas, num_slots, size, num_threads)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
@@ -87,8 +88,7 @@ class Simulator(BatchedSimulator):
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
         """A row whose episode is over stays as it is, and earns nothing."""
         seats = self.state.seats
-        controls = self._actions.controls(actions, seats["speed"].ravel()).clip(-1, 1)
-        self._controls = np.ascontiguousarray(controls).reshape(*seats.shape, 2)
+        self._controls = np.ascontiguousarray(self._controls_for(actions)).reshape(*seats.shape, 2)
         self._in_threads(self._step_share)
         outcome = seats["outcome"].ravel()
         observation = unflatten(self._space, self._observation)
@@ -126,19 +126,28 @@ class Simulator(BatchedSimulator):
         if self._threads:
             self._threads.shutdown()
 
+    def _controls_for(self, actions: np.ndarray) -> np.ndarray:
+        return self._actions.controls(actions, self.state.seats["speed"].ravel()).clip(-1, 1)
+
     def _fields(self) -> Arrays:
         return self.state.fields() | {"difficulties": self._difficulties, "sums": self._sums}
 
     def _make_room(self, atlas: Atlas, num_slots: int, size: int, num_threads: int) -> None:
         self.close()
-        self.state = State.allocate(atlas, size, num_slots, 1, self.trail_steps)
-        self.steps = np.zeros((self._action_repeat, size, 1), SEAT)  # of the latest action
+        num_worlds = size // self.num_seats
+        self.state = State.allocate(atlas, num_worlds, num_slots, self.num_seats, self.trail_steps)
+        self.steps = np.zeros((self._action_repeat, num_worlds, self.num_seats), SEAT)  # of the latest action
         self._around = Surroundings.allocate(self._action_repeat, size * self._terms_look_around)
         self._difficulties = np.ones(size)
         self._sums = np.zeros((len(self._sum_names), size))  # over each episode so far
         self._observation = allocate(self._space, size)
-        count = max(1, size // _WORLDS_PER_SHARE + 1, min(num_threads, size // _MIN_WORLDS_PER_SHARE))
-        self._shares, self._num_threads = np.array_split(np.arange(size), count), min(num_threads, count)
+        count = max(
+            num_worlds // _WORLDS_PER_SHARE + 1, min(num_threads, num_worlds, size // _MIN_ROWS_PER_SHARE)
+        )
+        self._shares, self._num_threads = (
+            np.array_split(np.arange(num_worlds), count),
+            min(num_threads, count),
+        )
         self._threads = ThreadPoolExecutor(self._num_threads, "simulator")
 
     def _in_threads(self, work: Callable[[np.ndarray], None]) -> None:
@@ -155,17 +164,19 @@ class Simulator(BatchedSimulator):
             other.result()
 
     def _step_share(self, worlds: np.ndarray) -> None:
-        rows = slice(worlds[0], worlds[-1] + 1)
+        first, end = worlds[0] * self.num_seats, (worlds[-1] + 1) * self.num_seats
+        rows = np.arange(first, end)
         stride = 1 if self._terms_look_around or self._frames is not None else self._action_repeat
         for step in range(0, self._action_repeat, stride):
-            step_worlds(self.state, self._rules, worlds, self._controls, self.steps[step : step + stride])
+            self._step_worlds(worlds, self.steps[step : step + stride])
             if self._terms_look_around:
-                surroundings_of(
-                    self.state, worlds, Surroundings(*(each[step, rows] for each in self._around))
-                )
+                surroundings_of(self.state, rows, Surroundings(*(it[step, first:end] for it in self._around)))
             if self._frames is not None and worlds[0] == 0 and self.steps[step, 0, 0]["has_stepped"]:
                 self._frames.append(self.draw(0))
-        self._observe({key: each[rows] for key, each in self._observation.items()}, worlds)
+        self._observe({key: each[first:end] for key, each in self._observation.items()}, rows)
+
+    def _step_worlds(self, worlds: np.ndarray, steps: Records) -> None:
+        step_worlds(self.state, self._rules, worlds, self._controls, steps)
 
     def _observe(self, out: Arrays, rows: np.ndarray) -> None:
         for observer in self._observers:

@@ -54,6 +54,7 @@ AGENT = record(
     last_push="f4",  # the wheels' forward impulse in the last substep
     engine_force="f4",  # at full throttle, for each wheel
     brake_impulse="f4",  # at full braking, for each wheel and substep
+    can_reverse="?",  # then a negative throttle drives backwards, and nothing brakes
     # IDM's character and memory.
     steps_in_lane="i2",
     target_lane="i4",

@@ -1,5 +1,6 @@
 """The scene of a video: a world from above, in colour and with north up."""
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from PIL import Image, ImageDraw
 from envs.sim.building import lane_points
 from envs.sim.observations import ObjectsObservation, Observer
 from envs.sim.scenario import BROKEN_LINE, PATCH_M, SOLID_LINE, STRIPE_M, STRIPE_PERIOD_M, Records, Scenario
-from envs.sim.state import CAR, State
+from envs.sim.state import CAR, CRASH, DRIVING, OFF_ROAD, SUCCESS, TIMEOUT, State
 
 Colour = tuple[int, int, int]
 
@@ -17,6 +18,8 @@ _FINENESS = 2  # it is drawn so many times as large and then shrunk, which smoot
 _GROUND, _ROAD, _ROUTE, _LINE = (34, 48, 38), (70, 70, 74), (92, 100, 122), (215, 215, 215)
 _TRAFFIC, _EGO, _CRASHED, _WINDSCREEN = (100, 200, 255), (50, 200, 0), (255, 100, 100), (30, 30, 30)
 _OBSTACLE, _MIN_SIDE_M = (255, 140, 0), 0.7  # a cone at its true size would be a speck
+_FATES = {DRIVING: _EGO, SUCCESS: _EGO, CRASH: _CRASHED, OFF_ROAD: (230, 110, 255), TIMEOUT: (170, 170, 170)}
+_OVERVIEW_PIXELS, _BORDER_M = 720, 4.0
 _SKETCH = {"lines": (170, 120, 90), "route": (130, 255, 130), "cars": (255, 200, 60)}
 # In units of a car's length and width, with its nose at +0.5.
 _BODY = np.array([0.5 + 0.5j, 0.5 - 0.5j, -0.5 - 0.5j, -0.5 + 0.5j])
@@ -41,13 +44,39 @@ def draw_observed(observers: Sequence[Observer], state: State, row: int) -> np.n
     return canvas.pixels()
 
 
+class Overview:
+    """Draws a whole map, and on it the agents of each frame."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        points = np.concatenate([scenario.segments["start"], scenario.segments["end"]])
+        low, high = (complex(end(points.real), end(points.imag)) for end in (np.min, np.max))
+        size_m = high - low + 2 * _BORDER_M * (1 + 1j)
+        side_m = max(size_m.real, size_m.imag)
+        self._map = Canvas((low + high) / 2, side_m / 2, _OVERVIEW_PIXELS)
+        self._map.draw_roads(scenario, np.zeros(0))
+        spare = (round(_OVERVIEW_PIXELS * (1 - each / side_m) / 2) for each in (size_m.imag, size_m.real))
+        self._crop = tuple(slice(each, _OVERVIEW_PIXELS - each) for each in spare)
+
+    def draw(self, agents: Records, fates: Mapping[int, int]) -> np.ndarray:
+        """`fates` has the outcome of each slot that is not plain traffic, which may be `DRIVING`."""
+        canvas = self._map.copy()
+        canvas.draw_agents(agents, {slot: _FATES[outcome] for slot, outcome in fates.items()})
+        return canvas.pixels()[self._crop]
+
+
 class Canvas:
     """A square picture that reaches `range_m` from its centre to each side."""
 
-    def __init__(self, centre: complex, range_m: float) -> None:
+    def __init__(self, centre: complex, range_m: float, side_pixels: int = _SIDE_PIXELS) -> None:
         self._centre, self._range_m = centre, range_m
-        self._image = Image.new("RGB", (_SIDE_PIXELS * _FINENESS,) * 2, _GROUND)
+        self._image = Image.new("RGB", (side_pixels * _FINENESS,) * 2, _GROUND)
         self._pen = ImageDraw.Draw(self._image)
+
+    def copy(self) -> "Canvas":
+        other = copy.copy(self)
+        other._image = self._image.copy()
+        other._pen = ImageDraw.Draw(other._image)
+        return other
 
     def draw_roads(self, scenario: Scenario, route: np.ndarray) -> None:
         """`route` has the roads to highlight."""

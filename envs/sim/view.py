@@ -114,7 +114,7 @@ def path_coordinates(path: np.ndarray, position: complex) -> tuple[float, float,
         offset = position - complex(path[_X, number], path[_Y, number])
         rank = np.int32(min(dot(offset, offset), float32(1e4)) * float32(_RANKS_PER_M2 * 32))
         least = min(least, np.int32(rank & np.int32(-32) | np.int32(number)))
-    nearest = (least & 31) - POINTS_BEHIND
+    nearest = int(least & 31) - POINTS_BEHIND
     point, direction, _ = path_point(path, nearest)
     local = to_frame(position, point, direction)
     return nearest * PATH_SPACING_M + local.real, -local.imag, direction

@@ -28,6 +28,9 @@ class BatchedSimulator(abc.ABC):
     called when a conf is checked, so the constructor should be cheap, and raise `UserError` for a setting
     that the simulator cannot follow. Observations are those of the environment, with a leading axis on each
     array. The trainer copies them, so the arrays may be reused.
+
+    With many agents, a row is a seat, and `signals` says which are `PRESENT`. A vacancy is an episode that
+    terminates when an agent arrives.
     """
 
     name = "the batched simulator"  # in messages
@@ -59,6 +62,10 @@ class BatchedSimulator(abc.ABC):
     def signals(self) -> Arrays:
         """Return what the environment's `info` would hold after the latest step, each [size]."""
         return {} if (costs := self.costs()) is None else {COST: costs}
+
+    def logged(self, rows: np.ndarray) -> np.ndarray:
+        """Return those of the rows that have just ended whose episodes belong in the run's metrics."""
+        return rows
 
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         """Return the outcomes (bools) and measures of the episodes that just ended, each [len(rows)]."""
@@ -148,16 +155,10 @@ class SimulatorBatch:
         self._check(stepped, buffers.reward, ~buffers.terminated, self._episode)
 
         rows = np.flatnonzero((buffers.terminated | buffers.truncated) & self._is_running)
-        episodes = [self._episode(row) for row in rows.tolist()]
-        if episodes:
-            columns = {COST: self._accounts["costs"][rows]} if COST in signals else {}
-            columns = {**(own := self.simulator.episode_metrics(rows)), **columns, **own}
-            metrics = {name: contract.metric_column(name, each, len(rows)) for name, each in columns.items()}
-            for place, episode in enumerate(episodes):
-                episode.metrics = {name: column[place] for name, column in metrics.items()}
-            self._is_running[rows] = False
-            if starts := [(row, next_seeds[row]) for row in rows.tolist() if next_seeds[row] is not None]:
-                self._start(*np.array(starts, np.int64).T.copy())
+        episodes = self._finished(self.simulator.logged(rows), COST in signals)
+        self._is_running[rows] = False
+        if starts := [(row, next_seeds[row]) for row in rows.tolist() if next_seeds[row] is not None]:
+            self._start(*np.array(starts, np.int64).T.copy())
         return episodes
 
     def readings(self) -> dict[str, float]:
@@ -180,6 +181,16 @@ class SimulatorBatch:
         difficulties = difficulty_of(seeds) if self._has_curriculum else np.ones(len(rows))
         started = self._write(self.buffers.started, rows, self.simulator.reset(rows, seeds, difficulties))
         self._check(started, None, True, lambda place: self._episode(int(rows[place])))
+
+    def _finished(self, rows: np.ndarray, has_costs: bool) -> list[Episode]:
+        episodes = [self._episode(row) for row in rows.tolist()]
+        if episodes:
+            columns = {COST: self._accounts["costs"][rows]} if has_costs else {}
+            columns = {**(own := self.simulator.episode_metrics(rows)), **columns, **own}
+            metrics = {name: contract.metric_column(name, each, len(rows)) for name, each in columns.items()}
+            for place, episode in enumerate(episodes):
+                episode.metrics = {name: column[place] for name, column in metrics.items()}
+        return episodes
 
     def _episode(self, row: int) -> Episode:
         return Episode(row, *(self._accounts[name][row].item() for name in ("seeds", "returns", "lengths")))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from framework.collect.batched import SimulatorBatch
 from framework.collect.env_batch import EnvBatch
-from framework.collect.episode import Episode
+from framework.collect.episode import Episode, of_agents
 from framework.collect.failures import EnvFailure, FailureLimit
 from framework.collect.journal import Journal
 from framework.collect.unroll import Decision, Unroll
@@ -58,13 +58,15 @@ class Collector:
         may_run_ahead: bool = False,
         difficulty: float | None = None,
         state_size: int = 0,
+        num_seats: int = 1,
     ) -> None:
         """Rebuild the episodes `in_flight`, or start new ones.
 
         With `may_run_ahead`, environments do not wait for a stalled one. That changes no result.
         For a policy with memory, it holds `state_size` numbers for each episode, which start as zeros.
+        `num_seats` rows make up a world, and start, fail and are rebuilt together.
         """
-        size = len(episodes_started)
+        size, self._num_seats = len(episodes_started), num_seats
         self._envs, self._failures, self._may_run_ahead = envs, failures or FailureLimit(), may_run_ahead
         self._journal, self._num_steps = Journal(run_seed, episodes_started), 0
         # The frames that the next step looks at: `stack_size` for each environment, oldest first.
@@ -115,7 +117,7 @@ class Collector:
             self._num_steps += 1
             on_step()
         self._journal.end_rollout()
-        return unroll.rollout(frames), [self._episodes[place] for place in sorted(self._episodes)]
+        return unroll.rollout(frames), of_agents(self._episodes[place] for place in sorted(self._episodes))
 
     @property
     def episodes_started(self) -> list[int]:
@@ -173,15 +175,21 @@ class Collector:
         self._is_decided[rows] = False
         for episode in ended:
             self._episodes[unroll.steps_taken[episode.env_index], episode.env_index] = episode
-            self._journal.start(episode.env_index)
-        if ended:
-            self._take_first_frames([episode.env_index for episode in ended])
+        restarted = rows[(buffers.terminated | buffers.truncated)[rows]].tolist()
+        # An agent's episode may end while that of its world goes on.
+        for row in self._whole_worlds(it.env_index for it in ended) if self._num_seats > 1 else restarted:
+            self._journal.start(row)
+        if restarted:
+            self._take_first_frames(restarted)
+
+    def _whole_worlds(self, rows: Iterable[int]) -> set[int]:
+        return {row - row % self._num_seats + seat for row in rows for seat in range(self._num_seats)}
 
     def _recover(self, failure: EnvFailure, was_stepping: np.ndarray) -> None:
         self._failures.note(failure, self._num_steps)
         # Where an episode ended and then the reset raised, the step stands, and that seed is skipped.
-        unstarted = {episode.env_index for episode in failure.ended} & set(failure.raised)
-        failed, steps_taken = {*failure.raised, *failure.lost}, self._unroll.steps_taken
+        unstarted = self._whole_worlds({episode.env_index for episode in failure.ended} & set(failure.raised))
+        failed, steps_taken = self._whole_worlds([*failure.raised, *failure.lost]), self._unroll.steps_taken
         was_stepping[list(failed - unstarted)] = False
         self._record(np.flatnonzero(was_stepping), failure.ended)
 
@@ -201,14 +209,15 @@ class Collector:
         """Rebuild these environments' episodes, or else start new ones. Return the rows with new ones."""
         while True:
             try:
-                unrecoverable = rows - self._rebuild(rows - unrecoverable)
+                rebuilt = self._rebuild(rows - self._whole_worlds(unrecoverable))
+                unrecoverable = self._whole_worlds(rows - rebuilt)
                 if unrecoverable:
                     self._restart(sorted(unrecoverable), num_cut=len(unrecoverable - unstarted))
                 return unrecoverable
             except EnvFailure as failure:
                 self._failures.note(failure, self._num_steps)
                 unrecoverable = unrecoverable | set(failure.raised) | (rows & set(failure.lost))
-                rows = rows | {*failure.raised, *failure.lost}
+                rows = rows | self._whole_worlds([*failure.raised, *failure.lost])
 
     def _rebuild(self, rows: set[int]) -> set[int]:
         if not rows:
@@ -221,8 +230,9 @@ class Collector:
         self._envs.reset([seeds.get(row) for row in range(len(self._stack))])
         if len(self._frames) and num_cut:
             self._failures.warn(
-                f"{num_cut} of {len(self._stack)} episodes in flight could not be rebuilt, and count as "
-                "truncated. From here the run differs from an unbroken one."
+                f"{num_cut // self._num_seats} of {len(self._stack) // self._num_seats} episodes in flight "
+                "could not be rebuilt, and count as truncated. From here the run differs from an unbroken "
+                "one."
             )
         self._take_first_frames(rows)
 

@@ -13,7 +13,8 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from framework.collect.episode import Episode
-from framework.core.errors import UserError
+from framework.collect.world import World
+from framework.core.errors import RunError, UserError
 from framework.core.faults import report_fault
 from framework.core.imports import OWN_PACKAGES
 from framework.core.spaces import Arrays, leaf_spaces
@@ -68,8 +69,8 @@ def first_observation(env: gymnasium.Env, result: Any) -> Any:
 
 
 def raise_if_a_mistake(env: gymnasium.Env, error: BaseException) -> None:
-    """Raise `UserError` for an error of `reset` or `step` that a new environment would only repeat."""
-    if isinstance(error, UserError):
+    """Raise for an error of `reset` or `step` that a new environment would only repeat."""
+    if isinstance(error, UserError | RunError):
         raise error
     if _OLD_API.search(str(error)):
         raise _old_api(env) from None
@@ -146,6 +147,8 @@ def require_known_categories(bounds: Mapping[str, Any], arrays: Arrays, row: int
 
 
 def name_of(env: gymnasium.Env) -> str:
+    if isinstance(env.unwrapped, World):
+        return env.unwrapped.name
     return env.spec.id if env.spec else type(env.unwrapped).__name__
 
 

@@ -18,7 +18,7 @@ from framework.collect.step_checks import empty_mask_error, require_finite
 from framework.core.errors import RunError
 from framework.core.masks import MASK_KEY, is_empty
 from framework.core.spaces import Arrays, as_action, flatten, leaf_spaces
-from framework.data.signals import COST
+from framework.data.signals import COST, PRESENT
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,14 @@ class StepBuffers:
     terminated: np.ndarray
     truncated: np.ndarray
     signals: Arrays  # numbers from the step's info, by their keys there: the cost, and any others asked for
+
+    def latest(self, rows: slice) -> Arrays:
+        """Return a copy of the observations that the next actions of these rows answer, after a step."""
+        has_ended = (self.terminated | self.truncated)[rows]
+        latest = {key: each[rows].copy() for key, each in self.stepped.items()}
+        for key, each in latest.items():
+            each[has_ended] = self.started[key][rows][has_ended]
+        return latest
 
     @classmethod
     def allocate(
@@ -51,7 +59,8 @@ class StepBuffers:
 class EnvBatch(Protocol):
     """Environments that step together, and write their results to `buffers`.
 
-    `reset` and `step` raise `EnvFailure` when some of them fail.
+    `reset` and `step` raise `EnvFailure` when some of them fail. A world of many agents has several rows
+    in all arguments and buffers: see `framework.collect.world_batch`.
     """
 
     buffers: StepBuffers
@@ -91,16 +100,17 @@ class LocalBatch:
     def __init__(self, make_env: Callable[[], gymnasium.Env], rows: range, buffers: StepBuffers) -> None:
         self.buffers, self.is_busy = buffers, np.zeros(len(rows), bool)
         self._make_env, self._rows = make_env, rows
-        self._envs = [make_env() for _ in rows]
-        self._observation_space = self._envs[0].observation_space
-        self._action_space = self._envs[0].action_space
+        first = make_env()
+        self._num_seats = first.metadata.get("num_seats", 1) if PRESENT in buffers.signals else 1
+        self._envs = {row: first if row == rows.start else make_env() for row in rows[:: self._num_seats]}
+        self._observation_space, self._action_space = first.observation_space, first.action_space
         self._category_bounds = contract.category_bounds(self._observation_space)
         self._episodes: dict[int, Episode] = {}  # by row; an idle environment has none
         self._info: dict[str, Any] = {}  # of the latest step
         self._broken: set[int] = set()  # after an exception, an environment's state is not to be trusted
 
     def reset(self, seeds: Sequence[int | None]) -> None:
-        starts = {row: seed for row, seed in zip(self._rows, seeds, strict=True) if seed is not None}
+        starts = {row: seed for row in self._envs if (seed := seeds[row - self._rows.start]) is not None}
         if failures := self._start_all(starts):
             raise join_failures(failures)
 
@@ -112,15 +122,19 @@ class LocalBatch:
         patience_seconds: float = math.inf,
     ) -> list[Episode]:
         first, running, ended, failures = self._rows.start, self._episodes, [], []
-        for place, env in enumerate(self._envs):
-            if (episode := running.get(first + place)) and (is_active is None or is_active[place]):
+        for row, env in self._envs.items():
+            if (episode := running.get(row)) and (is_active is None or is_active[row - first]):
+                episode.length += 1
                 try:
-                    if self._advance(env, episode, actions[place]):
+                    if self._advance(env, episode, actions[row - first :]):
                         ended.append(episode)
-                except EnvFailure as failure:
-                    failures.append(failure)
+                except (Exception, SystemExit) as error:
+                    failures.append(self._failure(row, error, f"at step {episode.length} of {episode.name}"))
         require_finite(
-            self.buffers.stepped, self.buffers.reward, slice(first, self._rows.stop), running.__getitem__
+            self.buffers.stepped,
+            self.buffers.reward,
+            slice(first, self._rows.stop),
+            lambda row: running[row - row % self._num_seats],
         )
         if ended:
             rows = [running.pop(episode.env_index).env_index for episode in ended]
@@ -133,7 +147,7 @@ class LocalBatch:
 
     def render(self) -> list[np.ndarray | None]:
         """Return the first environment's video frames since the last call, or [None] if it draws none."""
-        env = self._envs[0]
+        env = self._envs[self._rows.start]
         try:
             pictures: Any = env.render() if env.render_mode else None
             pictures = pictures if isinstance(pictures, list) and pictures else [pictures]
@@ -151,65 +165,70 @@ class LocalBatch:
         )
 
     def close(self) -> None:
-        for env in self._envs:
+        for env in self._envs.values():
             env.close()
 
     def _start_all(self, seeds: dict[int, int]) -> list[EnvFailure]:
         failures = []
         for row, seed in seeds.items():
+            if row in self._broken:
+                with contextlib.suppress(Exception):
+                    self._envs[row].close()
+                self._envs[row] = self._make_env()
+                self._broken.remove(row)
+            env, episode = self._envs[row], Episode(row, seed)
+            options = {"split": split_of(seed)} if env.metadata.get("has_splits") else None
             try:
-                self._episodes[row] = self._start(row, seed)
-            except EnvFailure as failure:
-                failures.append(failure)
+                self._begin(
+                    env, episode, contract.first_observation(env, env.reset(seed=seed, options=options))
+                )
+                self._episodes[row] = episode
+            except (Exception, SystemExit) as error:
+                failures.append(self._failure(row, error, f"to reset with seed {seed}"))
         return failures
 
-    def _start(self, row: int, seed: int) -> Episode:
-        place = row - self._rows.start
-        if row in self._broken:
-            with contextlib.suppress(Exception):
-                self._envs[place].close()
-            self._envs[place] = self._make_env()
-            self._broken.remove(row)
-        env = self._envs[place]
-        options = {"split": split_of(seed)} if env.metadata.get("has_splits") else None
-        try:
-            observation = contract.first_observation(env, env.reset(seed=seed, options=options))
-            self._write(self.buffers.started, row, observation)
-        except (Exception, SystemExit) as error:
-            contract.raise_if_a_mistake(env, error)
-            raise self._failure(row, f"failed to reset with seed {seed}") from None
-        episode = Episode(row, seed)
-        require_finite(self.buffers.started, None, slice(row, row + 1), lambda _: episode)
-        self._check_observation(self.buffers.started, env, episode)
-        return episode
+    def _begin(self, env: gymnasium.Env, episode: Episode, first: Any) -> None:
+        """Take in what a reset has observed."""
+        self._write_first(env, episode, first)
 
-    def _advance(self, env: gymnasium.Env, episode: Episode, action: np.ndarray) -> bool:
-        row, buffers = episode.env_index, self.buffers
-        episode.length += 1
-        try:
-            observation, reward, terminated, truncated, info = env.step(as_action(self._action_space, action))
-            self._info = info
-            self._write(buffers.stepped, row, observation)
-            buffers.reward[row] = reward = np.asarray(reward).item()
-            buffers.terminated[row], buffers.truncated[row] = terminated, truncated
-            episode.total_reward += float(reward)
-            for key, signal in buffers.signals.items():
-                signal[row] = number = contract.signal(info, key)
-                if key == COST and info and COST in info:
-                    episode.metrics[COST] = episode.metrics.get(COST, 0.0) + number
-            if terminated or truncated:
-                episode.metrics = (own := contract.episode_metrics(env, info)) | episode.metrics | own
-                episode.places = contract.places(info)
-        except (Exception, SystemExit) as error:
-            contract.raise_if_a_mistake(env, error)
-            raise self._failure(row, f"failed at step {episode.length} of {episode.name}") from None
-        if not terminated:  # after a truncation, the best legal action still gives the value
-            self._check_observation(buffers.stepped, env, episode)
+    def _advance(self, env: gymnasium.Env, episode: Episode, actions: np.ndarray) -> bool:
+        """Step an environment whose rows come first in `actions`, and return whether its episode is over."""
+        observation, reward, terminated, truncated, info = env.step(as_action(self._action_space, actions[0]))
+        self._info = info
+        self._write(self.buffers.stepped, episode.env_index, observation)
+        self._note_step(env, episode, reward, terminated, truncated, info)
         return bool(terminated or truncated)
 
-    def _failure(self, row: int, what: str) -> EnvFailure:
+    def _write_first(self, env: gymnasium.Env, episode: Episode, observation: Any) -> None:
+        row = episode.env_index
+        self._write(self.buffers.started, row, observation)
+        require_finite(self.buffers.started, None, slice(row, row + 1), lambda _: episode)
+        self._check_observation(self.buffers.started, env, episode)
+
+    def _note_step(
+        self, env: gymnasium.Env, episode: Episode, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> None:
+        row, buffers = episode.env_index, self.buffers
+        buffers.reward[row] = reward = np.asarray(reward).item()
+        buffers.terminated[row], buffers.truncated[row] = terminated, truncated
+        episode.total_reward += float(reward)
+        for key, signal in buffers.signals.items():
+            if key != PRESENT:
+                signal[row] = number = contract.signal(info, key)
+            if key == COST and info and COST in info:
+                episode.metrics[COST] = episode.metrics.get(COST, 0.0) + number
+        if terminated or truncated:
+            episode.metrics = (own := contract.episode_metrics(env, info)) | episode.metrics | own
+            episode.places = contract.places(info)
+        if not terminated:  # after a truncation, the best legal action still gives the value
+            self._check_observation(buffers.stepped, env, episode)
+
+    def _failure(self, row: int, error: BaseException, when: str) -> EnvFailure:
+        contract.raise_if_a_mistake(self._envs[row], error)
         self._broken.add(row)
-        return EnvFailure(_with_traceback(f"environment {row} {what}"), raised=[row])
+        return EnvFailure(
+            _with_traceback(f"environment {row // self._num_seats} failed {when}"), raised=[row]
+        )
 
     def _check_observation(self, arrays: Arrays, env: gymnasium.Env, episode: Episode) -> None:
         contract.require_known_categories(self._category_bounds, arrays, episode.env_index, episode)

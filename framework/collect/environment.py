@@ -18,6 +18,7 @@ from framework.collect.factory import call_loader, make_evaluation_env, make_tra
 from framework.collect.seeding import Split
 from framework.collect.suite import Suite
 from framework.collect.workers import WorkerBatch
+from framework.collect.world_batch import local_batch
 from framework.core import ranks
 from framework.core.annotations import Fraction, NonNegativeInt, Operational, Range
 from framework.core.console import phase_bars
@@ -28,6 +29,7 @@ from framework.core.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fra
 from framework.core.spaces import Spaces
 from framework.core.threads import num_cores
 from framework.data.hindsight import GoalRules
+from framework.data.signals import PRESENT
 
 MAX_ENVIRONMENTS = 65_536
 MAX_WORKERS = 1_024
@@ -41,7 +43,7 @@ class Environments:
     name: str
     spaces: Spaces
     suite: Suite
-    size: int  # the number of environments; like `num_workers`, it counts this rank's only
+    size: int  # rows, one for each environment or seat. Like `num_workers`, it counts this rank's only.
     num_workers: int
     timeout_seconds: float
     max_failures: int
@@ -62,6 +64,20 @@ class Environments:
     @property
     def total_size(self) -> int:
         return self.size * ranks.count()
+
+    @property
+    def has_many_agents(self) -> bool:
+        return self.suite.num_seats > 0
+
+    @property
+    def num_seats(self) -> int:
+        """The rows that each environment fills."""
+        return self.suite.num_seats or 1
+
+    @property
+    def count(self) -> int:
+        """The number of this rank's environments."""
+        return self.size // self.num_seats
 
     @property
     def is_batched(self) -> bool:
@@ -95,6 +111,10 @@ class Environments:
 
     def advised_by(self, driver: str) -> "Environments":
         """Return these environments with that driver's next action as a further entry of each observation."""
+        if self.has_many_agents:
+            raise UserError(
+                f"{self.name} has many agents, and {driver} can advise only one. Use a trained policy."
+            )
         if driver not in (drivers := self.suite.drivers):
             advice = suggest(driver, drivers) or "Use a trained policy."
             raise UserError(f"{self.name} has no driver '{driver}'. {advice}")
@@ -102,6 +122,8 @@ class Environments:
 
     def fast(self, seeds: Sequence[int]) -> "Environments":
         """Return these environments with the suite's fast simulator for scores and videos of these seeds."""
+        if self.suite.fast_world:
+            return replace(self, fast_seeds=seeds)
         if self.suite.fast_simulator is None:
             raise UserError(
                 f"this run's {self.name} has no fast simulator, which serves MetaDrive's own tasks without "
@@ -112,8 +134,11 @@ class Environments:
 
     @property
     def scoring_simulator(self) -> str:
-        make = self.suite.fast_simulator
-        return make(self.fast_seeds, None).name if make and self.fast_seeds else ORIGINAL_SIMULATOR
+        if self.fast_seeds and self.suite.fast_simulator:
+            return self.suite.fast_simulator(self.fast_seeds, None).name
+        if self.fast_seeds and self.suite.fast_world:
+            return self.suite.fast_world().metadata["simulator"]
+        return ORIGINAL_SIMULATOR
 
     def difficulty_at(self, env_steps: int) -> float | None:
         if self.difficulty is None:
@@ -150,16 +175,16 @@ class Environments:
                 )
         if self.simulator is not None:  # building it refuses what it cannot follow
             return
-        if self.suite.one_per_process and max(1, self.num_workers) < self.size:
+        if self.suite.one_per_process and max(1, self.num_workers) < self.count:
             raise UserError(
-                f"{self.name} needs a process for each of its {self.size} environments. Remove "
+                f"{self.name} needs a process for each of its {self.count} environments. Remove "
                 "create_environment.num_workers, or lower num_parallel_environments.",
                 "create_environment.num_workers",
             )
         if self.num_workers > MAX_WORKERS:
             raise UserError(
                 f"{self.name} needs a process for each environment, so use {MAX_WORKERS} at most, "
-                f"not {self.size}.",
+                f"not {self.count}.",
                 "create_environment.num_parallel_environments",
             )
 
@@ -182,20 +207,20 @@ class Environments:
         """Start the training environments. A batched simulator tells `on_progress` of a slow start."""
         if (simulator := self.simulator) is not None:
             simulator.start(self.size, max(1, self.num_workers), on_progress)
-            extras = self.difficulty is not None, self.info_keys, self.advisor
+            extras = self.difficulty is not None, self._signal_keys, self.advisor
             return contextlib.closing(SimulatorBatch(simulator, self.name, self.spaces, self.size, *extras))
         make = functools.partial(make_training_env, self.difficulty is not None)
         if self.num_workers:
-            return self._in_workers(make, self.size, self.num_workers)
-        return self._in_process(make, self.size)
+            return self._in_workers(make, self.count, self.num_workers)
+        return self._in_process(make, self.count)
 
     def for_evaluation(
         self, num_episodes: int, driver: str | None = None
     ) -> contextlib.AbstractContextManager[EnvBatch]:
         """Start separate environments for evaluation, one to a process, so training's are undisturbed."""
-        if self.fast_seeds:
+        if self.fast_seeds and self.suite.fast_simulator:
             return self._in_fast_simulator(min(num_episodes, _MOST_FAST_EPISODES), driver)
-        make = functools.partial(make_evaluation_env, driver)
+        make = functools.partial(make_evaluation_env, driver, None, bool(self.fast_seeds))
         if not self.num_workers and not self.suite.one_per_process:
             return self._in_process(make, 1)
         size = min(num_episodes, _num_cores(), max(1, self.num_workers))
@@ -203,9 +228,14 @@ class Environments:
 
     def for_rendering(self) -> contextlib.AbstractContextManager[WorkerBatch | SimulatorBatch]:
         """Start one environment for videos. It gets a worker, as closing it shuts down a process's pygame."""
-        if self.fast_seeds:
+        if self.fast_seeds and self.suite.fast_simulator:
             return self._in_fast_simulator(1, None)
-        return self._in_workers(functools.partial(make_evaluation_env, None, self.render_mode), 1, 1)
+        make = functools.partial(make_evaluation_env, None, self.render_mode, bool(self.fast_seeds))
+        return self._in_workers(make, 1, 1)
+
+    @property
+    def _signal_keys(self) -> list[str]:
+        return [*self.info_keys, *[PRESENT] * self.has_many_agents]
 
     def _in_fast_simulator(self, size: int, driver: str | None) -> contextlib.closing[SimulatorBatch]:
         assert self.suite.fast_simulator
@@ -214,19 +244,18 @@ class Environments:
             simulator.start(size, _num_cores(), on_progress)
         return contextlib.closing(SimulatorBatch(simulator, self.name, self.spaces, size))
 
-    def _in_process(self, make: Callable[[], gymnasium.Env], size: int) -> contextlib.closing[LocalBatch]:
-        make, space = self._advised(make)
+    def _in_process(self, make: Callable[[], gymnasium.Env], count: int) -> contextlib.closing[LocalBatch]:
+        (make, space), size = self._advised(make), count * self.num_seats
         return contextlib.closing(
-            LocalBatch(make, range(size), StepBuffers.allocate(space, size, self.info_keys))
+            local_batch(make, range(size), StepBuffers.allocate(space, size, self._signal_keys))
         )
 
     def _in_workers(
-        self, make: Callable[[], gymnasium.Env], size: int, num_workers: int
+        self, make: Callable[[], gymnasium.Env], count: int, num_workers: int
     ) -> contextlib.closing[WorkerBatch]:
-        (make, space), preload = self._advised(make), self.suite.preload_modules
-        return contextlib.closing(
-            WorkerBatch(make, space, size, num_workers, preload, self.timeout_seconds, self.info_keys)
-        )
+        (make, space), size = self._advised(make), count * self.num_seats
+        settings = self.suite.preload_modules, self.timeout_seconds, self._signal_keys, self.num_seats
+        return contextlib.closing(WorkerBatch(make, space, size, num_workers, *settings))
 
     def _advised(
         self, make: Callable[[], gymnasium.Env]
@@ -253,6 +282,7 @@ def create_environment(
 
     Args:
         env_load_fn: the suite, which turns `env_name` into an environment.
+        num_parallel_environments: a world of many agents counts as one.
         num_workers: processes that share the environments; 0 steps them in the trainer. The default is 0,
             one for each core where the suite calls its simulator slow, or one for each environment where
             the simulator needs a process to itself. In a batched simulator they are threads, one a core.
@@ -280,6 +310,7 @@ def create_environment(
     elif num_workers is None:
         num_workers = _default_num_workers(suite, size)
     limits = min(num_workers, size), timeout_seconds, max_failures
+    size *= suite.num_seats or 1
     return Environments(
         env_name, spaces, suite, size, *limits, difficulty, goal_rules=goal_rules, faults=faults, spec=spec
     )

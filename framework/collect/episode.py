@@ -1,5 +1,7 @@
 """The record of one episode."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from framework.collect.seeding import SEED_RANGES
@@ -16,6 +18,8 @@ class Episode:
     metrics: dict[str, bool | float] = field(default_factory=dict)
     # From info['places'] of the last step: the kinds of place that it passed, and last where it ended.
     places: tuple[str, ...] = ()
+    # A world's episode holds those of its agents. Its own return is their mean.
+    agents: tuple["Episode", ...] = ()
 
     @property
     def name(self) -> str:
@@ -26,5 +30,13 @@ class Episode:
 
     @property
     def outcome(self) -> str:
-        """The names of the episode's true boolean metrics, joined by commas; empty if there are none."""
+        """The names of the episode's true boolean metrics, joined by commas. A world counts its agents'."""
+        if self.agents:
+            counts = Counter(filter(None, (each.outcome for each in self.agents)))
+            return ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
         return ", ".join(name.replace("_", " ") for name, value in self.metrics.items() if value is True)
+
+
+def of_agents(episodes: Iterable[Episode]) -> list[Episode]:
+    """Return the episodes, with each world's replaced by those of its agents."""
+    return [agent for episode in episodes for agent in episode.agents or [episode]]

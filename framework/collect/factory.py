@@ -13,10 +13,12 @@ import gin
 import gymnasium
 import numpy as np
 import torch
+from pettingzoo import ParallelEnv
 
 from framework.collect.contract import accepting_options, giving_five_values, report_stateful_wrappers
 from framework.collect.curriculum import CurriculumEnv
 from framework.collect.suite import Suite
+from framework.collect.world import World
 from framework.config.conf import TRAINING_SCOPE
 from framework.core.faults import collecting_faults
 from framework.core.screen import default_to_offscreen
@@ -71,6 +73,8 @@ def call_loader(
     with collecting_faults():  # `create_environment` has dealt with them
         _prepare_simulators()
         env = load(name, render_mode=render_mode) if can_render else load(name)
+        if isinstance(env, ParallelEnv):
+            return World(env)
         _prepare_simulators()  # the loader may have imported one
         for package in {kind.__module__.partition(".")[0] for kind in type(env).__mro__} & _adapters().names:
             env = _adapters()[package].load()(env, render_mode)
@@ -93,7 +97,10 @@ def make_training_env(has_curriculum: bool) -> gymnasium.Env:
         return CurriculumEnv(make_env()) if has_curriculum else make_env()
 
 
-def make_evaluation_env(driver: str | None = None, render_mode: str | None = None) -> gymnasium.Env:
+def make_evaluation_env(
+    driver: str | None = None, render_mode: str | None = None, is_fast: bool = False
+) -> gymnasium.Env:
     if render_mode:
         default_to_offscreen()
-    return EvaluationEnv(make_env(render_mode), driver)
+    env = make_env(render_mode)
+    return EvaluationEnv(World(env.metadata["fast_world"]()) if is_fast else env, driver)

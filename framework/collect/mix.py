@@ -41,6 +41,8 @@ def task_mix(
         raise UserError(f"the mix has no task '{name}'. {suggest(name, tasks)}", "task_mix.weights")
     shares = np.array([(weights or {}).get(name, 1.0) for name in tasks])
     envs = {name: call_loader(load, env_name, render_mode) for name, load in tasks.items()}
+    if any(Suite.of(each).num_seats for each in envs.values()):
+        raise UserError("a mix takes only tasks with one agent. Draw the task in your own reset.", _SETTING)
     return MixedEnv(envs, shares / shares.sum())
 
 

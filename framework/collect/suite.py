@@ -19,6 +19,8 @@ class Suite:
     batched_simulator: Callable[[], BatchedSimulator] | None = None
     # For --fast: takes consecutive test seeds and any driver. An ended row may go without a reset in it.
     fast_simulator: Callable[[Sequence[int], str | None], BatchedSimulator] | None = None
+    fast_world: Callable[[], Any] | None = None  # the same for many agents, as a PettingZoo environment
+    num_seats: int = 0  # the rows that a world of many agents fills, or 0 for a Gymnasium environment
     one_per_process: bool = False
     is_slow: bool = False
     preload_modules: Sequence[str] = ()
@@ -47,6 +49,7 @@ class Suite:
     creeping_m_per_s: float = 0.0
     creeping_remedy: str = "lower the penalties, or pay more for progress and for arriving."
     outcomes: Sequence[str] = ()  # the episode metrics of which each episode sets one
+    step_seconds: float | None = None  # of simulated time, for a world's arrivals a minute
     metrics_group: str = "Environment"
     metric_units: Mapping[str, str] = field(default_factory=dict)
     render_modes: Sequence[str] = ()
@@ -61,8 +64,6 @@ class Suite:
         layer = env
         while isinstance(layer, OrderEnforcing | PassiveEnvChecker):
             layer = layer.env
-        if isinstance(
-            layer, gymnasium.Wrapper
-        ):  # it may change the task, which the fast one would not follow
+        if isinstance(layer, gymnasium.Wrapper):  # a fast simulator would not follow its changes
             given["fast_simulator"] = None
         return cls(**{name: value for name, value in given.items() if value is not None})

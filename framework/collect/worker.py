@@ -14,9 +14,9 @@ import gin
 import gymnasium
 import numpy as np
 
-from framework.collect.env_batch import LocalBatch
 from framework.collect.failures import EnvFailure
 from framework.collect.shared import SharedBuffers
+from framework.collect.world_batch import local_batch
 from framework.core.console import guard_screen
 from framework.core.errors import RunError, UserError
 
@@ -33,7 +33,7 @@ def serve(
     guard_screen()  # an environment may print
     try:
         gin.parse_config(gin_text)
-        batch = LocalBatch(make_env, rows, shared.view())
+        batch = local_batch(make_env, rows, shared.view())
         result: Any = None
         while True:
             connection.send(result)

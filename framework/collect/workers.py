@@ -47,7 +47,7 @@ class _Worker:
 
 
 class WorkerBatch:
-    """Shares `size` environments out among processes, which see gin as it is now.
+    """Shares `size` rows out among processes, which see gin as it is now. A world keeps its rows together.
 
     A worker that dies or hangs is lost, and the next reset of its environments replaces it.
     """
@@ -61,14 +61,14 @@ class WorkerBatch:
         preload_modules: Sequence[str],
         timeout_seconds: float,
         info_keys: Sequence[str] = (),
+        num_seats: int = 1,
     ) -> None:
         self._make_env, self._shared = make_env, SharedBuffers(observation_space, size, info_keys)
         self.buffers, self.is_busy = self._shared.view(), np.zeros(size, bool)
         self._busy: dict[Any, _Worker] = {}  # by connection
         self._timeout_seconds = timeout_seconds
-        self._shares = [
-            range(i * size // num_workers, (i + 1) * size // num_workers) for i in range(num_workers)
-        ]
+        bounds = [i * (size // num_seats) // num_workers * num_seats for i in range(num_workers + 1)]
+        self._shares = list(map(range, bounds, bounds[1:]))
         self._workers: dict[range, _Worker] = {}
 
         # No conf has to import the framework's own configurables, but a worker must know them to read it.

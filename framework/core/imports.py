@@ -65,10 +65,10 @@ def import_named(module: str) -> ModuleType:
     return found
 
 
-def import_env_module(module: str) -> None:
+def import_env_module(module: str) -> ModuleType:
     """Import the module of a 'module:Name-v0', which registers that environment."""
     try:
-        import_named(module)
+        return import_named(module)
     except (ImportError, TypeError) as error:  # TypeError: a name that starts with a dot
         raise UserError(
             f"cannot import {module}: {error}. Write the module's name without .py, and keep it in the "

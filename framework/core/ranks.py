@@ -131,17 +131,15 @@ def stack(tensor: Tensor) -> Tensor:
     return add_up(rows)
 
 
-def pool_moments(variance: Tensor, mean: Tensor, share: float | None = None) -> tuple[Tensor, Tensor]:
-    """Return the variance and mean of all ranks' samples together, given those of this rank's.
-
-    `share` is the fraction of the samples that this rank holds. By default all hold equally many.
-    """
+def pool_moments(variance: Tensor, mean: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
+    """Return the variance, the mean and the weight of all ranks' samples together, given this rank's."""
     if not _group:
-        return variance, mean
-    weight = torch.full_like(mean, 1 / count() if share is None else share)
-    weights, variances, means = stack(torch.stack([weight, variance, mean])).unbind(1)
-    pooled_mean = (weights * means).sum(0)
-    return (weights * (variances + (means - pooled_mean) ** 2)).sum(0), pooled_mean
+        return variance, mean, weight
+    weights, variances, means = stack(torch.stack([torch.full_like(mean, weight), variance, mean])).unbind(1)
+    shares = weights / weights.sum(0)
+    pooled_mean = (shares * means).sum(0)
+    pooled_variance = (shares * (variances + (means - pooled_mean) ** 2)).sum(0)
+    return pooled_variance, pooled_mean, weights.sum(0).flatten()[0].item()
 
 
 @contextlib.contextmanager

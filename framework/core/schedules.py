@@ -30,6 +30,14 @@ class LinearSchedule:
 
 @gin.configurable
 @dataclass(frozen=True)
+class SignedSchedule(LinearSchedule):
+    """A linear schedule that may end below 0, for an entropy bonus that turns into a penalty."""
+
+    end: float = 0.0
+
+
+@gin.configurable
+@dataclass(frozen=True)
 class CosineSchedule:
     """Half a cosine from `start` to `end`, times a factor that rises from 0 to 1 over `warmup_env_steps`."""
 

@@ -1,11 +1,13 @@
 """`create_data_transformer`, which chains a run's data transformers on one device."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import gin
 import torch
 from torch import Tensor, nn
 
+from framework.core import ranks
 from framework.core.annotations import Operational
 from framework.core.devices import num_gpus
 from framework.core.errors import UserError
@@ -63,14 +65,20 @@ class TransformerChain(nn.Module):
 
     def observe_rewards(self, rollout: Rollout) -> None:
         reward, ended = rollout.reward.to(self.device), rollout.ended.to(self.device)
+        presence = [each.to(self.device) for each in rollout.presence_columns().values()]
         for stage in self._stages:
-            stage.observe_rewards(reward, ended)
+            stage.observe_rewards(reward, ended, *presence)
             reward = stage.transform_reward(reward)
 
     def observe_observations(self, rollout: Rollout) -> None:
         if all(type(s).observe_observations is DataTransformer.observe_observations for s in self._stages):
             return
-        for index in rollout.frame_index.flatten(0, 1).split(_ROWS_AT_ONCE):
+        steps = rollout.of_agents(rollout.frame_index)
+        parts = steps.split(_ROWS_AT_ONCE)
+        if rollout.is_present is not None:  # each rank has its own number of steps, but needs as many parts
+            counts = ranks.gather(len(steps))
+            parts = steps.tensor_split(min(*counts, math.ceil(max(counts) / _ROWS_AT_ONCE)))
+        for index in parts:
             frames = move(rollout.frames.read(index), self.device)
             for stage in self._stages:
                 stage.observe_observations(frames)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from framework.core import ranks
+from framework.data.signals import PRESENT
 from framework.data.store import Frames, Tensors
 
 
@@ -32,6 +33,11 @@ class Batch:
     def __getitem__(self, name: str) -> Tensor:
         return self.columns[name]
 
+    @property
+    def num_steps(self) -> int:
+        """The rows that count: all, or those that a column `PRESENT` marks."""
+        return int(self[PRESENT].sum()) if PRESENT in self.columns else len(self)
+
     def read_frames(self) -> Tensors:
         return self.frames.read(self.frame_index)
 
@@ -48,8 +54,11 @@ class Batch:
         for start in range(0, len(self), size):
             yield self if len(self) <= size else self.select(slice(start, start + size))
 
-    def minibatches(self, num_sequences: int | None, sequence_length: int, epochs: int) -> "Minibatches":
-        return Minibatches(self, num_sequences or len(self) * ranks.count(), sequence_length, epochs)
+    def minibatches(
+        self, num_sequences: int | None, sequence_length: int, epochs: int
+    ) -> "Minibatches | PresentMinibatches":
+        kind = PresentMinibatches if PRESENT in self.columns else Minibatches
+        return kind(self, num_sequences or len(self) * ranks.count(), sequence_length, epochs)
 
     def select(self, rows: Tensor | slice) -> "Batch":
         columns = {name: column[rows] for name, column in self.columns.items()}
@@ -85,3 +94,38 @@ class Minibatches:
     @property
     def _total(self) -> int:
         return len(self.batch) // self.sequence_length * ranks.count()
+
+
+class PresentMinibatches:
+    """Does as `Minibatches`, with the sequences in which an agent is present. All ranks must build it.
+
+    Each rank has its own number of those, and divides them evenly. A memory runs through whole sequences, so
+    there a minibatch keeps the steps without an agent, and the column that marks them.
+    """
+
+    def __init__(self, batch: Batch, num_sequences: int, sequence_length: int, epochs: int) -> None:
+        is_present = batch[PRESENT].cpu()
+        sequences = torch.arange(len(batch)).view(-1, sequence_length)
+        sequences = sequences[is_present[sequences].any(1)]
+        count = math.ceil(sum(ranks.gather(len(sequences))) / num_sequences)
+        shuffled = (sequences[torch.randperm(len(sequences))] for _ in range(epochs))
+        parts = [part.flatten() for each in shuffled for part in each.tensor_split(count)]
+        sizes = torch.stack([is_present[rows].sum() for rows in parts])
+        totals = ranks.add_up(sizes.clone()).tolist()
+        # A rank that gets none still has to take the step, on rows that count for nothing.
+        self._parts = [
+            (rows if size else sequences[0], size / total)
+            for rows, size, total in zip(parts, sizes.tolist(), totals, strict=True)
+            if total
+        ]
+        self._batch, self._is_present = batch, is_present
+        if batch.sequence_length == 1:
+            self._batch = replace(batch, columns={key: batch[key] for key in batch.columns if key != PRESENT})
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for rows, share in self._parts:
+            kept = rows if PRESENT in self._batch.columns else rows[self._is_present[rows]]
+            yield replace(self._batch.select(kept), share=share)

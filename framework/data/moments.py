@@ -29,9 +29,11 @@ class RunningMoments(nn.Module):
         return (batch - self.mean.to(batch)) * (self.variance.to(batch) + 1e-8).rsqrt()
 
     def update(self, batch: Tensor) -> None:
-        """Add `batch`, [batch, *shape], to the statistics. All ranks must pass equally many rows."""
-        moments = ranks.pool_moments(*torch.var_mean(batch.double(), 0, correction=0))
-        (variance, mean), size = (each.to(self.mean.device) for each in moments), len(batch) * ranks.count()
+        """Add `batch`, [batch, *shape], to the statistics. All ranks must call it."""
+        variance, mean, size = ranks.pool_moments(
+            *torch.var_mean(batch.double(), 0, correction=0), len(batch)
+        )
+        variance, mean = variance.to(self.mean.device), mean.to(self.mean.device)
         self.count = self.count + size
         share, shift = size / self.count, mean - self.mean
         self.mean = self.mean + share * shift

@@ -32,9 +32,9 @@ class Priorities:
         self._exponent, self._importance_exponent = exponent, importance_exponent
         self._tree, self._top = SumTree(capacity), 1.0
 
-    def admit(self, slots: np.ndarray) -> None:
+    def admit(self, slots: np.ndarray, is_present: np.ndarray | bool = True) -> None:
         """Give new transitions the highest priority so far, so that they are soon drawn."""
-        self._tree[slots] = self._top
+        self._tree[slots] = self._top * is_present
 
     def update(self, slots: np.ndarray, error: Tensor) -> None:
         priority = (error.abs().cpu().double().numpy() + _MIN_ERROR) ** self._exponent

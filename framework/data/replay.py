@@ -17,6 +17,7 @@ from framework.data.hindsight import GoalRules, Hindsight, Path
 from framework.data.minibatch import Batch
 from framework.data.priorities import Priorities
 from framework.data.rollout import Rollout
+from framework.data.signals import PRESENT
 from framework.data.store import ObservationStore
 
 MAX_CAPACITY = 100_000_000
@@ -38,6 +39,8 @@ class Sample:
 @builds(Priorities)
 class Replay:
     """A ring buffer of transitions. They index an observation store, so each observation is kept once.
+
+    With many agents, a step of an empty seat takes its place in the ring, and is never drawn.
 
     Args:
         prioritized: draw by `Priorities`, and not uniformly.
@@ -90,6 +93,7 @@ class Replay:
             "frame_index": index_here[rollout.frame_index.numpy()],
             "next_frame_index": index_here[rollout.next_frame_index.numpy()],
             **{name: getattr(rollout, name).numpy() for name in ("action", "reward", "terminated", "ended")},
+            **{name: each.numpy() for name, each in rollout.presence_columns().items()},
         }
         if self.hindsight:
             columns["episode"] = self._episode_numbers(columns["ended"])
@@ -98,7 +102,7 @@ class Replay:
             slots, {name: each.reshape(len(slots), *each.shape[2:]) for name, each in columns.items()}
         )
         if self._priorities:
-            self._priorities.admit(slots)
+            self._priorities.admit(slots, self._columns[PRESENT][slots] if PRESENT in columns else True)
         self._num_added += len(slots)
         oldest = self._slots(self._num_added - len(self), self._width)
         self._frames.discard_before(int(self._columns["frame_index"][oldest].min()))
@@ -112,7 +116,7 @@ class Replay:
         if self._priorities:
             slots, weight = self._priorities.draw(size, env_steps)
         else:
-            slots, weight = torch.randint(len(self), (size,)).numpy(), np.ones(size)
+            slots, weight = self._draw_uniformly(size), np.ones(size)
         ahead = np.arange(n_steps)[:, None] * self._width
         path = (slots + ahead) % self.capacity  # [n, row]
         num_newer = (self._num_added - 1 - slots) % self.capacity
@@ -160,6 +164,12 @@ class Replay:
         self._write(np.arange(len(self)), {name: each.numpy() for name, each in state["columns"].items()})
         if self._priorities:
             self._priorities.load_state_dict(state["priorities"])
+
+    def _draw_uniformly(self, size: int) -> np.ndarray:
+        slots = torch.randint(len(self), (size,)).numpy()
+        while PRESENT in self._columns and (is_vacant := ~self._columns[PRESENT][slots]).any():
+            slots[is_vacant] = torch.randint(len(self), (int(is_vacant.sum()),)).numpy()
+        return slots
 
     def _slots(self, first: int, count: int) -> np.ndarray:
         return np.arange(first, first + count) % self.capacity

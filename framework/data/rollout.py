@@ -9,7 +9,7 @@ from torch import Tensor
 
 from framework.core import ranks
 from framework.data.minibatch import Batch
-from framework.data.signals import IS_FIRST_KEY, NEXT_STATE_KEY, STATE_KEY
+from framework.data.signals import IS_FIRST_KEY, NEXT_STATE_KEY, PRESENT, STATE_KEY
 from framework.data.store import ObservationStore, Tensors
 
 
@@ -31,15 +31,37 @@ class Rollout:
     extras: Tensors  # each [time, environment, ...]: the stacked `Decision.extras`
     follows_cut: np.ndarray  # [environment]: the previous rollout's episode was abandoned for a new one
     signals: Tensors = field(default_factory=dict)  # each [time, environment, ...]: see `data.signals`
+    num_present_steps: int | None = None  # over all ranks, once `counted` has run
 
     @property
     def num_env_steps(self) -> int:
-        """The number of environment steps in this iteration, over all ranks."""
-        return self.reward.numel() * ranks.count()
+        """The number of steps that agents took in this iteration, over all ranks."""
+        if self.num_present_steps is None:
+            return len(self.of_agents(self.reward)) * ranks.count()
+        return self.num_present_steps
+
+    def counted(self) -> "Rollout":
+        """Return it with the steps of all ranks' agents counted. All ranks must call it."""
+        if (is_present := self.is_present) is None:
+            return self
+        return replace(self, num_present_steps=sum(ranks.gather(int(is_present.sum()))))
+
+    @property
+    def is_present(self) -> Tensor | None:
+        """Whether a row held an agent at a step, [time, environment]. None stands for a single agent."""
+        return self.signals[PRESENT] > 0 if PRESENT in self.signals else None
+
+    def of_agents(self, column: Tensor) -> Tensor:
+        """Return the steps that agents took, [step, ...], of a column [time, environment, ...]."""
+        return column.flatten(0, 1) if (is_present := self.is_present) is None else column[is_present]
 
     @property
     def ended(self) -> Tensor:
         return self.terminated | self.truncated
+
+    def presence_columns(self) -> Tensors:
+        """Return the column by which minibatches leave out empty seats, if there can be any."""
+        return {} if (is_present := self.is_present) is None else {PRESENT: is_present}
 
     def state_columns(self) -> Tensors:
         """Return the columns, [time, environment, ...], from which a memory runs through the steps again."""

@@ -6,6 +6,10 @@ environment's `info`, which holds one number at each step.
 
 COST = "cost"  # info['cost'], or 0 where a step has none
 
+# Among many agents, whether the row held one when the step began. A step without one means nothing, and no
+# episode spans it. An algorithm that lists this promises to leave such steps out. A single agent gives none.
+PRESENT = "agent is present"
+
 # A teacher's advice on the observation before the step. `explore` finds it among its input too.
 TEACHER_ACTION = "teacher_action"  # its greedy action, or that of a dataset
 TEACHER_POLICY = "teacher_policy"  # its distribution, if the student's head is of the same family

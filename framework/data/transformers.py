@@ -49,8 +49,8 @@ class DataTransformer(nn.Module):
         It is called after each update, so that acting and learning see the same inputs.
         """
 
-    def observe_rewards(self, reward: Tensor, ended: Tensor) -> None:
-        """Update statistics before each update. `reward` and `ended` are [time, environment]."""
+    def observe_rewards(self, reward: Tensor, ended: Tensor, is_present: Tensor | None = None) -> None:
+        """Update statistics before each update. All are [time, environment]. Many agents give the last."""
 
     def training_state(self) -> Tensors:
         """Return the state that a resumed run needs and a policy does not."""
@@ -217,13 +217,13 @@ class RewardNormalizer(DataTransformer):
     def restore_value(self, value: Tensor) -> Tensor:
         return value * self._scale(value)
 
-    def observe_rewards(self, reward: Tensor, ended: Tensor) -> None:
+    def observe_rewards(self, reward: Tensor, ended: Tensor, is_present: Tensor | None = None) -> None:
         running, returns = self._returns.to(reward.device), []
         for step_reward, step_ended in zip(reward, ended, strict=True):
             returns.append(step_reward + self._gamma * running)
             running = returns[-1] * ~step_ended
         self._returns = running
-        self.moments.update(torch.cat(returns))
+        self.moments.update(torch.cat(returns) if is_present is None else torch.stack(returns)[is_present])
 
     def training_state(self) -> Tensors:
         return {"returns": self._returns}

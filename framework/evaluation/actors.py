@@ -11,6 +11,7 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 
+from framework.collect.env_batch import StepBuffers
 from framework.collect.suite import Suite
 from framework.core.masks import MASK_KEY, choice_counts
 from framework.core.spaces import Arrays, is_bounded
@@ -38,22 +39,41 @@ class PolicyActor:
         self._random_state = torch.Generator().manual_seed(seed ^ 2**31).get_state() if is_sampled else None
         self.network_input: Tensors = {}
 
-    @torch.no_grad()
     def __call__(self, frame: Arrays) -> np.ndarray:
+        return self.act({key: each[None].repeat(self._batch_size, 0) for key, each in frame.items()})[
+            self._row
+        ]
+
+    @torch.no_grad()
+    def act(self, frames: Arrays, is_first: Any = ()) -> np.ndarray:
+        """Return the actions for a batch, in whose rows `is_first` an episode starts."""
         policy = self._policy
-        batch = policy.see_batch({key: each[None].repeat(self._batch_size, 0) for key, each in frame.items()})
+        if len(is_first):
+            policy.reset(is_first)
+        batch = policy.see_batch(frames)
         self.network_input = {key: each[:1] for key, each in batch.items()}
         if self._random_state is None:
-            return policy.algorithm.greedy_action(batch).cpu().numpy()[self._row]
+            return policy.algorithm.greedy_action(batch).cpu().numpy()
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(self._random_state)
-            action = policy.algorithm.explore(self.network_input).action
+            action = policy.algorithm.explore(batch).action
             self._random_state = torch.get_rng_state()
-        return action.numpy()[0]
+        return action.numpy()
 
     def value(self) -> float:
         """Return the policy's value estimate for the latest observation."""
         return self._policy.value_of(self.network_input)
+
+
+def act_in_world(actor: Actor, buffers: StepBuffers, rows: slice, is_starting: bool) -> np.ndarray:
+    """Return the actions of all of a world's seats, after its reset or its latest step."""
+    frames = (
+        {key: each[rows] for key, each in buffers.started.items()} if is_starting else buffers.latest(rows)
+    )
+    if isinstance(actor, PolicyActor):
+        return actor.act(frames, (buffers.terminated | buffers.truncated)[rows])
+    seats = range(rows.stop - rows.start)
+    return np.array([actor({key: each[seat] for key, each in frames.items()}) for seat in seats])
 
 
 def random_actor(space: Space, seed: int) -> Actor:

@@ -10,7 +10,7 @@ from framework.collect.episode import Episode
 from framework.core.random_streams import random_streams_kept
 from framework.core.spaces import Arrays
 from framework.data.signals import COST
-from framework.evaluation.actors import MakeActor
+from framework.evaluation.actors import MakeActor, act_in_world
 
 
 class Step(NamedTuple):
@@ -41,24 +41,31 @@ def run_episodes(
     finished: dict[int, Episode] = {}
     with random_streams_kept(), environments.for_evaluation(len(seeds), driver) as envs:
         buffers, size, space = envs.buffers, len(envs.buffers.reward), environments.spaces.action
-        envs.reset(seeds[:size])
-        actors = {row: make_actor(seed) for row, seed in enumerate(seeds[:size])}  # idle rows have none
-        waiting = iter(seeds[size:])
-        next_seeds = [next(waiting, None) for _ in range(size)]
-        starting, running = set(actors), list(seeds[:size])
+        num_seats, waiting = environments.num_seats, iter(seeds)
+        running, next_seeds = (
+            [next(waiting, None) if row % num_seats == 0 else None for row in range(size)] for _ in range(2)
+        )
+        envs.reset(running)
+        actors = {
+            row: make_actor(seed) for row, seed in enumerate(running) if seed is not None
+        }  # by first row
+        starting = set(actors)
         actions = np.zeros((size, *(space.shape or ())), space.dtype)
         while actors:
-            seen = {
-                row: _row_of(buffers.started if row in starting else buffers.stepped, row) for row in actors
-            }
+            seen = {}
             for row, actor in actors.items():
-                actions[row] = actor(seen[row])
+                if environments.has_many_agents:
+                    rows = slice(row, row + num_seats)
+                    actions[rows] = act_in_world(actor, buffers, rows, row in starting)
+                else:
+                    seen[row] = _row_of(buffers.started if row in starting else buffers.stepped, row)
+                    actions[row] = actor(seen[row])
             starting, ended = set(), envs.step(actions, next_seeds)
             if on_step:
-                for row in actors:
+                for row in seen:
                     results = buffers.reward[row], buffers.terminated[row], buffers.truncated[row]
                     after = _row_of(buffers.stepped, row), buffers.signals[COST][row]
-                    on_step(running[row], Step(seen[row], actions[row].copy(), *results, *after))
+                    on_step(running[row] or 0, Step(seen[row], actions[row].copy(), *results, *after))
             for episode in ended:
                 finished[episode.seed], row = episode, episode.env_index
                 if (seed := next_seeds[row]) is None:

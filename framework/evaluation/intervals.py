@@ -22,7 +22,34 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
 
 def rate_interval(outcomes: Sequence[float]) -> Interval:
     """Return Wilson's interval for a rate, which does not take 0 crashes in 20 episodes for certainty."""
-    count, total = sum(outcomes), len(outcomes)
-    centre = (count + _Z**2 / 2) / (total + _Z**2)
-    margin = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
-    return (centre - margin if count else 0.0), (centre + margin if count < total else 1.0)
+    return _wilson(statistics.fmean(outcomes), len(outcomes))
+
+
+def clustered_mean_interval(worlds: Sequence[Sequence[float]]) -> Interval | None:
+    """Return the interval for the mean over all agents, where only the worlds are independent."""
+    if len(worlds) < 2:
+        return None
+    mean, count = sum(map(sum, worlds)) / sum(map(len, worlds)), len(worlds)
+    # The ratio estimator's standard error, by the delta method.
+    residuals = [(sum(each) - mean * len(each)) * count / sum(map(len, worlds)) for each in worlds]
+    margin = float(stdtrit(count - 1, 0.975)) * statistics.stdev(residuals) / math.sqrt(count)
+    return mean - margin, mean + margin
+
+
+def clustered_rate_interval(worlds: Sequence[Sequence[float]]) -> Interval:
+    """Return Wilson's interval for as many independent agents as would give the worlds' own scatter.
+
+    That is at most the number of agents. Where a rate of 0 or 1 shows no scatter, it is that of the worlds.
+    """
+    num_agents = sum(map(len, worlds))
+    rate = sum(map(sum, worlds)) / num_agents
+    if rate in (0, 1) or not (interval := clustered_mean_interval(worlds)):
+        return _wilson(rate, len(worlds))
+    variance = rate * (1 - rate)
+    return _wilson(rate, variance / max(((interval[1] - rate) / _Z) ** 2, variance / num_agents))
+
+
+def _wilson(rate: float, total: float) -> Interval:
+    centre = (rate * total + _Z**2 / 2) / (total + _Z**2)
+    margin = _Z * math.sqrt(rate * (1 - rate) * total + _Z**2 / 4) / (total + _Z**2)
+    return (centre - margin if rate else 0.0), (centre + margin if rate < 1 else 1.0)

@@ -1,5 +1,6 @@
 """Renders episodes as frames: the scene, and beside it what the policy saw, did and got."""
 
+import itertools
 from collections.abc import Callable, Generator, Iterator, Mapping
 
 import numpy as np
@@ -10,8 +11,8 @@ from framework.collect.environment import Environments
 from framework.collect.episode import Episode
 from framework.collect.workers import WorkerBatch
 from framework.core.formatting import format_number
-from framework.evaluation.actors import PolicyActor, describe_action
-from framework.evaluation.video_frame import compose, draw_numbers, draw_readings
+from framework.evaluation.actors import PolicyActor, act_in_world, describe_action
+from framework.evaluation.video_frame import compose, compose_world, draw_numbers, draw_readings
 from framework.networks.input_picture import draw_input
 
 
@@ -24,7 +25,8 @@ def render_episodes(
     """Yield the video frames of one episode for each seed. `titles` maps each seed to its caption."""
     with environments.for_rendering() as envs:
         for seed, title in titles.items():
-            yield from _render_episode(make_actor(seed), envs, environments, seed, title, on_episode)
+            render = _render_world if environments.has_many_agents else _render_episode
+            yield from render(make_actor(seed), envs, environments, seed, title, on_episode)
 
 
 def _render_episode(
@@ -62,3 +64,25 @@ def _render_episode(
     outcome = ended[0].outcome or ("terminated" if buffers.terminated[0] else "timeout")
     on_episode(ended[0])
     yield compose(scenes[-1], seen, draw_readings(title, readings | {"outcome": outcome}), numbers)
+
+
+def _render_world(
+    actor: PolicyActor,
+    envs: WorkerBatch | SimulatorBatch,
+    environments: Environments,
+    seed: int,
+    title: str,
+    on_episode: Callable[[Episode], None],
+) -> Iterator[Image.Image]:
+    """Yield the whole scene, beside a count of the agents' fates."""
+    size, dtype = environments.num_seats, environments.spaces.action.dtype
+    envs.reset([seed] * size)
+    ended: list[Episode] = []
+    for length in itertools.count():
+        readings = {name: f"{count:,}" for name, count in ({"step": length} | envs.readings()).items()}
+        yield from (compose_world(scene, draw_readings(title, readings)) for scene in envs.render())
+        if ended:
+            break
+        actions = act_in_world(actor, envs.buffers, slice(0, size), is_starting=not length)
+        ended = envs.step(actions.astype(dtype), [None] * size)
+    on_episode(ended[0])

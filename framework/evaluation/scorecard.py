@@ -7,7 +7,10 @@ from framework.evaluation.conditions import CONDITION_COLUMNS, short_names
 from framework.evaluation.request import Evaluation
 from framework.evaluation.scoring import Scores
 
-_BASELINE_COLUMNS = ("success_rate", "crash_rate", "mean_cost", "mean_speed", "mean_route_completion")
+_BASELINE_COLUMNS = (
+    *("success_rate", "crash_rate", "mean_cost", "mean_speed", "mean_route_completion"),
+    "mean_arrivals_per_minute",
+)
 
 
 def format_scorecard(scores: Scores, evaluation: Evaluation) -> str:
@@ -20,6 +23,10 @@ def format_scorecard(scores: Scores, evaluation: Evaluation) -> str:
     )
     notes = [f"  with {each}" for each in evaluation.gin_params]
     notes += [f"  in {scores['simulator']}, and not in the original simulator"] * evaluation.is_fast
+    if "agents" in scores:
+        notes.append(
+            f"  Means and rates count its {scores['agents']:,} agents. Intervals are over the episodes."
+        )
     parts = ["\n".join([title, *notes]), _scores(scores)]
     if "baselines" in scores:
         parts.append(_baselines(scores))

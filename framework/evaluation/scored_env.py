@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium
+from pettingzoo.utils import BaseParallelWrapper
 
 from framework.collect.factory import EVALUATION_STEP_LIMIT
 from framework.collect.seeding import evaluation_seeds
@@ -27,7 +28,7 @@ class ScoredEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         episode = self._next_episode if seed is None else seed
         self._next_episode = episode + 1
-        if Suite.of(self).has_splits:
+        if self.metadata.get("has_splits"):
             options = {"split": "test", **(options or {})}
         with isolated_gin(self._gin_state):
             return self.env.reset(seed=evaluation_seeds("test", 1, episode)[0], options=options)
@@ -35,3 +36,21 @@ class ScoredEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         with isolated_gin(self._gin_state):
             return self.env.step(action)
+
+
+class ScoredWorld(BaseParallelWrapper):  # type: ignore[misc]
+    """The same for a PettingZoo parallel environment."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._gin_state, self._next_episode = copy_gin_state(), 0
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
+        episode = self._next_episode if seed is None else seed
+        self._next_episode = episode + 1
+        with isolated_gin(self._gin_state):
+            return self.env.reset(seed=evaluation_seeds("test", 1, episode)[0], options=options)
+
+    def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
+        with isolated_gin(self._gin_state):
+            return self.env.step(actions)

@@ -10,12 +10,18 @@ from typing import Any
 
 from framework.collect.averages import metric_columns
 from framework.collect.environment import Environments
-from framework.collect.episode import Episode
+from framework.collect.episode import Episode, of_agents
 from framework.core.console import progress_bar
 from framework.evaluation.actors import MakeActor, constant_actors, random_actor
 from framework.evaluation.batches import run_in_batches
 from framework.evaluation.episodes import run_episodes
-from framework.evaluation.intervals import mean_interval, rate_interval
+from framework.evaluation.intervals import (
+    Interval,
+    clustered_mean_interval,
+    clustered_rate_interval,
+    mean_interval,
+    rate_interval,
+)
 from framework.evaluation.request import Evaluation
 from framework.training.policy import Policy
 
@@ -24,7 +30,7 @@ Scores = dict[str, Any]
 _NUM_WORST = 5
 # What a measure can be, by its unit or its name.
 _RANGES = {"%": (0.0, 1.0), "m/s": (0.0, math.inf), "m/s³": (0.0, math.inf), "mean_length": (1.0, math.inf)}
-_RANGES |= {"mean_cost": (0.0, math.inf)}
+_RANGES |= dict.fromkeys(["mean_cost", "mean_arrivals_per_minute"], (0.0, math.inf))
 
 
 def score_policy(
@@ -35,12 +41,12 @@ def score_policy(
 
     def score(label: str, make_actor: MakeActor | None = None, driver: str | None = None) -> Scores:
         with progress_bar(f"Scoring {label}", evaluation.num_episodes) as advance:
-            if make_actor is None and evaluation.is_batched:
+            if make_actor is None and evaluation.is_batched and not environments.has_many_agents:
                 episodes = run_in_batches(policy, environments, evaluation.episode_seeds, advance)
             else:
                 make_actor = make_actor or functools.partial(evaluation.actor, policy)
                 episodes = run_episodes(make_actor, environments, evaluation.episode_seeds, advance, driver)
-        return _summarize(episodes, evaluation.seed, units)
+        return _summarize(episodes, evaluation.seed, units, environments.suite.step_seconds)
 
     scores = {
         "environment": environments.name,
@@ -74,17 +80,21 @@ def _baselines(environments: Environments) -> dict[str, tuple[MakeActor, str | N
     }
 
 
-def _summarize(episodes: Sequence[Episode], first_seed: int, units: Mapping[str, str]) -> Scores:
-    returns = [episode.total_reward for episode in episodes]
-    columns: dict[str, Sequence[float]] = {
-        "mean_return": returns,
-        "mean_length": [e.length for e in episodes],
-    }
-    for name, column in metric_columns(episodes).items():  # an environment may report a 'length' of its own
-        columns[name.replace("mean_", "mean_reported_") if name in columns else name] = column
-    intervals = {}
+def _summarize(
+    episodes: Sequence[Episode], first_seed: int, units: Mapping[str, str], step_seconds: float | None = None
+) -> Scores:
+    """With many agents, means and rates count agents, while 'returns' and 'worst' are those of the worlds."""
+    agents, is_of_worlds = of_agents(episodes), bool(episodes[0].agents)
+    columns = _columns(agents)
+    intervals = _world_intervals(episodes, columns) if is_of_worlds else {}
+    if step_seconds and is_of_worlds and "success_rate" in columns:
+        columns["mean_arrivals_per_minute"] = [
+            sum(bool(it.metrics.get("success")) for it in each.agents) / (each.length * step_seconds / 60)
+            for each in episodes
+        ]
     for name, column in columns.items():
-        interval = rate_interval(column) if isinstance(column[0], bool) else mean_interval(column)
+        plain = rate_interval(column) if isinstance(column[0], bool) else mean_interval(column)
+        interval = intervals.get(name, plain)
         low, high = _RANGES.get(units.get(name, name), (-math.inf, math.inf))
         is_bounded = interval and low <= min(column) and max(column) <= high  # a car may reverse
         intervals[name] = (
@@ -92,15 +102,39 @@ def _summarize(episodes: Sequence[Episode], first_seed: int, units: Mapping[str,
         )
     worst = sorted(enumerate(episodes, first_seed), key=lambda each: each[1].total_reward)[:_NUM_WORST]
     return {
+        **({"agents": len(agents)} if is_of_worlds else {}),
         **{name: statistics.fmean(column) for name, column in columns.items()},
         "intervals": intervals,
-        "returns": returns,
+        "returns": [episode.total_reward for episode in episodes],
         "worst": [
             {"seed": seed, "return": each.total_reward, "length": each.length, "outcome": each.outcome}
             for seed, each in worst
         ],
         **({"places": places} if (places := _failures_by_place(episodes)) else {}),
     }
+
+
+def _columns(episodes: Sequence[Episode]) -> dict[str, Sequence[float]]:
+    columns: dict[str, Sequence[float]] = {
+        "mean_return": [each.total_reward for each in episodes],
+        "mean_length": [each.length for each in episodes],
+    }
+    for name, column in metric_columns(episodes).items():  # an environment may report a 'length' of its own
+        columns[name.replace("mean_", "mean_reported_") if name in columns else name] = column
+    return columns
+
+
+def _world_intervals(
+    worlds: Sequence[Episode], columns: Mapping[str, Sequence[float]]
+) -> dict[str, Interval | None]:
+    intervals, parts = dict[str, Interval | None](), [_columns(each.agents) for each in worlds]
+    for name, column in columns.items():
+        if isinstance(column[0], bool):  # a world without it has none that is true
+            groups = [part.get(name, [False] * len(part["mean_return"])) for part in parts]
+            intervals[name] = clustered_rate_interval(groups)
+        else:
+            intervals[name] = clustered_mean_interval([part[name] for part in parts if name in part])
+    return intervals
 
 
 def _failures_by_place(episodes: Sequence[Episode]) -> dict[str, Scores]:

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from framework.core.drawing import BACKGROUND, LABEL, LINE_HEIGHT, MARGIN, TEXT, font, join, padded
 
 _HIGHLIGHT = (255, 200, 60)
-_READINGS_WIDTH, _SCENE_SIDE = 264, 480
+_READINGS_WIDTH, _SCENE_SIDE, _WORLD_SIDE = 264, 480, 720
 _ACTION_COLUMNS = 22
 
 
@@ -65,6 +65,15 @@ def compose(
         frame = join(
             [_fitted(scene, _SCENE_SIDE), join([readings, seen], is_vertical=True)], is_vertical=False
         )
+    return _with_even_sides(frame)
+
+
+def compose_world(scene: np.ndarray | None, readings: Image.Image) -> Image.Image:
+    parts = [readings] if scene is None else [_fitted(scene, _WORLD_SIDE), readings]
+    return _with_even_sides(join(parts, is_vertical=False))
+
+
+def _with_even_sides(frame: Image.Image) -> Image.Image:
     return frame.crop((0, 0, frame.width // 2 * 2, frame.height // 2 * 2))
 
 

@@ -63,11 +63,11 @@ class Monitor:
             self._unsummarized, self._next_picture_iteration = saved["unsummarized"], saved["next_picture"]
 
         self._first_iteration, self._started = state.iteration + 1, time.monotonic()
-        self._has_forecast = False
+        self._first_env_steps, self._has_forecast = state.env_steps, False
         self._memory = MemoryGauge()
         self._status = Status(
             state.iteration,
-            experiment.last_iteration,
+            experiment.end_iteration(state),
             state.env_steps,
             difficulty=experiment.environments.difficulty_at(state.env_steps),
             initial_policy=self._config.initial_policy,
@@ -106,10 +106,11 @@ class Monitor:
         scalars = logger.scalars | self._resources(logger)
         line = {"iteration": state.iteration, "wall_seconds": state.wall_seconds, **metrics}
         line |= _evaluation_metrics(logger)
+        left = {"iterations_left": self._status.last_iteration - state.iteration}
         try:
             start = time.perf_counter()
             diagnostics, findings = self._health.examine(
-                line | scalars, rollout, episodes, logger.warnings.append
+                line | scalars | left, rollout, episodes, logger.warnings.append
             )
             scalars |= diagnostics | {"time/health_seconds": time.perf_counter() - start}
         finally:  # the iteration stands, even if it is interrupted here
@@ -145,9 +146,11 @@ class Monitor:
 
     def record(self, finding: Finding, iteration: int) -> bool:
         """Put a finding into health.jsonl and TensorBoard, and say whether it was new."""
-        if is_new := self._health.record(
-            finding, iteration, iteration * self._experiment.steps_per_iteration
-        ):
+        env_steps = (
+            self._status.env_steps
+            + (iteration - self._status.iteration) * self._experiment.steps_per_iteration
+        )
+        if is_new := self._health.record(finding, iteration, env_steps):
             self._summaries.text(f"health/{finding.code}", str(finding), iteration)
             self._summaries.flush()
         return is_new
@@ -173,7 +176,7 @@ class Monitor:
         self._unsummarized = {}
         self._summaries.histograms(logger.histograms, iteration)
         if logger.summarize_action_distributions:
-            actions = rollout.action.reshape(rollout.reward.numel(), -1).unbind(1)
+            actions = (taken := rollout.of_agents(rollout.action)).reshape(len(taken), -1).unbind(1)
             self._summaries.histograms({f"action/{i}": each for i, each in enumerate(actions)}, iteration)
         if iteration >= self._next_picture_iteration:
             self._summarize_observations(iteration, rollout)
@@ -184,7 +187,8 @@ class Monitor:
 
     def _summarize_observations(self, iteration: int, rollout: Rollout) -> None:
         """Log a picture of the first few environments' latest observations, as the network sees them."""
-        frames = rollout.frames.read(index := rollout.frame_index[-1, :_NUM_SAMPLE_OBSERVATIONS])
+        rows = slice(None) if rollout.is_present is None else rollout.is_present[-1]
+        frames = rollout.frames.read(index := rollout.frame_index[-1, rows][:_NUM_SAMPLE_OBSERVATIONS])
         with torch.no_grad():
             seen = self._experiment.algorithm.live_input(frames)
         picture = join([draw_input(seen, row) for row in range(len(index))], is_vertical=False)
@@ -221,14 +225,15 @@ class Monitor:
         self, state: RunState, averages: Mapping[str, float], deferred_seconds: float
     ) -> None:
         status, now = self._status, time.monotonic()
-        seconds_each = (now - self._started + deferred_seconds) / (
-            state.iteration - self._first_iteration + 1
-        )
+        seconds = now - self._started + deferred_seconds
+        seconds_each = seconds / (state.iteration - self._first_iteration + 1)
+        status.last_iteration = self._experiment.end_iteration(state)
         status.iteration, status.env_steps = state.iteration, state.env_steps
         status.counts_updates = True
         status.difficulty = self._experiment.environments.difficulty_at(state.env_steps)
         status.average_return = averages.get("average_return")
         self._show_pace(seconds_each, now)
+        status.steps_per_second = (state.env_steps - self._first_env_steps) / seconds
         if not self._has_forecast and now - self._started >= _FORECAST_AFTER_SECONDS:
             self._has_forecast = True
             seconds_left = seconds_each * (status.last_iteration - state.iteration)

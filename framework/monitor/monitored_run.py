@@ -7,6 +7,7 @@ from framework.monitor.callbacks import Logging
 from framework.monitor.health.checks import HealthChecks
 from framework.training.algorithm import Algorithm
 from framework.training.config import TrainerConfig
+from framework.training.run_state import RunState
 
 
 class MonitoredRun(Protocol):
@@ -27,8 +28,7 @@ class MonitoredRun(Protocol):
     @property
     def logging(self) -> Logging: ...
 
-    @property
-    def last_iteration(self) -> int: ...
+    def end_iteration(self, state: RunState) -> int: ...
 
     @property
     def steps_per_iteration(self) -> int: ...

@@ -31,6 +31,7 @@ class LidarEncoder(nn.Module):
     Args:
         num_sectors: the equal parts of the ring. Each keeps the maximum of each feature over its rays.
         sector_size: the features of a sector. One linear map gives them for every 4 neighbouring rays.
+        num_trailing: further numbers, which follow the rays.
     """
 
     ahead: Tensor
@@ -44,8 +45,10 @@ class LidarEncoder(nn.Module):
         num_sectors: PositiveInt = 12,
         sector_size: PositiveInt = 32,
         hidden_sizes: Sequence[PositiveInt] = (192, 160),
+        num_trailing: NonNegativeInt = 0,
     ) -> None:
         super().__init__()
+        self._num_trailing, num_others = num_trailing, num_others + num_trailing
         self._num_frames = _count_frames(space, num_others + num_rays)
         if num_rays % (num_sectors * _RAYS_PER_PATCH):
             raise UserError(
@@ -64,6 +67,8 @@ class LidarEncoder(nn.Module):
 
     def forward(self, observation: Tensor) -> Tensor:
         frames, first_ray = observation.unflatten(1, (self._num_frames, -1)), self._num_others
+        if self._num_trailing:
+            frames = frames.roll(self._num_trailing, 2)
         newest = frames[:, -1]
         change = (newest - frames[:, 0]) / (_CHANGE_UNIT * max(1, self._num_frames - 1))
         features = self._describe_rays(newest[:, first_ray:], change[:, first_ray:])

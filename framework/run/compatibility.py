@@ -11,7 +11,7 @@ from framework.core.errors import UserError
 from framework.core.masks import MASK_KEY, choice_counts
 from framework.core.schedules import FAR_FUTURE_ENV_STEPS
 from framework.core.spaces import Spaces, leaf_spaces
-from framework.data.signals import ADVICE
+from framework.data.signals import ADVICE, PRESENT
 from framework.data.transformers import FrameStacker, ObservationNormalizer
 from framework.networks.attention import EgoAttentionEncoder
 from framework.networks.sets import SetEncoder
@@ -48,6 +48,16 @@ def curriculum_warnings(config: TrainerConfig, environments: Environments) -> li
         f"the initial policy meets the curriculum from its start, at difficulty {first:g}, so training's "
         "returns will flatter it. To fine-tune on the full task, set create_environment.difficulty = None."
     ]
+
+
+def check_many_agents(algorithm: Algorithm, environments: Environments) -> None:
+    if environments.has_many_agents and PRESENT not in algorithm.needs.signals:
+        raise UserError(
+            f"{environments.name} has many agents, and {type(algorithm).__name__} would learn from its empty "
+            "seats. Use PPO, PPG, DQN or SAC. An algorithm of your own must leave out the steps that "
+            "Rollout.is_present does not mark, and list framework.data.signals.PRESENT in its Needs.signals.",
+            "TrainerConfig.algorithm_ctor",
+        )
 
 
 def check_teaching(algorithm: Algorithm, environments: Environments) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -46,6 +47,7 @@ from framework.run import (
     resources,
 )
 from framework.run.compatibility import (
+    check_many_agents,
     check_teaching,
     curriculum_warnings,
     find_warnings,
@@ -54,6 +56,7 @@ from framework.run.compatibility import (
 from framework.run.stage_confs import stage_confs, with_stage_paths
 from framework.training.algorithm import Algorithm, Setup, build_algorithm
 from framework.training.config import TrainerConfig
+from framework.training.run_state import RunState
 
 # Below this, handing work to a second thread costs more than it saves.
 _MIN_WEIGHTS_FOR_THREADS = 300_000
@@ -159,7 +162,20 @@ class Experiment:
 
     @property
     def last_iteration(self) -> int:
+        """The run's length if every row holds an agent. Empty seats take no steps, and lengthen it."""
         return self.config.last_iteration(self.environments.total_size)
+
+    def end_iteration(self, state: RunState, pause_iteration: int | None = None) -> int:
+        """Return the iteration with which the run will end or pause, at its pace so far."""
+        full_iterations = min(self.last_iteration, pause_iteration or self.last_iteration)
+        steps_left = full_iterations * self.steps_per_iteration - state.env_steps
+        pace = (
+            state.env_steps / state.iteration
+            if state.iteration and steps_left > 0
+            else self.steps_per_iteration
+        )
+        end = state.iteration + math.ceil(steps_left / pace)
+        return min(end, self.config.num_iterations or end)
 
     @property
     def total_env_steps(self) -> int:
@@ -182,15 +198,18 @@ class Experiment:
     def outline(self, root_dir: Path) -> list[str]:
         envs, last = self.environments, self.last_iteration
         masked = " with an action mask" if MASK_KEY in leaf_spaces(envs.spaces.observation) else ""
+        seats, least = (f" of {envs.num_seats} seats", "at least ") if envs.has_many_agents else ("", "")
         each = f", on each of {ranks.count()} ranks" if ranks.count() > 1 else ""
         return [
             f"Run folder:   {root_dir}",
             f"Dataset:      {self.dataset}"
             if self.dataset
-            else f"Environments: {envs.size} × {envs.name}{masked}, in {envs.placement}{each}",
+            else f"Environments: {envs.count} × {envs.name}{seats}{masked}, in {envs.placement}{each}",
             f"Algorithm:    {type(self.algorithm).__name__} with {self._num_weights:,} weights, "
             f"on {self.algorithm.device}",
-            f"Length:       {last:,} iterations, {self.total_env_steps:,} environment steps",
+            f"Length:       {last:,} iterations"
+            if least and last == self.config.num_iterations
+            else f"Length:       {least}{last:,} iterations, {self.total_env_steps:,} environment steps",
             *(f"{label + ':':<14}{each}" for label, each in self._extras.items() if each),
             *(f"Inactive:     {binding} ({binding.where})" for binding in self.inactive),
         ]
@@ -263,6 +282,7 @@ def build_experiment(
         if algorithm.needs.goals:
             check_goal_environment(environments.name, spaces.observation, environments.goal_rules)
         refuse_blind_attention(algorithm, environments.suite.vehicle_features)
+        check_many_agents(algorithm, environments)
         check_teaching(algorithm, environments)
         dataset = (
             Dataset(config.dataset, spaces, transformer.stack_size, config.random_seed)

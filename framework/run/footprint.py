@@ -58,14 +58,13 @@ def _sampled(environments: Environments, raw: int) -> Footprint:
     frames, seed = ObservationStore(), SEED_RANGES["train"][0]
     act, space = random_actor(environments.spaces.action, seed), environments.spaces.action
     with random_streams_kept(), environments.for_evaluation(1) as envs:
-        envs.reset([seed])
+        envs.reset([seed] * environments.num_seats)
         now, deadline = envs.buffers.started, time.monotonic() + _MAX_SECONDS
-        index = frames.append(now)
-        while len(frames) < _MAX_STEPS and time.monotonic() < deadline:
-            action = act({key: array[0] for key, array in now.items()})
-            has_ended = envs.step(np.array([action], space.dtype), [seed + len(frames)])
-            now = envs.buffers.started if has_ended else envs.buffers.stepped
-            index = frames.append(now, index)
+        index, rows = frames.append(now), range(environments.num_seats)
+        while len(frames) < _MAX_STEPS * len(rows) and time.monotonic() < deadline:
+            actions = [act({key: array[row] for key, array in now.items()}) for row in rows]
+            envs.step(np.array(actions, space.dtype), [seed + len(frames)] * len(rows))
+            index = frames.append(now := envs.buffers.latest(slice(None)), index)
     columns = frames.state_dict()["columns"].values()
     on_disk = sum(getattr(each, "nbytes", 0) for column in columns for each in column.values()) / len(frames)
     num_planes = sum(len(column.get("lengths", ())) for column in columns) / len(frames)

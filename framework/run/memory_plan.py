@@ -106,7 +106,7 @@ def make_plan(experiment: Experiment, root_dir: Path, step: Footprint) -> Plan:
 
 def _host_needs(experiment: Experiment, step: Footprint) -> Iterator[Requirement]:
     envs, memory_estimate = experiment.environments, experiment.algorithm.memory_estimate
-    environment_bytes = envs.size * (envs.suite.environment_bytes + 2 * step.raw)
+    environment_bytes = envs.count * envs.suite.environment_bytes + envs.size * 2 * step.raw
     setting = _FEWER_ENVIRONMENTS
     if envs.simulator is not None:
         environment_bytes = envs.simulator.memory_bytes(envs.size, max(1, envs.num_workers))

@@ -43,6 +43,11 @@ def record(evaluation: Evaluation, conf: Path | None, driver: str | None, output
     minari = import_minari()
     seeds = evaluation_seeds("train", evaluation.num_episodes, evaluation.seed)
     with _open_actor(evaluation, conf, driver) as (make_actor, environments), _new_folder(output) as folder:
+        if environments.has_many_agents:
+            raise UserError(
+                f"a dataset holds the episodes of one agent, and {environments.name} has many. Use the run "
+                "as TrainerConfig.teacher instead."
+            )
         storage = _new_storage(minari, folder, environments, output.name, driver or "a phasedrive policy")
         steps: dict[int, list[Step]] = defaultdict(list)  # of the episodes in flight, by seed
         with progress_bar("Recording", len(seeds)) as advance:

@@ -87,10 +87,16 @@ def locked(root_dir: Path) -> Iterator[None]:
         lock.release()
 
 
+def has_outrun(root_dir: Path, last_iteration: int, steps_per_iteration: int) -> bool:
+    """Return whether a run has trained beyond a length. Empty seats make that take more iterations."""
+    has_more_steps = has_policy_after(root_dir, (last_iteration + 1) * steps_per_iteration)
+    return latest_iteration(root_dir) > last_iteration and has_more_steps
+
+
 def write_record(root_dir: Path, experiment: Experiment) -> None:
     """Write run.json and config.gin. For a run that goes on, wait until its checkpoint has loaded."""
     # A conf that ends before the latest checkpoint must not replace the longer run's record.
-    if latest_iteration(root_dir) <= experiment.last_iteration:
+    if not has_outrun(root_dir, experiment.last_iteration, experiment.steps_per_iteration):
         write_atomically(root_dir / RUN_FILE, json.dumps(_record(experiment), indent=2).encode())
         write_atomically(root_dir / CONFIG_FILE, (CONF_HEADER + experiment.conf.text()).encode())
 
@@ -138,7 +144,7 @@ def unfinished_stages(experiment: Experiment, root_dir: Path) -> list[Stage]:
         with ranks.failing_together():
             if iteration := latest_iteration(folder):
                 prepare_start(folder, its_run)  # which refuses one that had other settings
-            if iteration > its_run.last_iteration:
+            if has_outrun(folder, its_run.last_iteration, its_run.steps_per_iteration):
                 raise UserError(
                     f"{folder} has trained for longer than its conf now says. Restore that, or remove it."
                 )

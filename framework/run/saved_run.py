@@ -9,6 +9,7 @@ import gymnasium
 
 from framework.collect.environment import Environments, create_environment
 from framework.collect.factory import make_env
+from framework.collect.world import World
 from framework.config.conf import check_conf
 from framework.config.registry import recording_calls
 from framework.config.snapshot import describe_task, snapshot
@@ -26,7 +27,7 @@ from framework.core.threads import torch_threads
 from framework.evaluation.conditions import Condition, as_bindings, conditions_of
 from framework.evaluation.playing import play_policy
 from framework.evaluation.request import Evaluation
-from framework.evaluation.scored_env import ScoredEnv
+from framework.evaluation.scored_env import ScoredEnv, ScoredWorld
 from framework.evaluation.scoring import Scores, score_policy
 from framework.run import configurables  # noqa: F401
 from framework.training.policy import Policy
@@ -79,11 +80,14 @@ def play_run(evaluation: Evaluation, record_file: Path | None) -> list[str]:
     return [*lines, f"Wrote {record_file}"] if record_file else lines
 
 
-def make_scored_env(root_dir: Path, gin_params: Sequence[str], render_mode: str | None) -> gymnasium.Env:
+def make_scored_env(
+    root_dir: Path, gin_params: Sequence[str], render_mode: str | None
+) -> gymnasium.Env | ScoredWorld:
     """Build the environment that the run is scored on, with `gin_params` changed."""
     with open_environments(root_dir, gin_params) as environments:
         _warn_of(environments.faults)
-        return ScoredEnv(make_env(render_mode))
+        env = make_env(render_mode)
+        return ScoredWorld(env.parallel) if isinstance(env, World) else ScoredEnv(env)
 
 
 @contextlib.contextmanager

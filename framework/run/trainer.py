@@ -18,7 +18,7 @@ from framework.core.random_streams import random_state, random_streams_kept, set
 from framework.core.run_files import STAGE_FOLDERS
 from framework.core.threads import torch_threads
 from framework.data.rollout import Rollout
-from framework.data.signals import ADVICE, NEXT_STATE_KEY, STATE_KEY
+from framework.data.signals import ADVICE, NEXT_STATE_KEY, PRESENT, STATE_KEY
 from framework.monitor.health import Finding
 from framework.monitor.metrics_file import read_last_metrics
 from framework.monitor.monitor import Monitor
@@ -113,9 +113,8 @@ def _train_one(
         stack.callback(monitor.close)
         for line in [*experiment.outline(root_dir), *source_lines, *plan.lines()]:
             monitor.say(line)
-        end_iteration = min(experiment.last_iteration, pause_iteration or experiment.last_iteration)
         signals = stack.enter_context(StopSignals())
-        _Run(experiment, root_dir, state, end_iteration, monitor, signals).finish(saved)
+        _Run(experiment, root_dir, state, pause_iteration, monitor, signals).finish(saved)
 
 
 class _Run:
@@ -124,7 +123,7 @@ class _Run:
         experiment: Experiment,
         root_dir: Path,
         state: RunState,
-        end_iteration: int,
+        pause_iteration: int | None,
         monitor: Monitor | NullMonitor,
         signals: StopSignals,
     ) -> None:
@@ -134,8 +133,11 @@ class _Run:
         self._saved_iteration, self._saved_at = state.iteration, time.monotonic()
         self._clock_origin = time.monotonic() - state.wall_seconds
         self._is_between_iterations = True
-        self._validation = Validation(experiment, root_dir, end_iteration)
-        self._last_iteration = end_iteration
+        self._validation, self._pause_iteration = Validation(experiment, root_dir), pause_iteration
+
+    @property
+    def _last_iteration(self) -> int:
+        return self._experiment.end_iteration(self._state, self._pause_iteration)
 
     def finish(self, saved: dict[str, Any]) -> None:
         """Train to the end or the pause. `saved` is the checkpoint less the algorithm and run state."""
@@ -150,12 +152,10 @@ class _Run:
                 self._loop()
         elif state.iteration == self._last_iteration and self._config.evaluate:
             self._make_up_for_evaluation()
-        if state.iteration < self._experiment.last_iteration:
+        if state.iteration < self._experiment.end_iteration(state):
             say(f"Paused after {state.env_steps:,} steps.")
             return
-        limit = (
-            "iterations" if self._config.num_iterations == self._experiment.last_iteration else "env_steps"
-        )
+        limit = "iterations" if self._config.num_iterations == self._last_iteration else "env_steps"
         say(f"Done after {state.env_steps:,} steps, having reached TrainerConfig.num_{limit}.")
         self._monitor.recall_findings()
         say(f"The policy is in {self._root_dir}")
@@ -174,9 +174,8 @@ class _Run:
             return
         with ranks.failing_together():
             teacher = open_teacher(experiment, self._root_dir)
-        info_keys = [
-            each for each in self._algorithm.needs.signals if each not in (*ADVICE, STATE_KEY, NEXT_STATE_KEY)
-        ]
+        trainers_own = *ADVICE, STATE_KEY, NEXT_STATE_KEY, PRESENT
+        info_keys = [each for each in self._algorithm.needs.signals if each not in trainers_own]
         environments = replace(experiment.environments, info_keys=info_keys)
         if experiment.advisor:
             environments = environments.advised_by(experiment.advisor)
@@ -209,6 +208,7 @@ class _Run:
         logger = self._monitor.begin_iteration(state.iteration + 1)
         with ranks.failing_together():
             rollout, episodes = self._experience.gather(state, logger)
+        rollout = rollout.counted()
 
         with self._signals.held():
             self._is_between_iterations, update_start = False, time.monotonic()
@@ -221,13 +221,13 @@ class _Run:
             self._log_held_out(logger)
             was_slow = time.monotonic() - update_start > GRACE_SECONDS
             try:
-                if self._validation.is_due(state.iteration):
+                if self._validation.is_due(state.iteration, self._last_iteration):
                     self._validation.run(state.iteration, logger)
             except Exception:  # the update stands. An interrupted evaluation is redone with it instead.
                 self._end_iteration(rollout, episodes, logger)
                 raise
             self._end_iteration(rollout, episodes, logger)
-            is_evaluation_next = self._validation.is_due(state.iteration + 1)
+            is_evaluation_next = self._validation.is_due(state.iteration + 1, self._last_iteration)
             self._save_if_due(is_long_next=was_slow or logger.next_update_is_long or is_evaluation_next)
 
     def _end_iteration(self, rollout: Rollout, episodes: list[Episode], logger: Logger) -> None:
@@ -254,7 +254,7 @@ class _Run:
         state.recent_episodes = [*state.recent_episodes, *map(vars, episodes[-window:])][-window:]
 
     def _save_if_due(self, is_long_next: bool) -> None:
-        iteration, last = self._state.iteration, self._experiment.last_iteration
+        iteration, last = self._state.iteration, self._experiment.end_iteration(self._state)
         count = self._config.num_checkpoints
         is_milestone = iteration * count // last > (iteration - 1) * count // last
         interval = _MIN_SAVE_INTERVAL_SECONDS if is_long_next else _SAVE_INTERVAL_SECONDS

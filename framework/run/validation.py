@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from framework.collect.averages import average_episodes
-from framework.collect.episode import Episode
+from framework.collect.episode import Episode, of_agents
 from framework.collect.failures import EnvFailure, FailureLimit
 from framework.collect.seeding import evaluation_seeds
 from framework.core import ranks
@@ -27,15 +27,16 @@ _MAX_VIDEO_SECONDS = 30
 
 
 class Validation:
-    def __init__(self, experiment: Experiment, root_dir: Path, end_iteration: int) -> None:
+    def __init__(self, experiment: Experiment, root_dir: Path) -> None:
         self._experiment, self._config, self._root_dir = experiment, experiment.config, root_dir
         self._seeds = evaluation_seeds("validation", self._config.num_eval_episodes)
         self._best_return = best_validation_return(root_dir) if self._config.evaluate else None
-        self._has_video, self._end_iteration = self._config.summarize_eval_video, end_iteration
+        self._has_video = self._config.summarize_eval_video
 
-    def is_due(self, iteration: int) -> bool:
-        is_last = iteration == self._end_iteration
-        return self._config.evaluate and (iteration % self._config.eval_interval == 0 or is_last)
+    def is_due(self, iteration: int, last_iteration: int) -> bool:
+        return self._config.evaluate and (
+            iteration % self._config.eval_interval == 0 or iteration == last_iteration
+        )
 
     def run(self, iteration: int, logger: Logger) -> None:
         experiment = self._experiment
@@ -44,7 +45,9 @@ class Validation:
         make_actor = functools.partial(PolicyActor, policy, False)
         with ranks.failing_together():
             episodes = self._run_episodes(make_actor, self._seeds[ranks.index() :: ranks.count()], logger)
-        logger.evaluation = average_episodes([each for part in ranks.gather(episodes) for each in part])
+        logger.evaluation = average_episodes(
+            of_agents(each for part in ranks.gather(episodes) for each in part)
+        )
         with ranks.failing_together():
             if ranks.is_leader():
                 self._keep_if_best(policy, logger)

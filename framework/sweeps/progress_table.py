@@ -41,7 +41,7 @@ class ProgressTable(contextlib.AbstractContextManager):
             self.say(f"{num_jobs - num_left:,} of {num_jobs:,} trials are there already.")
 
     def done(self, trial: Trial, iteration: int) -> None:
-        score, steps = trial.score(iteration), iteration * trial.setting.steps_per_iteration
+        score, steps = trial.score(iteration), read_last_metrics(trial.folder).get("env_steps", 0)
         when = "after" if iteration == trial.setting.last_iteration else "at a pause after"
         self.say(f"{trial.label}: {trial.measure.label} {_number(score)} {when} {steps:,} steps")
 
@@ -55,7 +55,8 @@ class ProgressTable(contextlib.AbstractContextManager):
         table, notes = Table.grid(padding=(0, 2)), []
         for trial, last in running[:_MAX_ROWS]:
             line = read_last_metrics(trial.folder)
-            iteration, score = line.get("iteration", 0), _number(line.get("average_return"))
+            iteration = line.get("env_steps", 0) / trial.setting.steps_per_iteration  # counting full ones
+            score = _number(line.get("average_return"))
             figures = f"{iteration / last:.0%}, return {score}"
             table.add_row(Text(trial.label), ProgressBar(last, iteration, width=20), figures)
             notes.append(f"{trial.label}: {figures}")

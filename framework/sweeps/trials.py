@@ -16,10 +16,10 @@ from framework.config.snapshot import differing_keys, learning_settings
 from framework.config.syntax import Binding, Macro, Reference
 from framework.core.errors import UserError
 from framework.monitor.metrics_file import read_iterations
-from framework.run.checkpoints import latest_iteration
 from framework.run.experiment import build_experiment
 from framework.run.footprint import Footprint, measure_footprint
 from framework.run.memory_plan import make_plan
+from framework.run.run_folder import has_outrun
 from framework.run.sources import check_sources
 from framework.sweeps.definition import INCLUDE, Measure, SweepConf
 from framework.training.config import TrainerConfig
@@ -78,10 +78,15 @@ class Trial:
 
     def score(self, iteration: int) -> float | None:
         """Return the measure in the first evaluation from `iteration` on, or None if none yet."""
-        is_saved = has_policy_after(self.folder, iteration * self.setting.steps_per_iteration)
-        lines = read_iterations(self.folder) if is_saved else ()
-        later = (line for line in lines if line["iteration"] >= iteration)
-        if not (line := next((each for each in later if each.get("eval_average_return") is not None), None)):
+        # With empty seats, the steps of so many full iterations take longer, up to any num_iterations.
+        env_steps, cap = iteration * self.setting.steps_per_iteration, self.setting.config.num_iterations
+        scored = (
+            each for each in read_iterations(self.folder) if each.get("eval_average_return") is not None
+        )
+        line = next(
+            (each for each in scored if each["env_steps"] >= env_steps or each["iteration"] == cap), None
+        )
+        if not (line and has_policy_after(self.folder, min(env_steps, int(line["env_steps"])))):
             return None
         known = {key.removeprefix("eval_"): each for key, each in line.items() if key.startswith("eval_")}
         if self.measure.name not in known:
@@ -112,7 +117,7 @@ class Checker:
                 f"{error.message}\n  in the trials with {trial}" if trial else error.message
             ) from None
         for each in self.trials(setting):
-            if latest_iteration(each.folder) > setting.last_iteration:
+            if has_outrun(each.folder, setting.last_iteration, setting.steps_per_iteration):
                 raise UserError(
                     f"{each.folder} has trained for longer than the conf now says, so its score would be "
                     "unfair. Restore the length, or give another --root_dir."

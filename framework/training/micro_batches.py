@@ -33,7 +33,7 @@ def backpropagate_in_turn(
         return {name: term.detach() for name, term in terms.items()}
     means: Tensors = {}
     for part in read_ahead(minibatch.split(size), size, device):
-        terms = _weighted(loss(part), len(part) / len(minibatch))
+        terms = _weighted(loss(part), part.num_steps / minibatch.num_steps)
         terms["total"].backward()
         means = _added(means, terms)
     return means
@@ -48,7 +48,7 @@ def backpropagate_side_by_side(
     """
 
     def differentiate(part: Batch) -> tuple[Tensors, Sequence[Tensor | None]]:
-        terms = _weighted(loss(part), len(part) / len(minibatch))
+        terms = _weighted(loss(part), part.num_steps / minibatch.num_steps)
         return terms, torch.autograd.grad(terms["total"], weights, allow_unused=True)
 
     parts, num_threads, means = list(minibatch.split(size)), torch.get_num_threads(), Tensors()

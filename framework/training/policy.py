@@ -1,5 +1,6 @@
 """A trained policy, as a program uses it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,15 @@ class Policy:
             self._state, self._next_state = Tensors(), Tensors()
         elif self._stacks:
             self._is_new[rows] = True
+
+    def episodes_state(self) -> dict[str, Any]:
+        """Return the frame stacks and the memory of the episodes under way, for a checkpoint."""
+        stacks = {key: torch.tensor(each) for key, each in self._stacks.items()}
+        return {"stacks": stacks, "is_new": torch.tensor(self._is_new), "next_state": self._next_state}
+
+    def load_episodes_state(self, state: Mapping[str, Any]) -> None:
+        self._stacks = {key: each.numpy() for key, each in state["stacks"].items()}
+        self._is_new, self._next_state = state["is_new"].numpy().copy(), state["next_state"]
 
     @torch.no_grad()
     def act(self, observation: Any) -> Any:

@@ -162,8 +162,8 @@ def test_a_falling_cost_is_not_out_of_reach():
     ],
 )
 def test_a_limit_that_is_not_met_is_reported(costs, found_at):
-    check = LimitNotMet(last_iteration=250)
-    assert next((line["iteration"] for line in readings(costs) if check(line)), None) == found_at
+    check, lines = LimitNotMet(), (it | {"iterations_left": 250 - it["iteration"]} for it in readings(costs))
+    assert next((line["iteration"] for line in lines if check(line)), None) == found_at
 
 
 @pytest.mark.parametrize(("speed", "is_found"), [(0.1, True), (8, False)])

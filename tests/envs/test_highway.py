@@ -13,6 +13,7 @@ from gymnasium.utils.env_checker import check_env
 from highway_env.envs.merge_env import MergeEnv
 from highway_env.vehicle.behavior import IDMVehicle
 from highway_env.vehicle.kinematics import Vehicle
+from pettingzoo.test import parallel_api_test
 
 import framework
 from envs import highway
@@ -253,7 +254,7 @@ class NotingReads(dict):
         return super().get(key, default)
 
 
-@pytest.mark.parametrize("name", highway.suite.TASKS)
+@pytest.mark.parametrize("name", [each for each in highway.suite.TASKS if "multi-agent" not in each])
 def test_changing_an_option_that_a_task_never_reads_is_refused(name):
     few = {"vehicles_count": 2} if name.startswith("highway") else {}
     with highway.load(name, config=few, render_mode="rgb_array") as env:
@@ -398,8 +399,6 @@ def test_a_users_subclass_has_its_own_options_and_its_parents_scorecard():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("intersection-multi-agent-v0", "has several agents"),
-        ("highway_env:intersection-multi-agent-v0", "has several agents"),
         ("random-road-v0", "Train it with @suite_gym.load"),
         ("tests.probes:Counter-v0", "no subclass of highway-env's AbstractEnv"),
         ("tests.probes:Nothing-v0", "registers no 'Nothing-v0'"),
@@ -409,3 +408,50 @@ def test_a_users_subclass_has_its_own_options_and_its_parents_scorecard():
 def test_a_task_outside_the_suite_is_refused_with_the_reason(name, message):
     with pytest.raises(UserError, match=message):
         highway.load(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        *((f"intersection-multi-agent-v{version}", {}) for version in (0, 1)),
+        ("highway-fast-v0", {"controlled_vehicles": 2, "vehicles_count": 3}),
+        *((name, {"controlled_vehicles": 2}) for name in ("parking-v0", "racetrack-v0")),
+    ],
+)
+def test_several_controlled_cars_make_a_parallel_environment(name, config):
+    env = highway.load(name, config=config)
+    parallel_api_test(env, num_cycles=4)
+    seen, _ = env.reset(seed=0)
+    assert list(seen) == ["car_0", "car_1"] and str(seen["car_0"]) != str(seen["car_1"])
+
+
+def test_each_of_several_cars_has_its_own_reward_and_ending():
+    env = highway.load(
+        "highway-fast-v0", config={"controlled_vehicles": 2, "vehicles_count": 0, "duration": 4}
+    )
+    env.reset(seed=0)
+    env.simulator.controlled_vehicles[0].crashed = True
+    _, rewards, terminated, _, infos = env.step({"car_0": 1, "car_1": 3})
+    assert rewards["car_0"] < 0.1 < 0.8 < rewards["car_1"] and terminated == {"car_0": True, "car_1": False}
+    assert infos["car_0"]["episode_metrics"]["crash"] and env.agents == ["car_1"]
+    *_, (_, _, _, truncated, infos) = (env.step({"car_1": 1}) for _ in range(3))
+    assert truncated == {"car_1": True} and infos["car_1"]["episode_metrics"]["success"]
+
+
+def test_two_cars_at_the_intersection_train_and_are_scored(tmp_path):
+    two = "create_environment.env_name = 'intersection-multi-agent-v0'", "create_environment.num_workers = 0"
+    lines = "import envs.highway", "create_environment.env_load_fn = @suite_highway.load", *two
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, *lines, "create_environment.num_parallel_environments = 1")
+    assert framework.evaluate_policy(tmp_path, 1)["agents"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("merge-v0", {"config": {"controlled_vehicles": 2}}, "controlled"),
+        ("intersection-multi-agent-v0", {"mask_actions": True}, "mask_actions serves one controlled car"),
+    ],
+)
+def test_what_several_cars_cannot_have_is_refused(name, settings, message):
+    with pytest.raises(UserError, match=message):
+        highway.load(name, **settings)

@@ -35,6 +35,8 @@ from framework.core.files import cache_folder, replacing
 if TYPE_CHECKING:  # it imports torch, which a process that generates maps does not need
     from framework.collect.batched import OnProgress
 
+Source = MapSettings | str  # or the name of a task of many agents, all of whose scenarios have one map
+
 MAPS_PER_FILE = 25
 _READER_VERSION = 4  # raise it when any change, such as to ramps or lines, gives a scenario other records
 _POLL_SECONDS = 0.2
@@ -42,7 +44,7 @@ _GENERATOR_BYTES = 340e6  # as measured with benchmarks/memory/plan.py
 
 
 def load_atlas(
-    settings: MapSettings,
+    settings: Source,
     scenarios: Sequence[int],
     num_processes: int,
     on_progress: "OnProgress",
@@ -61,14 +63,14 @@ def load_atlas(
     return atlas._replace(bounds=atlas.bounds[places])
 
 
-def generating_bytes(settings: MapSettings, scenarios: Sequence[int], num_processes: int) -> float:
+def generating_bytes(settings: Source, scenarios: Sequence[int], num_processes: int) -> float:
     """Return the memory that `load_atlas` takes in other processes, which is none with a full cache."""
     paths = map_files(settings, scenarios)
     num_missing = len({*paths} - {*paths[0].parent.glob("*.npz")})
     return min(num_processes, num_missing) * _GENERATOR_BYTES
 
 
-def map_files(settings: MapSettings, scenarios: Sequence[int], cache: Path | None = None) -> list[Path]:
+def map_files(settings: Source, scenarios: Sequence[int], cache: Path | None = None) -> list[Path]:
     """Return the files, in a folder that is named after all that shapes a map."""
     key = json.dumps(
         [settings, fast.VERSION, _READER_VERSION, MAPS_PER_FILE, [each.descr for each in DTYPES]]
@@ -79,7 +81,7 @@ def map_files(settings: MapSettings, scenarios: Sequence[int], cache: Path | Non
 
 
 def _read_or_generate(
-    settings: MapSettings,
+    settings: Source,
     scenarios: Sequence[int],
     cache: Path,
     num_processes: int,
@@ -112,7 +114,7 @@ def _read(path: Path) -> Atlas | None:
 
 
 def _run_generators(
-    settings: MapSettings,
+    settings: Source,
     scenarios: Sequence[int],
     cache: Path,
     num_processes: int,
@@ -149,18 +151,22 @@ def _run_generators(
             )
 
 
-def _write(settings: MapSettings, path: Path) -> None:
+def _write(settings: Source, path: Path) -> None:
+    from envs.metadrive.selfplay.original import generate_task_map
     from envs.metadrive.twin.map_generator import generate_map
 
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            scenarios = range(int(path.stem), int(path.stem) + MAPS_PER_FILE)
-            atlas = atlas_of([generate_map(settings, scenario) for scenario in scenarios])
+            if isinstance(settings, str):
+                maps = [generate_task_map(settings)] * MAPS_PER_FILE
+            else:
+                maps = [generate_map(settings, int(path.stem) + each) for each in range(MAPS_PER_FILE)]
+            atlas = atlas_of(maps)
             with replacing(path) as file:
                 np.savez(file, bounds=atlas.bounds, **atlas.joined._asdict())
 
 
-def _fill(settings: MapSettings, paths: list[str], num_processes: int, trainer: int) -> None:
+def _fill(settings: Source, paths: list[str], num_processes: int, trainer: int) -> None:
     missing = [path for path in map(Path, paths) if not path.exists()]
     random.shuffle(missing)  # so that several runs do not wait for the same files
     with ProcessPoolExecutor(num_processes) as pool:
@@ -171,4 +177,4 @@ def _fill(settings: MapSettings, paths: list[str], num_processes: int, trainer: 
 
 if __name__ == "__main__":
     _settings, *_rest = json.load(sys.stdin)
-    _fill(MapSettings(*_settings), *_rest)
+    _fill(_settings if isinstance(_settings, str) else MapSettings(*_settings), *_rest)

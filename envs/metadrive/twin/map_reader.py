@@ -29,7 +29,7 @@ def read_map(graph: Any, routes: Sequence[list[str]], traffic: Sequence[BlockTra
         graph: MetaDrive's road network, from start node to end node to lanes.
         routes: each as its nodes. Their legs come first, in this order.
     """
-    roads = {(start, end): lanes for start, ends in graph.items() for end, lanes in ends.items() if lanes}
+    roads = roads_of(graph)
     road_numbers = {key: number for number, key in enumerate(roads)}
     lanes = [lane for each in roads.values() for lane in each]
     all_routes = list(map(tuple, routes))
@@ -46,7 +46,7 @@ def read_map(graph: Any, routes: Sequence[list[str]], traffic: Sequence[BlockTra
         groups.append((first_start, len(starts) - first_start, most_cars, *its_roads))
     lines = list(touchable_lines(graph))
     return build_scenario(
-        [_road(key, each) for key, each in roads.items()],
+        [read_road(key, each) for key, each in roads.items()],
         [[road_numbers[key] for key in itertools.pairwise(nodes)] for nodes in all_routes],
         solid_lines=[points for points, is_solid in lines if is_solid],
         broken_lines=[points for points, is_solid in lines if not is_solid],
@@ -68,7 +68,11 @@ def shortest_route(graph: Any, road: RoadKey, goal: str) -> list[str]:
     return list(road)
 
 
-def _road(key: RoadKey, lanes: list[Any]) -> Road:
+def roads_of(graph: Any) -> dict[RoadKey, list[Any]]:
+    return {(start, end): lanes for start, ends in graph.items() for end, lanes in ends.items() if lanes}
+
+
+def read_road(key: RoadKey, lanes: list[Any]) -> Road:
     from metadrive.component import road_network
 
     theirs = road_network.Road(*key)

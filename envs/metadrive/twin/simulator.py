@@ -21,7 +21,7 @@ from framework.collect.batched import OnProgress
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 # For the memory plan, as measured with benchmarks/memory/plan.py.
-_COMPILER_BYTES, _MAP_BYTES_PER_BLOCK, _CARS_PER_BLOCK_AT_FULL_DENSITY = 250e6, 6e3, 90
+COMPILER_BYTES, _MAP_BYTES_PER_BLOCK, _CARS_PER_BLOCK_AT_FULL_DENSITY = 250e6, 6e3, 90
 
 
 class TwinSimulator(Simulator):
@@ -109,7 +109,7 @@ class TwinSimulator(Simulator):
         ).sum(0, float)
 
     def memory_bytes(self, size: int, num_threads: int) -> float:
-        stepping_bytes = _COMPILER_BYTES + sum(self._bytes_by_setting(size).values())
+        stepping_bytes = COMPILER_BYTES + sum(self._bytes_by_setting(size).values())
         return max(stepping_bytes, generating_bytes(self.map_settings, self.scenarios, num_threads))
 
     def memory_setting(self, size: int, num_threads: int) -> str:

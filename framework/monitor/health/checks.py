@@ -59,7 +59,7 @@ class HealthChecks:
                     )
 
     def built_in(
-        self, algorithm: Algorithm, environments: Environments, last_iteration: int, start_up_bytes: float
+        self, algorithm: Algorithm, environments: Environments, start_up_bytes: float
     ) -> list[Check]:
         """Return new instances of the built-in checks, with causes before their symptoms.
 
@@ -81,7 +81,7 @@ class HealthChecks:
             EntropyCollapse(returns, remedies),
             NoCost(),
             LimitOutOfReach(),
-            LimitNotMet(last_iteration),
+            LimitNotMet(),
             MetByStandingStill(returns),
             Creeping(environments.total_size, environments.suite),
             ConstantReturn(returns, remedies),

@@ -59,8 +59,7 @@ class LimitOutOfReach:
 class LimitNotMet:
     """Reports a cost well above its limit that has long stopped falling, or that the run ends with."""
 
-    def __init__(self, last_iteration: int) -> None:
-        self._last_iteration = last_iteration
+    def __init__(self) -> None:
         self._costs: deque[float] = deque(maxlen=2 * _LONG_READINGS)
 
     def __call__(self, metrics: Metrics) -> Finding | None:
@@ -72,7 +71,7 @@ class LimitNotMet:
         earlier, later = costs[:_LONG_READINGS], costs[_LONG_READINGS:]
         has_stalled = len(later) == _LONG_READINGS and fmean(later) > 0.9 * fmean(earlier)
         has_stalled = has_stalled and fmean(later) > _RATIO_MIDWAY * limit
-        cost, is_last = fmean(costs[-_MIN_READINGS:]), metrics["iteration"] == self._last_iteration
+        cost, is_last = fmean(costs[-_MIN_READINGS:]), metrics.get("iterations_left") == 0
         if cost <= _RATIO_AT_THE_END * limit or not (has_stalled or is_last):
             return None
         setting = "max_multiplier" if metrics.get("constraint/saturation", 0) >= 1 else "integral_gain"

@@ -48,7 +48,9 @@ class Diagnostics:
     def read(self, rollout: Rollout, episodes: Sequence[Episode], metrics: Metrics) -> dict[str, float]:
         """Return this iteration's 'health/' metrics. `metrics` holds its other numbers."""
         diagnostics = _returns([episode.total_reward for episode in episodes])
-        self._rewards.append(rollout.reward)
+        self._rewards.append(
+            rollout.reward if rollout.is_present is None else rollout.of_agents(rollout.reward)
+        )
         if self._samples or _is_due(int(metrics["env_steps"]), rollout.num_env_steps):
             self._samples.append(_sample(rollout, self._rows))
         if len(self._samples) * len(self._rows) >= _MIN_ROWS:
@@ -87,6 +89,10 @@ class Diagnostics:
 
 
 def _sample(rollout: Rollout, rows: np.ndarray) -> _Sample:
+    if rollout.is_present is not None:
+        steps = np.flatnonzero(rollout.is_present)
+        rows = steps[rows * len(steps) // rollout.reward.numel()]
+
     def pick(column: torch.Tensor) -> np.ndarray:
         return column.numpy().reshape(-1, *column.shape[2:])[rows]
 

@@ -29,9 +29,7 @@ class Health:
 
         algorithm, environments = experiment.algorithm, experiment.environments
         self.diagnostics = Diagnostics(algorithm, environments.spaces, experiment.rollout_size)
-        self._checks = self._settings.built_in(
-            algorithm, environments, experiment.last_iteration, start_up_bytes
-        )
+        self._checks = self._settings.built_in(algorithm, environments, start_up_bytes)
         self._extra_checks = list(self._settings.extra_checks)
         for line in read_iterations(root_dir) if self._settings.enabled else ():
             metrics = {name: float("nan") if value is None else value for name, value in line.items()}

@@ -14,6 +14,7 @@ import torch
 from framework.core.errors import UserError
 from tests import given_update
 from tests.support import BRIEFLY, ROOT, collect, command, examples_on, load, metrics, outcome, probe, train
+from tests.worlds import world
 
 LEARNING = (
     "TrainerConfig.num_env_steps = 15_000",
@@ -144,3 +145,23 @@ def test_a_restart_waits_for_a_late_rank(tmp_path):
     (tmp_path / "job.py").write_text(RESTARTED)
     status, output = finish(torchrun("--max_restarts=1", tmp_path / "job.py"))
     assert status == 0, output
+
+
+def test_ranks_with_unequal_numbers_of_agents_stay_alike_and_count_them_all(tmp_path):
+    lines = (
+        *BRIEFLY,
+        *world("Comers"),
+        "TrainerConfig.mini_batch_size = 3",
+        "TrainerConfig.num_iterations = 3",
+    )
+    lines += ("TrainerConfig.data_transformer_ctor = [@ObservationNormalizer, @RewardNormalizer]",)
+    status, output = finish(start(tmp_path / "two", "ppo_cartpole", *lines))
+    assert status == 0, output
+    train(tmp_path / "one", "ppo_cartpole", *lines)
+    one, two = (outcome(tmp_path / name)[1] for name in ("one", "two"))
+    assert [it["env_steps"] for it in one] == [it["env_steps"] for it in two]
+    weights = [torch.load(tmp_path / name / "policy.pt")["state_dict"] for name in ("one", "two")]
+    statistics = [key for key in weights[0] if "moments" in key]
+    assert len(statistics) == 6
+    for key in statistics:
+        torch.testing.assert_close(weights[0][key], weights[1][key])

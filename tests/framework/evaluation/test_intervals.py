@@ -2,7 +2,12 @@ import pytest
 from pytest import approx
 
 from framework.collect.episode import Episode
-from framework.evaluation.intervals import mean_interval, rate_interval
+from framework.evaluation.intervals import (
+    clustered_mean_interval,
+    clustered_rate_interval,
+    mean_interval,
+    rate_interval,
+)
 from framework.evaluation.scoring import _summarize
 
 
@@ -27,3 +32,15 @@ def test_an_interval_stays_within_what_its_measure_can_be():
     lows = {name: interval[0] for name, interval in intervals(2.0, 4.0).items()}
     assert lows == pytest.approx({"mean_return": -4.853, "mean_length": 1, "mean_speed": 0}, abs=1e-3)
     assert intervals(-2.0, 4.0)["mean_speed"][0] < -2
+
+
+def test_agents_that_share_their_worlds_fate_count_as_that_world_alone():
+    worlds = [[True] * 50, [False] * 50] * 10
+    low, high = clustered_rate_interval(worlds)
+    assert (low, high) == pytest.approx((0.2836, 0.7164), abs=1e-4)  # Wilson's for 16.7 of them
+    assert clustered_mean_interval(worlds) == pytest.approx(mean_interval([1, 0] * 10))
+
+
+def test_worlds_that_agree_give_no_more_than_their_agents_would_alone():
+    assert clustered_rate_interval([[True, False]] * 20) == pytest.approx(rate_interval([True, False] * 20))
+    assert clustered_rate_interval([[False] * 9] * 20) == rate_interval([False] * 20)

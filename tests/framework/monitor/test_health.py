@@ -182,9 +182,9 @@ def test_an_environment_that_leaks(tmp_path, monkeypatch, num_workers, culprit):
 def test_a_heap_that_levels_off_within_the_plan_is_no_leak_and_one_that_goes_on_is(tmp_path):
     experiment = load("ppo_cartpole", "create_environment.num_parallel_environments = 16384")
     start_up_bytes = checked_plan(experiment, tmp_path).start_up_bytes
-    check = experiment.health_checks.built_in(
-        experiment.algorithm, experiment.environments, 100, start_up_bytes
-    )[-2]
+    check = experiment.health_checks.built_in(experiment.algorithm, experiment.environments, start_up_bytes)[
+        -2
+    ]
     sizes_gb = [0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.81, 0.81, 1.0, 1.2, 1.4]
     found = [
         check({"iteration": i, "env_steps": i, "memory/trainer_gb": gb}) for i, gb in enumerate(sizes_gb, 1)

@@ -35,6 +35,7 @@ from tests.support import (
     probe,
     train,
 )
+from tests.worlds import world
 
 GRID = "Sweep.grid = {'Adam.lr': [1e-7, 1e-2]}"
 QUICK = "TrainerConfig.num_iterations = 12", "TrainerConfig.num_updates_per_train_iter = 2"
@@ -274,3 +275,15 @@ def test_any_measure_ranks_the_same_trials(tmp_path, started, capsys):
     assert len(started) == 2 and "validation cost 10.0" in capsys.readouterr().out
     with pytest.raises(UserError, match="has only average_return, average_episode_length, mean_cost"):
         sweep(conf, ["Sweep.rank_by = 'success_rate'"], tmp_path / "runs")
+
+
+@pytest.mark.parametrize("length", ["TrainerConfig.num_env_steps = 1000", "TrainerConfig.num_iterations = 2"])
+def test_trials_of_many_agents_run_to_their_end_once(tmp_path, started, length):
+    conf = write(
+        tmp_path, GRID, "Sweep.seeds = 1", "TrainerConfig.unroll_length = 8", length, *world("Comers")
+    )
+    for _ in range(2):
+        sweep(conf, root_dir=tmp_path / "sweep")
+    assert len(started) == 2 and (tmp_path / "sweep/best.gin").exists()
+    for last in (metrics(each)[-1] for each in trials(tmp_path / "sweep").values()):
+        assert last["env_steps"] >= 1000 if "steps" in length else last["iteration"] == 2
