@@ -19,7 +19,7 @@ train: install
 	.venv/bin/python -m framework.train --conf "$(CONF)" $(ARGS)
 
 test: install
-	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: install
 	.venv/bin/ruff check .

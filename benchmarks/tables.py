@@ -51,6 +51,33 @@ def costs(confs: Sequence[str]) -> Rows:
             yield f"`{conf}`" * (not place), seed, *cells, f"{cost:.3f}", f"{multiplier:.1f}"
 
 
+def selfplay(confs: Sequence[str]) -> Rows:
+    yield (
+        "Conf",
+        "Seed",
+        "Agents",
+        "Success",
+        "95% interval",
+        "Crash",
+        "Off road",
+        "Timeout",
+        "Arrivals a minute",
+        "Published",
+    )
+    for conf in confs:
+        for place, (seed, each) in enumerate(_seeds(conf).items()):
+            success, *failures = _rates(each, "success", "crash", "off_road", "timeout")
+            interval = "{:.0%} to {:.0%}".format(*each["intervals"]["success_rate"])
+            cells = (
+                f"{each['agents']:,}",
+                success,
+                interval,
+                *failures,
+                f"{each['mean_arrivals_per_minute']:.0f}",
+            )
+            yield f"`{conf}`" * (not place), seed, *cells, _notes(conf)["published"] * (not place)
+
+
 def runs(confs: Sequence[str]) -> Rows:
     yield "Conf", "Steps", "Minutes", "Threads", "Peak GB", "Test episodes", "Best baseline"
     for conf in confs:
@@ -79,7 +106,7 @@ def peer(cases: Sequence[str]) -> Rows:
 
 def with_tables(page: str) -> str:
     def table(request: re.Match[str]) -> str:
-        kind = {each.__name__: each for each in (summary, scores, costs, runs, peer)}[request[2]]
+        kind = {each.__name__: each for each in (summary, scores, costs, selfplay, runs, peer)}[request[2]]
         head, *rows = ("| " + " | ".join(map(str, row)) + " |\n" for row in kind(request[3].split()))
         return "".join([request[1], "\n", head, "|---" * (head.count("|") - 1) + "|\n", *rows])
 

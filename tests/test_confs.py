@@ -1,4 +1,5 @@
 import contextlib
+import math
 import re
 import shutil
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import gin
 import pytest
 
+from envs.metadrive.selfplay.tasks import TASKS
 from framework.config.conf import Conf, check_conf
 from framework.config.registry import clear_bindings, isolated_gin
 from framework.config.syntax import Binding, parse, read_statements
@@ -20,7 +22,7 @@ CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin") if not path.
 def conf(request, monkeypatch):
     if request.param.startswith("bc_"):
         monkeypatch.chdir(request.getfixturevalue("recording"))
-    if "metadrive" in request.param and not HAS_METADRIVE:
+    if re.search("metadrive|selfplay", request.param) and not HAS_METADRIVE:
         pytest.skip("MetaDrive needs Python 3.11")
     if request.param.endswith(("_fast", "_atari")) and not HAS_ENVPOOL:
         pytest.skip("EnvPool is an optional extra")
@@ -58,7 +60,8 @@ def briefly(conf):
 
 def test_it_trains_and_its_saved_config_is_the_same_run(conf, tmp_path):
     experiment = train(tmp_path, conf, *briefly(conf))
-    assert [line["env_steps"] for line in metrics(tmp_path)] == [16, 32]
+    agents = math.ceil(TASKS[conf.removeprefix("selfplay_")].num_agents / 10) if "selfplay" in conf else 1
+    assert [line["env_steps"] for line in metrics(tmp_path)] == [16 * agents, 32 * agents]
     assert "loss/total" in metrics(tmp_path)[-1]
     assert load(tmp_path / "config").conf.text() == experiment.conf.text()
 

@@ -76,6 +76,13 @@ def test_the_callback_logs_to_mlflow(tmp_path, monkeypatch):
     assert list(database.execute("select name, status from runs")) == [("run", "FINISHED")]
 
 
+def test_the_two_agents_of_the_selfplay_page_learn(tmp_path):
+    for file, text in examples_on(ROOT / "docs/selfplay.md").items():
+        (tmp_path / file).write_text(text)
+    result = run("train", "--conf", "junction.gin", "--root_dir", "run", cwd=tmp_path)
+    assert result.returncode == 0 and metrics(tmp_path / "run")[-1]["success_rate"] > 0.9
+
+
 def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)

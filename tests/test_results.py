@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 from benchmarks.scores.publish import merge_lines
+from envs.metadrive.selfplay.tasks import TASKS
 from framework.core.stored import read_run_record
 from framework.evaluation.exporting import export_run
 from framework.evaluation.request import Evaluation
@@ -16,6 +17,7 @@ RESULTS = ROOT / "benchmarks/results"
 SCORED = [
     pytest.param(name, marks=[needs_metadrive] * ("metadrive" in name))
     for name in sorted(str(path.parent.relative_to(RESULTS)) for path in RESULTS.rglob("scorecard.json"))
+    if not name.startswith("selfplay")
 ]
 
 
@@ -45,6 +47,7 @@ def test_plain_evaluate_repeats_a_scorecard(name):
                 "ppo_safe_metadrive",
                 "ppo_metadrive_quick",
                 "dagger_metadrive_quick",
+                *(f"selfplay_{task}" for task in TASKS),
             )
         ),
     ],
@@ -71,6 +74,17 @@ def test_a_published_policy_repeats_its_first_episodes(name):
 def test_a_published_lidar_policy_drives_off_at_no_cost(name):
     scores = score_run(Evaluation(RESULTS / name, 1, 0, ["suite_metadrive.load.horizon = 100"]))
     assert scores["mean_cost"] == 0 and scores["mean_reward_progress"] > 50
+
+
+@needs_metadrive
+@pytest.mark.parametrize("task", TASKS)
+def test_a_policy_of_many_agents_fares_in_the_twin_as_its_scorecard_says(task):
+    """A world of MetaDrive takes half a minute, and another CPU's rounding grows into another episode."""
+    published = json.loads((RESULTS / f"selfplay_{task}/scorecard.json").read_text())
+    scores = score_run(Evaluation(RESULTS / f"selfplay_{task}", 4, is_fast=True))
+    assert (scores["simulator"], scores["env_steps"]) == ("the twin", published["env_steps"])
+    low, high = scores["intervals"]["success_rate"]
+    assert low - 0.05 < published["success_rate"] < high + 0.05
 
 
 def test_the_published_student_reads_the_picture_alone(tmp_path):

@@ -29,7 +29,7 @@ Task = Mapping[str, Any]  # as `describe_task` returns it
 
 _TEACHER = "TrainerConfig.teacher"
 _ENV_NAME = "create_environment.env_name"
-_NOT_THE_TASK = {"create_environment", "LinearSchedule", "CosineSchedule"}
+_NOT_THE_TASK = {"create_environment", "LinearSchedule", "SignedSchedule", "CosineSchedule"}
 
 
 def check_sources(experiment: Experiment) -> list[str]:

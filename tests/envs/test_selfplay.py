@@ -150,20 +150,21 @@ def test_no_two_cars_are_bound_for_one_parking_space():
 
 @pytest.mark.parametrize("simulator", SIMULATORS)
 def test_strangers_drive_but_are_no_agents(simulator):
-    with make("roads", simulator, strangers="IDM", stranger_share=0.6) as env:
+    with make("roads", simulator, strangers="IDM", stranger_share=0.8) as env:
         ours = list(env.reset(seed=0)[0])
         bodies, numbers = env._world.bodies()
         before = bodies["position"].copy()
-        for _ in range(15):
+        for _ in range(30):
             env.step(dict.fromkeys(ours, (0, -1)))
-        has_moved = abs(env._world.bodies()[0]["position"] - before) > 0.05
+        has_moved = abs(env._world.bodies()[0]["position"] - before) > 1
     moved = {f"agent{number}" for place, number in numbers.items() if has_moved[place]}
-    assert 2 < len(ours) < 11 and len(moved) > 1 and not moved & set(ours)
+    assert 1 < len(ours) < 8 and len(moved) > 1 and not moved & set(ours)
 
 
-@pytest.mark.parametrize("strangers", [None, "IDM", str(SHIPPED / "selfplay_parking")])
+@pytest.mark.parametrize("strangers", [None, "IDM", str(SHIPPED / "selfplay_roundabout")])
 def test_training_resumes_exactly_on_any_number_of_threads(tmp_path, strangers):
-    lines = "selfplay_parking", *SMALL, f"suite_selfplay.load.strangers = {strangers!r}"
+    lines = "selfplay_roundabout", *SMALL, f"suite_selfplay.load.strangers = {strangers!r}"
+    lines += "create_environment.difficulty = 1", "TrainerConfig.unroll_length = 64"
     train(
         tmp_path / "whole", *lines, "TrainerConfig.num_iterations = 6", "create_environment.num_workers = 1"
     )
@@ -177,21 +178,29 @@ def test_training_resumes_exactly_on_any_number_of_threads(tmp_path, strangers):
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
     last = metrics(tmp_path / "whole")[-1]
     assert sum(last[f"{it}_rate"] for it in ("success", "crash", "off_road", "timeout")) == approx(1)
-    assert last["env_steps"] / (6 * 40 * 30) == approx(0.45 if strangers else 0.7, abs=0.25)
+    assert last["env_steps"] / (6 * 64 * 3 * 40) == approx(0.45 if strangers else 0.85, abs=0.2)
 
 
 def test_what_shapes_training_is_paid_there_alone(tmp_path):
-    lines = (
-        "selfplay_parking",
-        *SMALL,
-        "create_environment.difficulty = 0.5",
-        "SelfPlayTwin.failure_penalty = 1000",
-    )
-    train(tmp_path, *lines)
+    lines = "create_environment.difficulty = 0.5", "SelfPlayTwin.failure_penalty = 1000"
+    train(tmp_path, "selfplay_roads", *SMALL, *lines, "SelfPlayTwin.step_penalty = 0")
     last = metrics(tmp_path)[-1]
     assert last["mean_reward_training"] == approx(-500 * (last["crash_rate"] + last["off_road_rate"])) != 0
     with contextlib.closing(framework.make_environment(tmp_path).metadata["fast_world"]()) as env:
-        assert min(each["return"] for each in drive(env, straight, 30).values()) > -15
+        assert min(each["return"] for each in drive(env, straight, 60).values()) > -15
+
+
+def test_training_charges_for_time_and_speed_and_keeps_cars_on_their_side():
+    twin = selfplay.SelfPlayTwin(step_penalty=0.25, speed_limit_m_per_s=2, must_keep_right=True)
+    simulator = selfplay.load("tollgate", num_agents=1, twin=twin).metadata["batched_simulator"]()
+    simulator.start(2, 1, lambda *progress: None)
+    simulator.reset(rows := np.arange(2), rows + 1, np.ones(2))
+    for _ in range(20):
+        reward = simulator.step(np.array([[0, 1.0]] * 2))[1][0]
+    seat, car = simulator.state.seats[0, 0], simulator.state.agents[0, 8]
+    assert seat["speed"] > 4 and reward == approx(seat["progress_m"] - 0.25 - 0.3 * (seat["speed"] - 2), 1e-4)
+    car["position"] = complex(car["position"].real, 1.75 + 1.75 * np.sign(car["direction"].real))  # oncoming
+    assert simulator.step(np.zeros((2, 2)))[2][0] and simulator.episode_metrics(rows[:1])["off_road"]
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import numpy as np
 
 from envs.sim.compiling import entry_point, inlined_kernel, kernel
 from envs.sim.dynamics import STANDARD_MODEL
-from envs.sim.geometry import gap_between, is_within
+from envs.sim.geometry import gap_between, half_extent, is_within
 from envs.sim.grid import open_scenario
-from envs.sim.lanes import lane_pose
+from envs.sim.lanes import lane_coordinates, lane_pose
 from envs.sim.navigation import route_coordinates
 from envs.sim.placing import add_car, add_obstacle, empty_world, seat_agent
 from envs.sim.random_numbers import uniform
@@ -28,6 +28,7 @@ WRECK = record(number="i4", steps_left="i4")
 
 _TOLL, _PARKING = b"$P"  # kinds of road
 _ENGINE_FORCE, _BRAKE_IMPULSE = 800.0, 150.0
+_EDGE_M = 0.05
 _FIRST_PLACE_M = 4.0  # along its lane
 _REGION_M, _JITTER_M = 8 + 3j, 1 + 0.25j  # along + i·aside
 _WRECK_STEPS, _TOLL_SPEED, _SPEEDING_PENALTY = 25, 3 / 3.6, 0.5
@@ -111,9 +112,11 @@ def _settle(state: State, lives: Lives, task: Record, number: int, steps: Record
     for place in range(len(it.seats)):
         seat = it.seats[place]
         if seat.has_stepped:
+            if seat.outcome == OFF_ROAD and _is_between_gates(it.scenario, it.agents[seat.agent]):
+                seat.outcome, seat.is_off_road = DRIVING, False
             _charge_toll(it, seat, it.tickets[place])
             if task.must_keep_right and seat.outcome == DRIVING and _is_left_of_its_road(it, seat):
-                seat.outcome = OFF_ROAD
+                seat.outcome, seat.is_off_road = OFF_ROAD, True
             steps[number, place] = seat
             if seat.outcome != DRIVING:
                 _retire(it.agents[seat.agent], it.wrecks[seat.agent], seat.outcome)
@@ -128,6 +131,20 @@ def _settle(state: State, lives: Lives, task: Record, number: int, steps: Record
             car.is_present = wreck.steps_left > 0
     if has_stepped and num_cars < it.census.num_agents and it.world.num_steps < task.starting_steps:
         _start_newcomer(it, task)
+
+
+@kernel
+def _is_between_gates(scenario: Scenario, car: Record) -> bool:
+    """Return whether a car is at the toll and clear of its road's edges. The lines there end nothing."""
+    for road in scenario.roads:
+        if road.kind == _TOLL:
+            lane = scenario.lanes[road.first_lane]
+            along_m, aside_m = lane_coordinates(scenario.pieces, lane, car.position, 0.0)
+            reach_m = half_extent(car, 1j * scenario.pieces[lane.first_piece].direction) + _EDGE_M
+            is_inside = reach_m < aside_m + lane.width_m / 2 < road.num_lanes * lane.width_m - reach_m
+            if is_inside and abs(along_m - lane.length_m / 2) < lane.length_m:
+                return True
+    return False
 
 
 @kernel

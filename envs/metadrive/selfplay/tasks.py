@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from envs.metadrive.sensors import Rays, Sensors
 from envs.metadrive.twin.settings import Margin
 from envs.sim.actions import Actions
-from framework.core.annotations import NonNegative, ShapesTraining
+from framework.core.annotations import NonNegative, Positive, ShapesTraining
 
 HORIZON = 1000  # the steps that an agent may take, and those for which new ones start
 NUM_TOLL_FLAGS = 2  # whether it is at the toll, and whether it has been there for long enough
@@ -79,6 +79,7 @@ class SelfPlayTwin:
             `create_environment.difficulty`.
         arrival_bonus: on top of the task's own.
         step_penalty: for each 0.1 s. Without it, waiting for ever costs nothing.
+        speed_limit_m_per_s: a metre that is gained above it costs 3, where the task pays 1.
         must_keep_right: a car whose centre is left of its road has left that, even over a broken line.
     """
 
@@ -87,6 +88,7 @@ class SelfPlayTwin:
     failure_penalty: ShapesTraining[NonNegative] = 0.0
     arrival_bonus: ShapesTraining[NonNegative] = 0.0
     step_penalty: ShapesTraining[NonNegative] = 0.0
+    speed_limit_m_per_s: ShapesTraining[Positive | None] = None
     must_keep_right: ShapesTraining[bool] = False
 
     @classmethod

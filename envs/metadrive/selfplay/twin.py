@@ -26,7 +26,20 @@ from envs.metadrive.twin.simulator import COMPILER_BYTES
 from envs.sim.scenario import Atlas, Records
 from envs.sim.scene import Scene
 from envs.sim.simulator import Simulator
-from envs.sim.state import AGENT, CRASH, DRIVING, IDM, NONE, OFF_ROAD, POLICY, RULES, SEAT, SUCCESS, State
+from envs.sim.state import (
+    AGENT,
+    CRASH,
+    DRIVING,
+    IDM,
+    NONE,
+    OFF_ROAD,
+    POLICY,
+    RULES,
+    SEAT,
+    STEP_SECONDS,
+    SUCCESS,
+    State,
+)
 from framework.collect.batched import OnProgress
 from framework.core.spaces import PLAIN_KEY, Arrays
 from framework.data.signals import COST, PRESENT
@@ -35,6 +48,7 @@ from framework.data.signals import COST, PRESENT
 # and is cut short at random, so that worlds do not start together. Most stuck agents live to time out.
 _WORLD_STEPS = 300, 3000
 _SUCCESS_REWARD = _PENALTY = 10.0
+_SPEEDING_WEIGHT = 3.0  # for each metre that is gained by it
 
 
 class SelfPlaySimulator(Simulator):
@@ -67,6 +81,9 @@ class SelfPlaySimulator(Simulator):
         is_new = (rows % self.num_seats == 0) & (self._steps_left[rows // self.num_seats] <= 0)
         worlds, seeds = rows[is_new] // self.num_seats, seeds[is_new]
         start_worlds(self.state, self.lives, self._task, worlds, seeds)
+        if self._settings.task.has_toll:  # the booths, which have the first slots, start thin
+            half_widths_m = difficulties[:, None] * self.state.atlas.joined.lanes["width_m"][0] / 2
+            self.state.agents["half_width"][rows // self.num_seats, :NUM_BOOTHS] = half_widths_m
         self._steps_left[worlds] = _WORLD_STEPS[0] + seeds % np.ptp(_WORLD_STEPS)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
@@ -123,6 +140,8 @@ class SelfPlaySimulator(Simulator):
         has_failed = (outcome == CRASH) | (outcome == OFF_ROAD)
         terms = route_terms(self._weights, steps["progress_m"], scene.speed, *endings)
         penalty = twin.failure_penalty * difficulties * has_failed
+        if twin.speed_limit_m_per_s:
+            penalty += _SPEEDING_WEIGHT * STEP_SECONDS * (scene.speed - twin.speed_limit_m_per_s).clip(0)
         return terms | {"training": twin.arrival_bonus * endings[0] - penalty - twin.step_penalty}
 
     def state_dict(self) -> dict[str, Any]:

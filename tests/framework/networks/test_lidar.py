@@ -45,3 +45,12 @@ def test_it_equals_plain_loops(num_frames):
 def test_what_it_would_misread_is_refused(space, settings, words):
     with pytest.raises(UserError, match=words):
         LidarEncoder(space, **settings)
+
+
+def test_numbers_after_the_rays_count_as_those_before_them():
+    space, sizes = Box(0, 1, (22,)), {"num_rays": 8, "num_sectors": 2}
+    trailing, plain = LidarEncoder(space, 1, num_trailing=2, **sizes), LidarEncoder(space, 3, **sizes)
+    plain.load_state_dict(trailing.state_dict())
+    frames = torch.rand(5, 2, 11)
+    moved = torch.cat([frames[..., -2:], frames[..., :-2]], 2)
+    assert torch.equal(trailing(frames.flatten(1)), plain(moved.flatten(1)))

@@ -11,7 +11,7 @@ from pytest import approx
 from torch import nn
 
 from framework.core.random_streams import seed_random_streams
-from framework.core.schedules import CosineSchedule, LinearSchedule
+from framework.core.schedules import CosineSchedule, LinearSchedule, SignedSchedule
 from framework.core.threads import torch_threads
 from framework.data.minibatch import Batch
 from framework.data.store import ObservationStore
@@ -42,6 +42,7 @@ def test_schedules_hold_their_last_value():
     steps = [0, 25, 50, 100, 500]
     assert list(map(LinearSchedule(100, end=0.2), steps)) == approx([1, 0.8, 0.6, 0.2, 0.2])
     assert list(map(CosineSchedule(100), steps)) == approx([1, 0.853553, 0.5, 0, 0], abs=1e-6)
+    assert list(map(SignedSchedule(100, end=-1.0), steps)) == [1, 0.5, 0, -1, -1]
     warm = CosineSchedule(100, warmup_env_steps=50)
     assert list(map(warm, steps)) == approx([0, 0.853553 / 2, 0.5, 0, 0], abs=1e-6)
 
