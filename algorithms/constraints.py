@@ -17,7 +17,7 @@ from framework.core.annotations import Fraction, NonNegative, Positive, Positive
 from framework.core.errors import NonFiniteStepError
 from framework.data.minibatch import Batch
 from framework.data.rollout import Rollout
-from framework.data.signals import COST
+from framework.data.signals import COST, UNLOGGED
 from framework.data.store import Tensors
 from framework.networks.policy_value import Features
 from framework.training.logger import Logger
@@ -172,6 +172,8 @@ class LagrangeMultiplier:
             [],
             rollout.ended if rollout.is_present is None else rollout.ended & rollout.is_present,
         )
+        if UNLOGGED in rollout.signals:  # a life that was cut short has had less time to cost anything
+            counts = counts & (rollout.signals[UNLOGGED] == 0)
         for cost, ended, is_counted in zip(rollout.signals[COST], rollout.ended, counts, strict=True):
             self._running += cost
             costs += self._running[is_counted].tolist()

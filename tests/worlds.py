@@ -126,3 +126,23 @@ def taking_turns():
     from pettingzoo.utils import parallel_to_aec
 
     return parallel_to_aec(Comers())
+
+
+class Returning(Crossing):
+    """'left' ends at step 1 and is back from step 2. At step 4 both end, and stay listed."""
+
+    def __init__(self, forgets=False):
+        super().__init__()
+        self.forgets = forgets
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.steps = ["left", "right"], 0
+        return dict.fromkeys(self.agents, np.zeros(3)), {}
+
+    def step(self, actions):
+        assert sorted(actions) == self.agents
+        self.steps += 1
+        self.agents = ["right"] if self.steps == 1 else ["left", "right"]
+        ended = {name: name not in self.agents or self.steps == 4 for name in actions}
+        seen = dict.fromkeys(actions if self.forgets else self.possible_agents, np.zeros(3))
+        return seen, dict.fromkeys(actions, 1), ended, {}, {}

@@ -23,7 +23,7 @@ MAX_BYTES = 60 * 2**20  # of the checkout and the kit together
 # What training imports and a machine for deep learning may lack. The others are too large to carry.
 PACKAGES = (
     "cloudpickle", "farama-notifications", "filelock", "gin-config", "gymnasium", "joblib", "orjson",
-    "platformdirs", "psutil", "zstandard",
+    "pettingzoo", "platformdirs", "psutil", "zstandard",
 )  # fmt: skip
 
 

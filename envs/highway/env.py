@@ -98,10 +98,9 @@ class HighwayTask(gymnasium.Wrapper):
         if unknown := {driver, self._advisor} - {None, *(drivers := self.metadata["drivers"])}:
             others = f"only {drivers[0]!r}" if drivers else "nor any other for this task"
             raise ValueError(f"highway-env has no driver {unknown.pop()!r}, {others}.")
-        self._draw_oval(seed)
+        draw_oval(self.simulator, self.options, seed)
         observation, info = self.env.reset(seed=seed, options=options)
-        route = getattr(self.simulator.vehicle, "route", None)
-        self._exit = route[-1][1] if route else self.options.get("destination")
+        self._exit = exit_of(self.simulator.vehicle, self.options)
         self._ignored_action = seat_idm(self.simulator, self._exit) if driver else None
         self._ride = Ride(self._velocity)
         self._goal_m = _distance_to_goal(self._family, self.simulator)
@@ -191,19 +190,8 @@ class HighwayTask(gymnasium.Wrapper):
             )
         return self.simulator._is_success(achieved_goal, desired_goal)
 
-    def _draw_oval(self, seed: int | None) -> None:
-        """Draw the oval's length, if that is 0, from the episode's seed, which highway-env would not use."""
-        if self._family == "racetrack" and self.options.get("length") == 0:
-            generator = self.np_random if seed is None else np.random.default_rng([seed, 1])
-            self.simulator.configure({"length": int(generator.integers(*_OVAL_LENGTHS_M))})
-
     def _took_wrong_exit(self) -> bool:
-        """highway-env ends the intersection on any lane that leads out, even the one beside the entry."""
-        vehicle = self.simulator.vehicle
-        if not (self._family == "intersection" and self.simulator.has_arrived(vehicle)):
-            return False
-        # With no destination, a car that has no route may take any exit but the way it came.
-        return vehicle.lane_index[1] not in ([self._exit] if self._exit else ["o1", "o2", "o3"])
+        return took_wrong_exit(self.simulator, self.simulator.vehicle, self._exit)
 
     def _advice(self) -> dict[str, Any]:
         return {"advised_action": idm_action(self.simulator, self._exit)} if self._advisor else {}
@@ -237,6 +225,26 @@ class HighwayTask(gymnasium.Wrapper):
             **(observation if isinstance(observation, dict) else {PLAIN_KEY: observation}),
             MASK_KEY: mask,
         }
+
+
+def draw_oval(simulator: Any, options: dict[str, Any], seed: int | None) -> None:
+    """Draw the oval's length, if that is 0, from the episode's seed, which highway-env would not use."""
+    if family_of(type(simulator)) == "racetrack" and options.get("length") == 0:
+        generator = simulator.np_random if seed is None else np.random.default_rng([seed, 1])
+        simulator.configure({"length": int(generator.integers(*_OVAL_LENGTHS_M))})
+
+
+def exit_of(vehicle: Any, options: dict[str, Any]) -> str | None:
+    route = getattr(vehicle, "route", None)
+    return route[-1][1] if route else options.get("destination")
+
+
+def took_wrong_exit(simulator: Any, vehicle: Any, its_exit: str | None) -> bool:
+    """highway-env ends the intersection on any lane that leads out, even the one beside the entry."""
+    if not (family_of(type(simulator)) == "intersection" and simulator.has_arrived(vehicle)):
+        return False
+    # With no destination, a car that has no route may take any exit but the way it came.
+    return vehicle.lane_index[1] not in ([its_exit] if its_exit else ["o1", "o2", "o3"])
 
 
 def has_goal(env_name: str) -> bool:

@@ -105,7 +105,7 @@ def load(
             setting_of(culprit, named),
         ) from None
     if has_several_cars:
-        return HighwayWorld(simulator, env_name, render_mode)
+        return HighwayWorld(simulator, env_name, options, render_mode)
     if mask_actions and not isinstance(simulator.get_wrapper_attr("action_type"), DiscreteMetaAction):
         raise UserError(
             f"only meta-actions have masks, and here {env_name} has {options['action']['type']}. Set "

@@ -16,7 +16,7 @@ from framework.collect.episode import Episode
 from framework.collect.step_checks import empty_mask_error, require_finite
 from framework.core.masks import MASK_KEY, is_empty
 from framework.core.spaces import Arrays, Spaces, entries_of
-from framework.data.signals import COST
+from framework.data.signals import COST, UNLOGGED
 
 OnProgress = Callable[[str, int, int], None]  # takes a phase's name, how much is done, and the total
 
@@ -148,14 +148,16 @@ class SimulatorBatch:
         self._accounts["lengths"] += 1
         signals = self.simulator.signals()
         for key, buffer in buffers.signals.items():
-            if key not in signals and key != COST:
+            if key not in signals and key not in (COST, UNLOGGED):
                 raise contract.missing_signal_error(key)
             buffer[:] = signals.get(key, 0)
         self._accounts["costs"] += signals.get(COST, 0)
         self._check(stepped, buffers.reward, ~buffers.terminated, self._episode)
 
         rows = np.flatnonzero((buffers.terminated | buffers.truncated) & self._is_running)
-        episodes = self._finished(self.simulator.logged(rows), COST in signals)
+        episodes = self._finished(logged := self.simulator.logged(rows), COST in signals)
+        if UNLOGGED in buffers.signals:
+            buffers.signals[UNLOGGED][np.setdiff1d(rows, logged)] = True
         self._is_running[rows] = False
         if starts := [(row, next_seeds[row]) for row in rows.tolist() if next_seeds[row] is not None]:
             self._start(*np.array(starts, np.int64).T.copy())

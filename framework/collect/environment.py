@@ -29,7 +29,7 @@ from framework.core.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fra
 from framework.core.spaces import Spaces
 from framework.core.threads import num_cores
 from framework.data.hindsight import GoalRules
-from framework.data.signals import PRESENT
+from framework.data.signals import PRESENT, UNLOGGED
 
 MAX_ENVIRONMENTS = 65_536
 MAX_WORKERS = 1_024
@@ -207,7 +207,11 @@ class Environments:
         """Start the training environments. A batched simulator tells `on_progress` of a slow start."""
         if (simulator := self.simulator) is not None:
             simulator.start(self.size, max(1, self.num_workers), on_progress)
-            extras = self.difficulty is not None, self._signal_keys, self.advisor
+            extras = (
+                self.difficulty is not None,
+                [*self._signal_keys, *[UNLOGGED] * self.has_many_agents],
+                self.advisor,
+            )
             return contextlib.closing(SimulatorBatch(simulator, self.name, self.spaces, self.size, *extras))
         make = functools.partial(make_training_env, self.difficulty is not None)
         if self.num_workers:

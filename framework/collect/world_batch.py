@@ -26,7 +26,8 @@ from framework.data.signals import PRESENT
 @dataclass
 class _Seating:
     seated: dict[Any, Episode] = field(default_factory=dict)  # by the agent's name; `env_index` is its row
-    ended: dict[Any, Episode] = field(default_factory=dict)
+    ended: list[Episode] = field(default_factory=list)
+    lingering: set[Any] = field(default_factory=set)  # names that have ended, but that the world still lists
 
 
 class WorldBatch(LocalBatch):
@@ -39,7 +40,7 @@ class WorldBatch(LocalBatch):
     def readings(self) -> dict[str, float]:
         """Return the first world's agents, and the fates of those that have gone."""
         seating = self._seatings[self._rows.start]
-        fates = Counter(each.outcome or "ended" for each in seating.ended.values())
+        fates = Counter(each.outcome or "ended" for each in seating.ended)
         outcomes = self._envs[self._rows.start].metadata.get("outcomes", ["ended"])
         names = [each.replace("_", " ") for each in outcomes]
         counts = [fates[each] for each in names] if names[1:] else [fates.total()]
@@ -78,18 +79,27 @@ class WorldBatch(LocalBatch):
             truncated = not terminated and bool(is_cut or step.truncated.get(name) or name not in still_there)
             agent.length += 1
             if name in step.observations or not terminated:
-                self._write(buffers.stepped, agent.env_index, step.observations[name])
-            self._note_step(env, agent, step.rewards[name], terminated, truncated, step.infos.get(name) or {})
+                self._write(buffers.stepped, agent.env_index, _entry(env, step, "observations", name))
+            self._note_step(
+                env,
+                agent,
+                _entry(env, step, "rewards", name),
+                terminated,
+                truncated,
+                step.infos.get(name) or {},
+            )
             buffers.signals[PRESENT][agent.env_index] = True
             if terminated or truncated:
-                seating.ended[name] = seating.seated.pop(name)
+                seating.ended.append(seating.seated.pop(name))
+                seating.lingering.add(name)
+        seating.lingering &= still_there
         was_taken = buffers.signals[PRESENT][rows] > 0
         if not is_cut:
             self._admit(env, episode, step, was_taken)
         if seating.seated:
             return False
         buffers.terminated[rows] |= ~was_taken
-        episode.agents = tuple(seating.ended.values())
+        episode.agents = tuple(seating.ended)
         episode.total_reward = fmean(each.total_reward for each in episode.agents)
         return True
 
@@ -98,7 +108,7 @@ class WorldBatch(LocalBatch):
         world, seating, buffers = _world(env), self._seatings[episode.env_index], self.buffers
         free = iter((episode.env_index + np.flatnonzero(~was_taken)).tolist())
         for name in world.parallel.agents:
-            if name in seating.seated or name in seating.ended:
+            if name in seating.seated or name in seating.lingering:
                 continue
             if (row := next(free, None)) is None:
                 raise UserError(
@@ -106,7 +116,7 @@ class WorldBatch(LocalBatch):
                     "those that have just ended. Raise its metadata['num_seats'], or add possible_agents."
                 )
             seating.seated[name] = agent = Episode(row, episode.seed)
-            self._write_first(env, agent, step.observations[name])
+            self._write_first(env, agent, _entry(env, step, "observations", name))
             if episode.length:
                 buffers.terminated[row] = True
 
@@ -114,6 +124,15 @@ class WorldBatch(LocalBatch):
 def local_batch(make_env: Callable[[], gymnasium.Env], rows: range, buffers: StepBuffers) -> LocalBatch:
     """Return the kind of batch that fills such buffers."""
     return (WorldBatch if PRESENT in buffers.signals else LocalBatch)(make_env, rows, buffers)
+
+
+def _entry(env: gymnasium.Env, step: AgentsStep, part: str, name: Any) -> Any:
+    if name not in (entries := getattr(step, part)):
+        raise UserError(
+            f"the {part} of {_world(env).name} lack {name!r}. Give an agent its observation from the step in "
+            "which it joins, and a reward for each of its actions, up to the step in which it ends."
+        )
+    return entries[name]
 
 
 def _world(env: gymnasium.Env) -> World:

@@ -9,6 +9,8 @@ COST = "cost"  # info['cost'], or 0 where a step has none
 # Among many agents, whether the row held one when the step began. A step without one means nothing, and no
 # episode spans it. An algorithm that lists this promises to leave such steps out. A single agent gives none.
 PRESENT = "agent is present"
+# With that, from a batched simulator: whether an episode ends there that the run's metrics leave out.
+UNLOGGED = "episode is not logged"
 
 # A teacher's advice on the observation before the step. `explore` finds it among its input too.
 TEACHER_ACTION = "teacher_action"  # its greedy action, or that of a dataset

@@ -455,3 +455,24 @@ def test_two_cars_at_the_intersection_train_and_are_scored(tmp_path):
 def test_what_several_cars_cannot_have_is_refused(name, settings, message):
     with pytest.raises(UserError, match=message):
         highway.load(name, **settings)
+
+
+def test_one_of_several_cars_that_takes_another_exit_is_off_road():
+    env = highway.load(
+        "intersection-multi-agent-v0", config={"initial_vehicle_count": 0, "spawn_probability": 0}
+    )
+    env.reset(seed=0)
+    for car, node in zip(env.simulator.controlled_vehicles, "01", strict=True):  # both are bound for o1
+        lane = env.simulator.road.network.get_lane(index := (f"il{node}", f"o{node}", 0))
+        car.position, car.heading, car.target_lane_index = lane.position(30, 0), lane.heading_at(30), index
+    infos = env.step({"car_0": 1, "car_1": 1})[4]
+    assert infos["car_0"]["episode_metrics"]["off_road"] and infos["car_1"]["episode_metrics"]["success"]
+
+
+def test_several_cars_keep_a_registered_limit_and_the_seeds_oval():
+    gymnasium.register("ShortOval-v0", "highway_env.envs.racetrack_env:RacetrackEnvOval", max_episode_steps=2)
+    env = highway.load("highway_env:ShortOval-v0", config={"controlled_vehicles": 2, "length": 0})
+    lengths = [env.reset(seed=seed) and env.simulator.config["length"] for seed in (0, 1, 0)]
+    assert lengths[0] == lengths[2] != lengths[1]
+    ends = [set(env.step(dict.fromkeys(env.agents, np.zeros(1)))[3].values()) for _ in range(2)]
+    assert ends == [{False}, {True}]

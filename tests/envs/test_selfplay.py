@@ -13,7 +13,7 @@ from envs.metadrive import selfplay
 from envs.metadrive.selfplay.tasks import TASKS
 from envs.sim.state import CAR
 from framework.core.errors import UserError
-from tests.support import BRIEFLY, ROOT, load, metrics, needs_metadrive, outcome, train
+from tests.support import BRIEFLY, ROOT, collect, load, metrics, needs_metadrive, outcome, train
 
 pytestmark = [needs_metadrive, pytest.mark.filterwarnings("ignore:No agents present")]
 
@@ -190,6 +190,26 @@ def test_what_shapes_training_is_paid_there_alone(tmp_path):
         assert min(each["return"] for each in drive(env, straight, 60).values()) > -15
 
 
+def test_lives_that_a_worlds_end_cuts_short_are_truncated_and_count_in_no_mean(tmp_path, monkeypatch):
+    monkeypatch.setattr("envs.metadrive.selfplay.twin._WORLD_STEPS", (60, 80))
+    limit = (
+        "PPOAlgorithm.constraint = @CostConstraint()",
+        "CostConstraint.limit = 1",
+        "CostConstraint.num_episodes = 999",
+    )
+    lines = (
+        "selfplay_roundabout",
+        *SMALL,
+        *limit,
+        "create_environment.difficulty = 1",
+        "TrainerConfig.num_iterations = 1",
+    )
+    rollout = collect(train(tmp_path, *lines))
+    (line,) = metrics(tmp_path)
+    assert (rollout.truncated & rollout.is_present).sum() > 10 and line["timeout_rate"] == 0
+    assert 0 < line["num_episodes"] <= 126 and line["constraint/cost"] == approx(line["mean_cost"]) != 0
+
+
 def test_training_charges_for_time_and_speed_and_keeps_cars_on_their_side():
     twin = selfplay.SelfPlayTwin(step_penalty=0.25, speed_limit_m_per_s=2, must_keep_right=True)
     simulator = selfplay.load("tollgate", num_agents=1, twin=twin).metadata["batched_simulator"]()
@@ -208,6 +228,7 @@ def test_training_charges_for_time_and_speed_and_keeps_cars_on_their_side():
     [
         ("create_environment.env_name = 'junction'", "no task of many agents 'junction'"),
         ("suite_selfplay.load.num_agents = 31", "30 agents at most"),
+        ("suite_selfplay.load.stranger_share = 0.2", "no strangers to have a share"),
         ("suite_selfplay.load.strangers = 'idm'", "strangers are 'IDM' or a run folder"),
         (f"suite_selfplay.load.strangers = '{SHIPPED}/selfplay_parking'", "observes or acts otherwise"),
         (f"suite_selfplay.load.strangers = '{SHIPPED}/dqn_merge'", "observes or acts otherwise"),

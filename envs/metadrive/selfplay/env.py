@@ -66,7 +66,7 @@ class SelfPlayEnv(ParallelEnv):  # type: ignore[misc]
             "name": settings.name,
             "simulator": simulator,
             "num_seats": settings.num_seats,
-            "step_seconds": STEP_SECONDS * settings.action_repeat,
+            "step_seconds": None if settings.strangers else STEP_SECONDS * settings.action_repeat,
             "render_modes": ["rgb_array", "rgb_array_list"],
             "render_fps": 1 / STEP_SECONDS / (settings.action_repeat if render_mode == "rgb_array" else 1),
             "one_per_process": True,

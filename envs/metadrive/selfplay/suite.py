@@ -13,13 +13,15 @@ from envs.sim.actions import Actions
 from framework.core.annotations import Positive, PositiveInt, Range, Scored
 from framework.core.errors import UserError, suggest
 
+_HALF = 0.5
+
 
 @gin.configurable(module="suite_selfplay", denylist=["env_name", "render_mode", "simulator"])
 def load(
     env_name: str,
     num_agents: Scored[PositiveInt | None] = None,
     strangers: Scored[str | None] = None,
-    stranger_share: Scored[Annotated[float, Range(0, 1)]] = 0.5,
+    stranger_share: Scored[Annotated[float, Range(0, 1)]] = _HALF,
     action_repeat: Annotated[int, Range(1, 10)] = 1,
     brake_exponent: Annotated[float, Range(1, 10)] = 1.0,
     half_steering_speed_m_per_s: Positive | None = None,
@@ -33,6 +35,11 @@ def load(
     if (num_agents or 0) > (most := TASKS[env_name].num_agents):
         raise UserError(
             f"the {env_name} takes {most} agents at most. Lower the number.", "suite_selfplay.load.num_agents"
+        )
+    if stranger_share != _HALF and not strangers:
+        raise UserError(
+            "there are no strangers to have a share. Set suite_selfplay.load.strangers to 'IDM' or a run.",
+            "suite_selfplay.load.stranger_share",
         )
     actions = Actions(None, False, brake_exponent, half_steering_speed_m_per_s)
     share = stranger_share if strangers else 0.0

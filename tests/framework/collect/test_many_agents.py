@@ -116,6 +116,12 @@ def test_each_agent_has_its_own_steps_frames_memory_and_return():
     ]
 
 
+def test_a_name_that_comes_back_is_a_new_agent_and_one_that_lingers_is_not(tmp_path):
+    train(tmp_path, "ppo_cartpole", *BRIEFLY, *world("Returning"))
+    scores = framework.evaluate_policy(tmp_path, 1)
+    assert (scores["agents"], scores["mean_return"]) == (3, approx((1 + 2 + 4) / 3))
+
+
 def updated(experiment, rollout):
     algorithm, logger = experiment.algorithm, Logger(True, True)
     torch.manual_seed(1)
@@ -267,6 +273,7 @@ def test_a_run_is_played_exported_and_gives_its_world(run, tmp_path):
         (world("Comers", seats=3), "unexpected keyword argument 'seats'. Correct env_kwargs"),
         (world("Comers", num_seats=10**6), "the limit is 4,096"),
         (world("Comers", num_seats=1), r"more than 1 agents at step \d+.*Raise its metadata\['num_seats'\]"),
+        (world("Returning", forgets=True), "the observations of Returning lack 'left'"),
         (world("MaskedInTheInfo"), "action_mask in the info"),
         ((*world("Comers"), "suite_pettingzoo.load.observe_state = True"), "has no state_space"),
         ((*world("Comers"), "create_environment.env_name = 'Comers'"), "names no module"),
