@@ -50,6 +50,12 @@ def accelerator(request):
     return torch.empty(0, device=request.param).device
 
 
+def pytest_collection_modifyitems(items):
+    """Start the slow files first, so that both workers end together."""
+    slow = "test_confs", "test_sweep", "test_learning", "test_ranks", "test_twin", "test_results", "test_docs"
+    items.sort(key=lambda item: not item.path.stem.startswith(slow))
+
+
 def pytest_configure(config):
     """Keep maps, compiled code and trusted modules out of the user's own folders."""
     if not hasattr(config, "workerinput"):  # the workers inherit it

@@ -18,7 +18,8 @@ from envs.sim.state import IDM, RULES, SEAT, State
 from envs.sim.stepping import step_worlds
 
 NUM_LANES, LANE_M, SPACING_M, CARS_PER_SEAT, NUM_STEPS = 3, 3.5, 25.0, 10, 50
-CASES = (256, 60, 6), (2560, 60, 6), (256, 600, 6), (256, 60, 60)  # worlds, cars, and kilometres of road
+# Worlds, cars, and kilometres of road.
+CASES = (256, 60, 6), (2560, 60, 6), (256, 60, 60), (256, 600, 6), (26, 6000, 60)
 
 
 def straight_road(length_m: float) -> Atlas:

@@ -125,4 +125,4 @@ def _side(num_slots: int) -> int:
 @kernel
 def _cell(point: complex, side: int) -> int:
     column, row = math.floor(point.real / (2 * SIGHT_M)), math.floor(point.imag / (2 * SIGHT_M))
-    return (row & (side - 1)) * side + (column & (side - 1))
+    return (row * (side + 1) + column) & (side * side - 1)  # the odd stride spreads a straight road over all

@@ -75,6 +75,18 @@ def test_metadrives_episode_follows_from_its_seed_and_leaves_later_maps_alone():
     assert first == again != other and first and length_m == TInterSection.EXIT_PART_LENGTH
 
 
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_the_car_parks_newcomers_start_apart_once_it_is_mended(is_mended):
+    with make("parking", "MetaDrive", mend_parking=is_mended) as env:
+        known, places = set(env.reset(seed=0)[0]), set()
+        while len(known) < 14:  # the first cars back out of the car park, and the last waits
+            env.step({name: (0, -1 if int(name[5:]) < 9 else 0) for name in env.agents})
+            cars = env._world.env.agents
+            places |= {tuple(np.round(cars[name].position)) for name in cars.keys() - known}
+            known |= cars.keys()
+    assert len(places) > 1 and (5, 0) not in places if is_mended else places == {(5, 0)}
+
+
 def test_a_car_reverses_in_the_car_park_alone_and_as_in_metadrive():
     speeds = {}
     for name, simulator in ("parking", "the twin"), ("parking", "MetaDrive"), ("roads", "the twin"):

@@ -196,7 +196,7 @@ class SelfPlayEnv(ParallelEnv):  # type: ignore[misc]
         if self.metadata["simulator"] == "MetaDrive":
             from envs.metadrive.selfplay.original import OriginalWorld
 
-            return OriginalWorld(self.settings.name, self.settings.num_agents)
+            return OriginalWorld(self.settings.name, self.settings.num_agents, self.settings.mend_parking)
         from envs.metadrive.selfplay.twin_world import TwinWorld
 
         return TwinWorld(self.settings)

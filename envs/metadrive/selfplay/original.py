@@ -1,4 +1,4 @@
-"""One world of MetaDrive's own class for a task. Only its seeds are ours, so that episodes repeat."""
+"""One world of MetaDrive's own class for a task. Its seeds are ours, so that episodes repeat."""
 
 import contextlib
 import logging
@@ -34,8 +34,8 @@ _OUTCOMES = {
 
 
 class OriginalWorld:
-    def __init__(self, name: str, num_agents: int) -> None:
-        self._task, self._num_agents = TASKS[name], num_agents
+    def __init__(self, name: str, num_agents: int, mend_parking: bool = True) -> None:
+        self._task, self._num_agents, self._mend_parking = TASKS[name], num_agents, mend_parking
         self.env: Any = None
 
     def reset(self, seed: int) -> dict[int, Report]:
@@ -48,6 +48,8 @@ class OriginalWorld:
         self._drivers: dict[int, Any] = {}
         self.env.lazy_init()
         BaseManager.seed(self.env.engine.spawn_manager, seed)  # its own method ignores a seed
+        if self._task.is_parking and self._mend_parking:
+            _start_newcomers_apart(self.env.agent_manager)
         with _leaving_no_trace():
             observations, _ = self.env.reset()
         return {_number(name): Report(each) for name, each in observations.items()}
@@ -99,6 +101,26 @@ def generate_task_map(name: str) -> Scenario:
     with contextlib.closing(OriginalWorld(name, 1)) as world:
         world.reset(0)
         return world.scenario()
+
+
+def _start_newcomers_apart(manager: Any) -> None:
+    """The parking class draws a newcomer's place and goal, and then resets the car without them.
+
+    So all start on one spot, in each other. The other five classes hand the car its config, and so does this.
+    """
+    propose = manager.propose_new_vehicle
+
+    def propose_with_its_config() -> tuple[Any, ...]:
+        name, car, info = propose()
+
+        def reset_once() -> None:
+            del car.reset
+            car.reset(car.config.copy())
+
+        car.reset = reset_once
+        return name, car, info
+
+    manager.propose_new_vehicle = propose_with_its_config
 
 
 class _SortedSet(set):

@@ -25,6 +25,7 @@ def load(
     action_repeat: Annotated[int, Range(1, 10)] = 1,
     brake_exponent: Annotated[float, Range(1, 10)] = 1.0,
     half_steering_speed_m_per_s: Positive | None = None,
+    mend_parking: Scored[bool] = True,
     twin: SelfPlayTwin | None = None,
     render_mode: Literal["rgb_array", "rgb_array_list"] | None = None,
     simulator: Literal["MetaDrive", "the twin"] = "MetaDrive",
@@ -43,7 +44,7 @@ def load(
         )
     actions = Actions(None, False, brake_exponent, half_steering_speed_m_per_s)
     share = stranger_share if strangers else 0.0
-    settings = Settings(env_name, num_agents or most, actions, action_repeat, strangers, share)
+    settings = Settings(env_name, num_agents or most, actions, action_repeat, strangers, share, mend_parking)
     load_stranger(settings)  # to refuse one that does not fit before anything starts
     env = SelfPlayEnv(settings, simulator, render_mode)
     env.metadata["fast_world"] = functools.partial(SelfPlayEnv, settings, "the twin", render_mode)

@@ -53,6 +53,7 @@ class Settings:
     action_repeat: int
     strangers: str | None
     stranger_share: float
+    mend_parking: bool
 
     @property
     def task(self) -> Task:

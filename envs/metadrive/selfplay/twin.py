@@ -41,6 +41,7 @@ from envs.sim.state import (
     State,
 )
 from framework.collect.batched import OnProgress
+from framework.core.errors import UserError
 from framework.core.spaces import PLAIN_KEY, Arrays
 from framework.data.signals import COST, PRESENT
 
@@ -58,6 +59,11 @@ class SelfPlaySimulator(Simulator):
 
     def __init__(self, settings: Settings, twin: SelfPlayTwin, starting_steps: int = _WORLD_STEPS[1]) -> None:
         """`starting_steps` are those of a world in which new agents start."""
+        if settings.task.is_parking and not settings.mend_parking:
+            raise UserError(
+                "the twin has only the mended car park. Remove mend_parking = False, or use MetaDrive.",
+                "suite_selfplay.load.mend_parking",
+            )
         self._settings, self._twin, self.num_seats = settings, twin, settings.num_seats
         task, driver = settings.task, IDM if settings.strangers == "IDM" else POLICY
         fields = starting_steps, settings.stranger_share, driver, task.is_parking, twin.must_keep_right
