@@ -36,6 +36,7 @@ def rollout(cost, ended, follows_cut=(False, False)):
         signals={"cost": torch.tensor(cost)},
         ended=torch.tensor(ended).bool(),
         follows_cut=np.array(follows_cut),
+        is_present=None,
     )
 
 

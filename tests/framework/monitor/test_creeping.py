@@ -54,7 +54,11 @@ def test_alfs_values_on_the_dense_task_are_found_by_1_2_million_steps():
 @pytest.mark.parametrize("folder", RESULTS, ids=lambda folder: folder.name)
 def test_no_published_run_is_found(folder):
     size = int(re.search(r"num_parallel_environments = (\d+)", (folder / "config.gin").read_text())[1])
-    assert first_finding(Creeping(size, Suite(creeping_m_per_s=2)), read_metrics(folder)) == (None, None)
+    suite = Suite(creeping_m_per_s=2)
+    if folder.name.startswith("selfplay"):  # where each seat counts, and parking is slow by nature
+        environments = load(folder / "config").environments
+        size, suite = environments.total_size, environments.suite
+    assert first_finding(Creeping(size, suite), read_metrics(folder)) == (None, None)
 
 
 def test_a_fast_car_that_stops_before_its_goal():
