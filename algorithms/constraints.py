@@ -168,10 +168,8 @@ class LagrangeMultiplier:
 
     def _episode_costs(self, rollout: Rollout) -> list[float]:
         self._running[torch.from_numpy(rollout.follows_cut)] = 0.0
-        costs, counts = (
-            [],
-            rollout.ended if rollout.is_present is None else rollout.ended & rollout.is_present,
-        )
+        costs = []
+        counts = rollout.ended if rollout.is_present is None else rollout.ended & rollout.is_present
         if UNLOGGED in rollout.signals:  # a life that was cut short has had less time to cost anything
             counts = counts & (rollout.signals[UNLOGGED] == 0)
         for cost, ended, is_counted in zip(rollout.signals[COST], rollout.ended, counts, strict=True):

@@ -100,10 +100,10 @@ class Journal:
                 ended, is_live[failure.raised] = failure.ended, False
             is_live[[episode.env_index for episode in ended]] = False
 
+        latest = envs.buffers.latest(slice(None))
+
         def has_arrived(row: int) -> bool:
-            buffers = envs.buffers
-            has_ended = buffers.terminated[row] or buffers.truncated[row]  # an agent, in a world that goes on
-            now = buffers.started if self._starts[row] == self._ends[row] or has_ended else buffers.stepped
+            now = envs.buffers.started if self._starts[row] == self._ends[row] else latest
             return all(np.array_equal(now[key][row], last[row]) for key, last in last_observations.items())
 
         return set(filter(has_arrived, np.flatnonzero(is_live).tolist()))

@@ -46,9 +46,8 @@ def run_episodes(
             [next(waiting, None) if row % num_seats == 0 else None for row in range(size)] for _ in range(2)
         )
         envs.reset(running)
-        actors = {
-            row: make_actor(seed) for row, seed in enumerate(running) if seed is not None
-        }  # by first row
+        # Each goes by its environment's first row.
+        actors = {row: make_actor(seed) for row, seed in enumerate(running) if seed is not None}
         starting = set(actors)
         actions = np.zeros((size, *(space.shape or ())), space.dtype)
         while actors:

@@ -27,13 +27,10 @@ def rate_interval(outcomes: Sequence[float]) -> Interval:
 
 def clustered_mean_interval(worlds: Sequence[Sequence[float]]) -> Interval | None:
     """Return the interval for the mean over all agents, where only the worlds are independent."""
-    if len(worlds) < 2:
-        return None
-    mean, count = sum(map(sum, worlds)) / sum(map(len, worlds)), len(worlds)
-    # The ratio estimator's standard error, by the delta method.
-    residuals = [(sum(each) - mean * len(each)) * count / sum(map(len, worlds)) for each in worlds]
-    margin = float(stdtrit(count - 1, 0.975)) * statistics.stdev(residuals) / math.sqrt(count)
-    return mean - margin, mean + margin
+    num_agents = sum(map(len, worlds))
+    mean, mean_size = sum(map(sum, worlds)) / num_agents, num_agents / len(worlds)
+    # The delta method for a ratio: each world's residual, for an agent, stands for that world.
+    return mean_interval([mean + (sum(each) - mean * len(each)) / mean_size for each in worlds])
 
 
 def clustered_rate_interval(worlds: Sequence[Sequence[float]]) -> Interval:

@@ -57,9 +57,8 @@ class LiveExperience:
             self._algorithm.explores_row_by_row,
             self._environments.difficulty_at(state.env_steps),
             state_size,
-            1
-            if self._environments.is_batched
-            else self._environments.num_seats,  # it restarts its own worlds
+            # A batched simulator restarts its own worlds.
+            1 if self._environments.is_batched else self._environments.num_seats,
         )
         if saved and not saved["in_flight"]:
             warn(

@@ -89,8 +89,8 @@ def locked(root_dir: Path) -> Iterator[None]:
 
 def has_outrun(root_dir: Path, last_iteration: int, steps_per_iteration: int) -> bool:
     """Return whether a run has trained beyond a length. Empty seats make that take more iterations."""
-    has_more_steps = has_policy_after(root_dir, (last_iteration + 1) * steps_per_iteration)
-    return latest_iteration(root_dir) > last_iteration and has_more_steps
+    more_steps = (last_iteration + 1) * steps_per_iteration
+    return latest_iteration(root_dir) > last_iteration and has_policy_after(root_dir, more_steps)
 
 
 def write_record(root_dir: Path, experiment: Experiment) -> None:

@@ -123,12 +123,8 @@ class SelfPlayEnv(ParallelEnv):  # type: ignore[misc]
             terminated[name], truncated[name] = outcome not in (DRIVING, TIMEOUT), outcome == TIMEOUT
             rewards[name], infos[name] = 0.0, dict[str, Any](cost=0.0)
             if name in had_acted:
-                rewards[name], infos[name]["cost"], agent.reward, agent.cost = (
-                    agent.reward,
-                    agent.cost,
-                    0.0,
-                    0.0,
-                )
+                rewards[name], infos[name]["cost"] = agent.reward, agent.cost
+                agent.reward = agent.cost = 0.0
             if outcome != DRIVING:
                 infos[name]["episode_metrics"] = _metrics(self._unreported.pop(name))
         self.agents = list(self._unreported)

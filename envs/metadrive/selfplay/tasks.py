@@ -1,13 +1,13 @@
 """The six tasks as MetaDrive 0.4.3 has them by default, and what a conf chooses."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import gin
 from gymnasium.spaces import Box
 
 from envs.metadrive.sensors import Rays, Sensors
-from envs.metadrive.twin.settings import Margin
+from envs.metadrive.twin.settings import Margin, TwinSettings
 from envs.sim.actions import Actions
 from framework.core.annotations import NonNegative, Positive, ShapesTraining
 
@@ -71,7 +71,7 @@ class Settings:
 
 @gin.configurable
 @dataclass(frozen=True)
-class SelfPlayTwin:
+class SelfPlayTwin(TwinSettings):
     """Settings for training alone.
 
     Args:
@@ -91,8 +91,3 @@ class SelfPlayTwin:
     step_penalty: ShapesTraining[NonNegative] = 0.0
     speed_limit_m_per_s: ShapesTraining[Positive | None] = None
     must_keep_right: ShapesTraining[bool] = False
-
-    @classmethod
-    def as_scored(cls) -> "SelfPlayTwin":
-        """Return the defaults, whatever a conf binds. They leave the task as it is."""
-        return cls(**{each.name: each.default for each in fields(cls)})  # type: ignore[arg-type]

@@ -167,9 +167,8 @@ class SelfPlaySimulator(Simulator):
         return (seats["agent"] != NONE) & (seats["outcome"] == DRIVING)
 
     def _controls_for(self, actions: np.ndarray) -> np.ndarray:
-        return (
-            super()._controls_for(actions) * self._was_seated[:, None]
-        )  # a newcomer stands till the next action
+        # A newcomer stands till the next action.
+        return super()._controls_for(actions) * self._was_seated[:, None]
 
     def _step_worlds(self, worlds: np.ndarray, steps: Records) -> None:
         for step in range(len(steps)):

@@ -1,7 +1,7 @@
 """`MetaDriveTwin`: where training in the twin differs from the task that is scored."""
 
 from dataclasses import dataclass, fields
-from typing import Annotated
+from typing import Annotated, Self
 
 import gin
 
@@ -12,9 +12,19 @@ Factor = Annotated[float, Range(0, 4)]
 Speed = Annotated[float, Range(5, 80)]
 
 
+@dataclass(frozen=True)
+class TwinSettings:
+    """Settings for training alone, whose defaults leave the task as it is."""
+
+    @classmethod
+    def as_scored(cls) -> Self:
+        """Return the defaults, whatever a conf binds."""
+        return cls(**{each.name: each.default for each in fields(cls)})
+
+
 @gin.configurable
 @dataclass(frozen=True)
-class MetaDriveTwin:
+class MetaDriveTwin(TwinSettings):
     """Settings for training alone.
 
     A policy trained in the twin passes cars and lines with centimetres to spare, which is too close in
@@ -42,8 +52,3 @@ class MetaDriveTwin:
     driver_speeds_km_h: ShapesTraining[tuple[Speed, Speed]] = (30.0, 30.0)
     driver_gap_factors: ShapesTraining[tuple[Factor, Factor]] = (1.0, 1.0)
     driver_eagerness: ShapesTraining[tuple[Factor, Factor]] = (1.0, 1.0)
-
-    @classmethod
-    def as_scored(cls) -> "MetaDriveTwin":
-        """Return the defaults, whatever a conf binds. They leave the task as it is."""
-        return cls(**{each.name: each.default for each in fields(cls)})  # type: ignore[arg-type]
