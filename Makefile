@@ -9,7 +9,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	"$(PYTHON)" -m venv .venv
-	$(PIP) --editable '.[dev,envpool,minari,ray]'
+	$(PIP) --editable '.[dev,envpool,minari,ray,sumo]'
 # MetaDrive's pygame and highway-env's pygame-ce write to one folder. pygame-ce serves both, so it goes last.
 	$(PIP) --force-reinstall --no-deps pygame-ce
 	.venv/bin/python -c 'from envs.metadrive.requirements import warn_if_unmet; warn_if_unmet()'

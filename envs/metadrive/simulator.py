@@ -64,7 +64,7 @@ class Simulator(MetaDriveEnv):  # type: ignore[misc]
         return {name: {}}
 
     def get_single_observation(self) -> Any:
-        return _NoObservation(self.config)
+        return NoObservation(self.config)
 
     def setup_engine(self) -> None:
         BaseEnv.setup_engine(self)
@@ -100,7 +100,7 @@ class SubclassSimulator:
         return result
 
 
-class _NoObservation(DummyObservation):  # type: ignore[misc]
+class NoObservation(DummyObservation):  # type: ignore[misc]
     def observe(self, vehicle: Any) -> None:
         return None
 

@@ -30,12 +30,19 @@ _JOINT_M = 0.1  # between the end of a lane and the start of one that follows it
 
 
 @dataclass(frozen=True)
+class Sign:
+    along_m: float
+    speed_limit: float
+    lights: bytes = b""  # what a light there shows at each step, in a loop
+
+
+@dataclass(frozen=True)
 class Lane:
     pieces: Records  # from `polyline` or `arc`
     width_m: float
     left_line: int = NO_LINE
     right_line: int = NO_LINE
-    lights: Sequence[int] = ()  # what the light at its start shows at each step, in a loop
+    signs: Sequence[Sign] = ()  # in their order along it
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,9 @@ def build_scenario(
     middles = [patches["middle"], *((each["start"] + each["end"]) / 2 for each in (solid, broken))]
     grid, orders = _grid(middles)
     first_poses = np.cumsum([0, *(len(each.poses) for each in tracks)])
+    signs = [sign for road in roads for lane in road.lanes for sign in lane.signs]
+    runs = dict.fromkeys(each.lights for each in signs)
+    first_lights = dict(zip(runs, np.cumsum([0, *map(len, runs)]), strict=False))
     arrays = Scenario(
         pieces=pieces,
         lanes=lanes,
@@ -102,12 +112,13 @@ def build_scenario(
         legs=_legs(routes, lanes["length_m"][road_records["first_lane"]]),
         starts=[(lane, first_legs[route], along_m) for lane, route, along_m in starts],
         groups=list(groups),
-        lights=np.array([light for road in roads for lane in road.lanes for light in lane.lights]),
+        lights=np.frombuffer(b"".join(runs), np.int8),
         tracks=[(first_poses[i], len(it.poses), it.first_step, it.kind) for i, it in enumerate(tracks)],
         poses=np.concatenate([np.zeros(0, POSE), *(each.poses for each in tracks)]),
         patches=patches[orders[0]],
         segments=np.concatenate([solid[orders[1]], broken[orders[2]]]),
         grid=grid,
+        signs=[(it.along_m, it.speed_limit, first_lights[it.lights], len(it.lights)) for it in signs],
     )
     return Scenario(*map(np.asarray, arrays, DTYPES))
 
@@ -132,11 +143,9 @@ def lane_points(
 def _lanes(roads: Sequence[Road]) -> tuple[Records, Records]:
     given = [lane for road in roads for lane in road.lanes]
     pieces, lanes = np.concatenate([lane.pieces for lane in given], dtype=PIECE), np.zeros(len(given), LANE)
-    lanes["num_pieces"], lanes["num_lights"] = np.transpose(
-        [(len(it.pieces), len(it.lights)) for it in given]
-    )
+    lanes["num_pieces"], lanes["num_signs"] = np.transpose([(len(it.pieces), len(it.signs)) for it in given])
     lanes["first_piece"] = lanes["num_pieces"].cumsum() - lanes["num_pieces"]
-    lanes["first_light"] = lanes["num_lights"].cumsum() - lanes["num_lights"]
+    lanes["first_sign"] = lanes["num_signs"].cumsum() - lanes["num_signs"]
     lanes["length_m"] = np.add.reduceat(pieces["length_m"], lanes["first_piece"])
     lanes["road"] = np.repeat(np.arange(len(roads)), [len(road.lanes) for road in roads])
     for field in ("width_m", "left_line", "right_line"):

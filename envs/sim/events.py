@@ -4,9 +4,9 @@ from envs.sim.compiling import kernel
 from envs.sim.geometry import is_within, wrap
 from envs.sim.grid import touches_line
 from envs.sim.lanes import lane_coordinates
-from envs.sim.navigation import is_on_route, light_of, locate
+from envs.sim.navigation import is_on_route, locate
 from envs.sim.rates import acceleration_of, lateral_jerk_of, longitudinal_jerk_of
-from envs.sim.scenario import BROKEN_SEGMENTS, RED, SOLID_SEGMENTS, Record, Scenario
+from envs.sim.scenario import BROKEN_SEGMENTS, SOLID_SEGMENTS, Record, Scenario
 from envs.sim.state import CRASH, OFF_ROAD, SUCCESS, TIMEOUT
 
 _GOAL_M = 5.0  # to either side of the route's end
@@ -18,18 +18,14 @@ _acceleration, _longitudinal_jerk, _lateral_jerk = map(
 
 
 @kernel
-def judge(scenario: Scenario, rules: Record, world: Record, seat: Record, car: Record) -> None:
+def judge(scenario: Scenario, rules: Record, seat: Record, car: Record) -> None:
     """Describe the step in the seat, after its car has moved."""
-    last_lane = car.lane
     is_on_a_lane = locate(scenario, car)
     on_solid_line = touches_line(scenario, SOLID_SEGMENTS, car, _HALF_LINE_WIDTH_M + rules.line_margin_m)
     seat.on_broken_line = touches_line(scenario, BROKEN_SEGMENTS, car, _HALF_LINE_WIDTH_M)
     seat.is_off_road = on_solid_line or not is_on_a_lane
-    lane = scenario.lanes[car.lane]
-    has_entered = lane.road != scenario.lanes[last_lane].road
-    seat.ran_red_light = has_entered and light_of(scenario, lane, world.num_steps) == RED
     seat.progress_m = _progress_m(scenario, car, seat.last_position)
-    _note_motion(seat, car)
+    note_motion(seat, car)
 
     seat.num_steps += 1
     if is_within(car.position, seat.goal, _NEAR_GOAL_M) and _has_arrived(scenario, car):
@@ -62,7 +58,7 @@ def _has_arrived(scenario: Scenario, car: Record) -> bool:
 
 
 @kernel
-def _note_motion(seat: Record, car: Record) -> None:
+def note_motion(seat: Record, car: Record) -> None:
     v, t = seat.speeds, seat.turns
     v[0], v[1], v[2] = v[1], v[2], car.speed
     t[0], t[1], t[2], t[3] = t[1], t[2], t[3], wrap(car.heading - seat.last_heading)

@@ -33,6 +33,7 @@ def open_scenario(atlas: Atlas, number: int) -> Scenario:
         joined.patches[at[9, 0] : at[9, 1]],
         joined.segments[at[10, 0] : at[10, 1]],
         joined.grid[at[11, 0] : at[11, 1]],
+        joined.signs[at[12, 0] : at[12, 1]],
     )
 
 

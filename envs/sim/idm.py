@@ -10,7 +10,7 @@ import numpy as np
 from envs.sim.compiling import float32, kernel
 from envs.sim.geometry import dot, wrap
 from envs.sim.lanes import lane_coordinates, lane_heading
-from envs.sim.navigation import is_on_route, light_of, next_lane
+from envs.sim.navigation import is_on_route
 from envs.sim.neighbours import (
     ALONG_M,
     END_JOINT,
@@ -23,7 +23,7 @@ from envs.sim.neighbours import (
     num_cells_near,
 )
 from envs.sim.random_numbers import uniform
-from envs.sim.scenario import GREEN, Record, Scenario
+from envs.sim.scenario import Record, Scenario
 from envs.sim.state import NONE
 
 CRUISE_KM_H, _CREEP_KM_H = 30.0, 5.0
@@ -36,7 +36,6 @@ _RANKS_PER_M, _SLOTS, _NO_RANK = float32(2**25), np.int32(2**15 - 1), np.int32(2
 _SAFE_GAP_M, _MIN_GAP_AHEAD_M = float32(15), 5.0
 _WORTHWHILE_GAIN_KM_H, _CRUISE_TOLERANCE_KM_H, _FREE_LANE_KM_H = 10.0, 3.0, 100.0
 _JAM_DISTANCE_M, _HEADWAY, _BRAKING = 10.0, 1.5, 2 * math.sqrt(5.0)
-_STOP_LINE_SHIFT_M = 6.5  # it waits a jam distance from a leader's centre, which is too far from a light
 _HEADING_GAINS, _ASIDE_GAINS = (1.7, 0.01, 3.5), (0.3, 0.002, 0.05)  # proportional, integral, derivative
 
 
@@ -48,18 +47,8 @@ def drive(scenario: Scenario, world: Record, traffic: Neighbours, slot: int) -> 
     crowding = 0.0
     if leader != NONE:
         crowding = _crowding(car, traffic.agents[leader].velocity + 0j, gap_m)
-    if len(scenario.lights) > 0 and _faces_a_stop(scenario, car, world.num_steps):
-        light_m = scenario.lanes[car.lane].length_m - car.along_m
-        crowding = max(crowding, _crowding(car, 0j, light_m + _STOP_LINE_SHIFT_M))
     throttle = 1 - (car.speed * _KM_H / car.target_speed_km_h) ** 10 - crowding
     return _steer(scenario, car, lane), throttle
-
-
-@kernel
-def _faces_a_stop(scenario: Scenario, car: Record, step: int) -> bool:
-    following = next_lane(scenario, car, car.lane)
-    is_in_sight = scenario.lanes[car.lane].length_m - car.along_m < _SIGHT_M
-    return is_in_sight and following != NONE and light_of(scenario, scenario.lanes[following], step) != GREEN
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from envs.sim.collisions import body_offset, collide
-from envs.sim.compiling import float32, kernel
+from envs.sim.compiling import float32, inlined_kernel, kernel
 from envs.sim.dynamics import (
     BODIES,
     NUM_SUBSTEPS,
@@ -33,7 +33,7 @@ from envs.sim.neighbours import (
 from envs.sim.scenario import Record, Records
 from envs.sim.state import CAR, NONE, RECORDING, STEP_SECONDS
 
-PAIRS_PER_SLOT = 8  # more cars than that cannot surround one
+_PAIRS_PER_SLOT = 8  # more cars than that cannot surround one
 
 _CONTACT_M = 0.02  # so near counts as touching
 _SPEEDING_UP_M = 0.05  # the most by which two cars close further in a step than their speeds say
@@ -55,7 +55,19 @@ class Workspace(NamedTuple):
     bodies: Records  # [slot // WIDTH + 1]
     body_of: np.ndarray  # [slot]
     is_close: np.ndarray  # [place]
-    pairs: np.ndarray  # [slot × PAIRS_PER_SLOT, 2]: the agents that could touch within the step
+    pairs: np.ndarray  # [slot × _PAIRS_PER_SLOT, 2]: the agents that could touch within the step
+
+
+@inlined_kernel
+def new_workspace(agents: Records, index: Neighbours) -> Workspace:
+    """Return room for any world in [world, slot]."""
+    num_slots = agents.shape[1]
+    return Workspace(
+        np.empty(num_slots // WIDTH + 1, BODIES),
+        np.empty(num_slots, np.int64),
+        np.empty_like(index.slots),
+        np.empty((_PAIRS_PER_SLOT * num_slots, 2), np.int64),
+    )
 
 
 @kernel
@@ -155,6 +167,8 @@ def _meet(agents: Records, seats: Records, pair: np.ndarray, work: Workspace) ->
     for slot in pair:
         _store_body(agents[slot], work.body_of[slot], work.bodies)
     agent, other = agents[pair[0]], agents[pair[1]]
+    if (agent.driver == RECORDING) | (other.driver == RECORDING):  # it stands where the step will end
+        return
     if _touch(agent, other, seats, _CONTACT_M) and _is_pushed(agent) and _is_pushed(other):
         collide(agent, other)
         for slot in pair:

@@ -6,8 +6,7 @@ from envs.sim.compiling import kernel
 from envs.sim.geometry import FAR_M, is_within, wrap
 from envs.sim.grid import items_near, rows_near
 from envs.sim.lanes import lane_coordinates, lane_covers, lane_heading
-from envs.sim.scenario import GREEN, PATCH_M, PATCHES, Record, Scenario
-from envs.sim.state import NONE
+from envs.sim.scenario import PATCH_M, PATCHES, Record, Scenario
 
 _ENTRY_M = 5.0  # a car goes on to a later leg only within so much of that road's start
 _MOST_LEGS_SKIPPED = 32
@@ -24,12 +23,6 @@ def is_on_route(car: Record, lane: int) -> bool:
 def route_coordinates(scenario: Scenario, car: Record) -> tuple[float, float]:
     """Return the car's coordinates on the leftmost lane of its leg."""
     return lane_coordinates(scenario.pieces, scenario.lanes[car.first_lane], car.position, car.along_m + 0.0)
-
-
-@kernel
-def light_of(scenario: Scenario, lane: Record, step: int) -> int:
-    """Return what the light at a lane's start shows."""
-    return int(scenario.lights[lane.first_light + step % lane.num_lights]) if lane.num_lights else GREEN
 
 
 @kernel
@@ -119,14 +112,3 @@ def _follow_route(scenario: Scenario, car: Record) -> None:
         if scenario.roads[scenario.legs[leg].road].start_node == node:
             put_on_leg(scenario, car, leg)
             return
-
-
-@kernel
-def next_lane(scenario: Scenario, car: Record, lane: int) -> int:
-    """Return the lane of the car's next leg that follows `lane`, or `NONE`."""
-    if car.leg < scenario.legs[car.leg].last_leg:
-        road = scenario.roads[scenario.legs[car.leg + 1].road]
-        for following in range(road.first_lane, road.first_lane + road.num_lanes):
-            if scenario.lanes[following].start_joint == scenario.lanes[lane].end_joint:
-                return following
-    return NONE

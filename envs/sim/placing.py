@@ -11,10 +11,10 @@ from envs.sim.random_numbers import uniform
 from envs.sim.scenario import Record, Records, Scenario
 from envs.sim.state import AGENT, CAR, NONE, OBSTACLE, RECORDING, SEAT, STEP_SECONDS
 
-_NEW_AGENT, _NEW_SEAT = np.zeros(1, AGENT), np.zeros(1, SEAT)
-_NEW_AGENT[["seat", "group", "lane", "start_joint", "end_joint", "track"]] = NONE
-_NEW_AGENT[["is_present", "direction", "gap_factor", "eagerness"]] = 1
-_NEW_AGENT[["cruise_km_h", "target_speed_km_h"]] = CRUISE_KM_H
+NEW_AGENT, _NEW_SEAT = np.zeros(1, AGENT), np.zeros(1, SEAT)
+NEW_AGENT[["seat", "group", "lane", "start_joint", "end_joint", "track"]] = NONE
+NEW_AGENT[["is_present", "direction", "gap_factor", "eagerness"]] = 1
+NEW_AGENT[["cruise_km_h", "target_speed_km_h"]] = CRUISE_KM_H
 _NEW_SEAT["agent"] = NONE
 
 
@@ -42,11 +42,17 @@ def add_car(scenario: Scenario, world: Record, agents: Records, model: int, lane
     """Add a standing car that nobody drives, and return its slot. Before one does, it needs `put_on_leg`."""
     slot = _add_on_lane(scenario, world, agents, lane, along_m, 0.0)
     car, kind = agents[slot], MODELS[model]
-    car.kind, car.model, car.half_length, car.half_width = CAR, model, kind.length / 2, kind.width / 2
-    car.engine_force = uniform(world, kind.min_engine_force, kind.max_engine_force)
-    car.brake_impulse = uniform(world, kind.min_brake_impulse, kind.max_brake_impulse)
+    car.kind, car.half_length, car.half_width = CAR, kind.length / 2, kind.width / 2
+    draw_drivetrain(world, car, model)
     car.target_lane, car.steps_in_lane = lane, int(uniform(world, 0.0, float(STEPS_BETWEEN_LANE_CHANGES)))
     return slot
+
+
+@kernel
+def draw_drivetrain(world: Record, car: Record, model: int) -> None:
+    car.model, kind = model, MODELS[model]
+    car.engine_force = uniform(world, kind.min_engine_force, kind.max_engine_force)
+    car.brake_impulse = uniform(world, kind.min_brake_impulse, kind.max_brake_impulse)
 
 
 @kernel
@@ -107,9 +113,9 @@ def _add(world: Record, agents: Records) -> int:
     slot = int(world.num_slots)
     if slot == len(agents):
         slot = 0
-        while agents[slot].is_present or agents[slot].track != NONE:
+        while agents[slot].is_present:
             slot += 1
-    agents[slot], world.num_slots = _NEW_AGENT[0], max(world.num_slots, slot + 1)
+    agents[slot], world.num_slots = NEW_AGENT[0], max(world.num_slots, slot + 1)
     return slot
 
 

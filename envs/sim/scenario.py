@@ -36,11 +36,14 @@ LANE = record(
     road="i4",
     start_joint="i4",  # one lane follows another if it starts at the joint where that one ends
     end_joint="i4",
-    first_light="i4",  # the light at its start shows a run of the scenario's `lights`, one a step, in a loop
-    num_lights="i2",
+    first_sign="i4",
+    num_signs="i2",
     left_line="i1",  # as pictures show them
     right_line="i1",
 )
+# A point of a lane from which a speed limit holds. Any light there shows a run of the scenario's `lights`,
+# one a step, in a loop.
+SIGN = record(along_m="f4", speed_limit="f4", first_light="i4", num_lights="i4")
 # Lanes side by side, from the left, that run from one node of the map's graph to another.
 ROAD = record(
     first_lane="i4",
@@ -94,9 +97,11 @@ class Scenario(NamedTuple):
     patches: Records
     segments: Records
     grid: np.ndarray
+    signs: Records
 
 
-DTYPES = (PIECE, LANE, ROAD, LEG, START, GROUP, np.dtype("i1"), TRACK, POSE, PATCH, SEGMENT, np.dtype("i4"))
+_LIGHT, _CELL = np.dtype("i1"), np.dtype("i4")
+DTYPES = (PIECE, LANE, ROAD, LEG, START, GROUP, _LIGHT, TRACK, POSE, PATCH, SEGMENT, _CELL, SIGN)
 
 
 class Atlas(NamedTuple):

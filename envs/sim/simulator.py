@@ -21,6 +21,7 @@ from envs.sim.video import draw_observed
 from framework.collect.batched import BatchedSimulator, OnProgress
 from framework.core.spaces import Arrays, unflatten
 
+COMPILER_BYTES = 250e6  # for the memory plan, as measured with benchmarks/memory/plan.py
 # So many worlds are stepped and then observed together, while the processor's cache holds them.
 _WORLDS_PER_SHARE, _MIN_ROWS_PER_SHARE = 80, 16
 
@@ -76,7 +77,7 @@ class Simulator(BatchedSimulator):
         self.reset(rows, rows, np.ones(len(rows)))
         self.step(np.zeros((len(rows), *(actions.shape or ())), actions.dtype))
         self.episode_metrics(rows[:1])
-        self._make_room(atlas, num_slots, size, num_threads)
+        self._make_room(self.state.atlas, num_slots, size, num_threads)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
         self.start_episodes(rows, seeds, difficulties)
@@ -104,9 +105,7 @@ class Simulator(BatchedSimulator):
         metrics = {name: seats["outcome"] == outcome for outcome, name in enumerate(OUTCOMES, SUCCESS)}
         metrics |= dict(zip(self._sum_names, self._sums[:, rows], strict=True))
         metrics["speed"] = metrics["speed"] / seats["num_steps"]
-        return metrics | {
-            "route_completion": np.where(metrics["success"], 1.0, route_completions(self.state, rows))
-        }
+        return metrics | {"route_completion": np.where(metrics["success"], 1.0, self._completions(rows))}
 
     def render(self) -> list[np.ndarray]:
         frames, self._frames = self._frames or [self.draw(0)], []
@@ -125,6 +124,9 @@ class Simulator(BatchedSimulator):
     def close(self) -> None:
         if self._threads:
             self._threads.shutdown()
+
+    def _completions(self, rows: np.ndarray) -> np.ndarray:
+        return route_completions(self.state, rows)
 
     def _controls_for(self, actions: np.ndarray) -> np.ndarray:
         return self._actions.controls(actions, self.state.seats["speed"].ravel()).clip(-1, 1)

@@ -1,5 +1,6 @@
 """All that changes in an episode, as arrays of records."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -138,5 +139,8 @@ class State(NamedTuple):
 
     def fields(self) -> Arrays:
         """Return a view of each field that changes, under its name, such as 'agents.speed'."""
-        arrays = {name: each for name, each in self._asdict().items() if name != "atlas" and each.size}
-        return {f"{name}.{key}": each[key] for name, each in arrays.items() for key in each.dtype.names}
+        return named_fields({name: it for name, it in self._asdict().items() if name != "atlas" and it.size})
+
+
+def named_fields(arrays: Mapping[str, Records]) -> Arrays:
+    return {f"{name}.{key}": each[key] for name, each in arrays.items() for key in each.dtype.names}

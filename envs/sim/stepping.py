@@ -3,14 +3,13 @@
 import numpy as np
 
 from envs.sim.compiling import entry_point, kernel
-from envs.sim.dynamics import BODIES, WIDTH, set_controls
+from envs.sim.dynamics import set_controls
 from envs.sim.events import judge
 from envs.sim.grid import open_scenario
 from envs.sim.idm import drive
-from envs.sim.motion import PAIRS_PER_SLOT, Workspace, move
+from envs.sim.motion import Workspace, move, new_workspace
 from envs.sim.navigation import locate
 from envs.sim.neighbours import Neighbours, fill_columns, index_of, new_index, sort_agents
-from envs.sim.placing import follow_track
 from envs.sim.prefetching import (
     NextWorld,
     open_next_world,
@@ -20,7 +19,7 @@ from envs.sim.prefetching import (
     prefetch_route,
 )
 from envs.sim.scenario import BROKEN_SEGMENTS, SOLID_SEGMENTS, Record, Records, Scenario
-from envs.sim.state import DRIVING, IDM, NONE, POLICY, RECORDING, State
+from envs.sim.state import DRIVING, IDM, NONE, POLICY, State
 from envs.sim.trails import note_poses
 
 
@@ -35,14 +34,8 @@ def step_worlds(
         controls: [world, seat, 2], steering and throttle.
         steps: [step, world, seat], into which this copies the seats after each step.
     """
-    num_slots, room = state.agents.shape[1], new_index(state.agents)
-    pairs = np.empty((PAIRS_PER_SLOT * num_slots, 2), np.int64)
-    work = Workspace(
-        np.empty(num_slots // WIDTH + 1, BODIES),
-        np.empty(num_slots, np.int64),
-        np.empty_like(room.slots),
-        pairs,
-    )
+    room = new_index(state.agents)
+    work = new_workspace(state.agents, room)
     for number in worlds:
         _hold_controls(state, rules, number, controls, steps, room, work)
 
@@ -79,14 +72,20 @@ def _take_controls(
         seat = seats[number]
         seat.has_stepped = seat.agent != NONE and seat.outcome == DRIVING
         if seat.has_stepped:
-            is_live, car = True, agents[seat.agent]
-            seat.last_position, seat.last_heading = car.position, car.heading
-            seat.crashed_vehicle = seat.crashed_object = False
-            seat.steering, seat.throttle = controls[number, 0], controls[number, 1]
-            if car.driver == POLICY:
-                set_controls(car, seat.steering + 0.0, seat.throttle + 0.0)
-            _start_waiting_cars(scenario, world, agents, car)
+            is_live = True
+            take_controls(seat, agents[seat.agent], controls[number])
+            _start_waiting_cars(scenario, world, agents, agents[seat.agent])
     return is_live
+
+
+@kernel
+def take_controls(seat: Record, car: Record, controls: np.ndarray) -> None:
+    """Begin a seat's step."""
+    seat.last_position, seat.last_heading = car.position, car.heading
+    seat.crashed_vehicle = seat.crashed_object = False
+    seat.steering, seat.throttle = controls[0], controls[1]
+    if car.driver == POLICY:
+        set_controls(car, seat.steering + 0.0, seat.throttle + 0.0)
 
 
 @kernel
@@ -110,10 +109,6 @@ def _step(
     next_world: NextWorld,
 ) -> None:
     agents = traffic.agents
-    if len(scenario.tracks):
-        for agent in agents:
-            if agent.driver == RECORDING:
-                follow_track(scenario, agent, world.num_steps + 1)
     sort_agents(traffic)
     fill_columns(traffic)
     for slot in range(len(agents)):
@@ -139,4 +134,4 @@ def _step(
             agent.is_present = locate(scenario, agent)  # traffic leaves where the lanes end
     for seat in seats:
         if seat.has_stepped:
-            judge(scenario, rules, world, seat, agents[seat.agent])
+            judge(scenario, rules, seat, agents[seat.agent])

@@ -20,6 +20,8 @@ _TRAFFIC, _EGO, _CRASHED, _WINDSCREEN = (100, 200, 255), (50, 200, 0), (255, 100
 _OBSTACLE, _MIN_SIDE_M = (255, 140, 0), 0.7  # a cone at its true size would be a speck
 _FATES = {DRIVING: _EGO, SUCCESS: _EGO, CRASH: _CRASHED, OFF_ROAD: (230, 110, 255), TIMEOUT: (170, 170, 170)}
 _OVERVIEW_PIXELS, _BORDER_M = 720, 4.0
+_LIGHTS = (0, 230, 190), (255, 220, 0), (255, 30, 30)  # green, yellow and red
+_STOP_LINE = np.array([0, 0, 1.2, 1.2]) + 0.4j * np.array([-1, 1, 1, -1])  # in metres + i·lane widths
 _SKETCH = {"lines": (170, 120, 90), "route": (130, 255, 130), "cars": (255, 200, 60)}
 # In units of a car's length and width, with its nose at +0.5.
 _BODY = np.array([0.5 + 0.5j, 0.5 - 0.5j, -0.5 - 0.5j, -0.5 + 0.5j])
@@ -35,12 +37,24 @@ def draw_observed(observers: Sequence[Observer], state: State, row: int) -> np.n
     canvas = Canvas(ego["position"], _RANGE_M)
     route = scenario.legs[seat["first_leg"] : scenario.legs[seat["first_leg"]]["last_leg"] + 1]["road"]
     canvas.draw_roads(scenario, route)
+    canvas.draw_lights(scenario, world["num_steps"])
     has_crashed = seat["crashed_vehicle"] or seat["crashed_object"]
     canvas.draw_agents(agents, {seat["agent"]: _CRASHED if has_crashed else _EGO})
     if isinstance(objects := observers[0], ObjectsObservation) and not observers[1:]:
         for key, polylines in objects.sketch(state, row).items():
             for each in polylines:
                 canvas.draw_line(ego["position"] + ego["direction"] * each, _SKETCH[key])
+    return canvas.pixels()
+
+
+def draw_round(
+    scenario: Scenario, agents: Records, fates: Mapping[int, int], step: int, slot: int
+) -> np.ndarray:
+    """Do as `Overview.draw`, but round one agent, whose route is a single road."""
+    canvas = Canvas(agents["position"][slot], _RANGE_M)
+    canvas.draw_roads(scenario, scenario.legs["road"][agents["leg"][[slot]]])
+    canvas.draw_lights(scenario, step)
+    canvas.draw_agents(agents, {each: _FATES[outcome] for each, outcome in fates.items()})
     return canvas.pixels()
 
 
@@ -52,14 +66,15 @@ class Overview:
         low, high = (complex(end(points.real), end(points.imag)) for end in (np.min, np.max))
         size_m = high - low + 2 * _BORDER_M * (1 + 1j)
         side_m = max(size_m.real, size_m.imag)
-        self._map = Canvas((low + high) / 2, side_m / 2, _OVERVIEW_PIXELS)
+        self._scenario, self._map = scenario, Canvas((low + high) / 2, side_m / 2, _OVERVIEW_PIXELS)
         self._map.draw_roads(scenario, np.zeros(0))
         spare = (round(_OVERVIEW_PIXELS * (1 - each / side_m) / 2) for each in (size_m.imag, size_m.real))
         self._crop = tuple(slice(each, _OVERVIEW_PIXELS - each) for each in spare)
 
-    def draw(self, agents: Records, fates: Mapping[int, int]) -> np.ndarray:
+    def draw(self, agents: Records, fates: Mapping[int, int], step: int = 0) -> np.ndarray:
         """`fates` has the outcome of each slot that is not plain traffic, which may be `DRIVING`."""
         canvas = self._map.copy()
+        canvas.draw_lights(self._scenario, step)
         canvas.draw_agents(agents, {slot: _FATES[outcome] for slot, outcome in fates.items()})
         return canvas.pixels()[self._crop]
 
@@ -99,6 +114,18 @@ class Canvas:
             ]
             for stripe in stripes[stripes[:, 0] != stripes[:, -1]]:
                 self.draw_line(stripe, _LINE)
+
+    def draw_lights(self, scenario: Scenario, step: int) -> None:
+        """Draw each light as a stop line in its colour. Those on routes only repeat the ones of the map."""
+        numbers = np.repeat(np.arange(len(scenario.lanes)), scenario.lanes["num_signs"])
+        is_on_map = ~np.isin(scenario.lanes["road"][numbers], scenario.legs["road"])
+        is_shown = is_on_map & (scenario.signs["num_lights"] > 0)
+        signs, numbers = scenario.signs[is_shown], numbers[is_shown, None]
+        aside_m = scenario.lanes["width_m"][numbers] * _STOP_LINE.imag
+        bars = lane_points(*scenario[:2], numbers, signs["along_m"][:, None] + _STOP_LINE.real, aside_m)
+        shown = scenario.lights[signs["first_light"] + step % signs["num_lights"]]
+        for place in np.argsort(-shown):  # where turns share a line, any green shows
+            self._fill(bars[place], _LIGHTS[shown[place]])
 
     def draw_agents(self, agents: Records, colours: Mapping[int, Colour]) -> None:
         """`colours` are by slot, for those that are not plain traffic."""

@@ -24,7 +24,6 @@ from framework.core.annotations import Fraction, NonNegativeInt, Operational, Ra
 from framework.core.console import phase_bars
 from framework.core.errors import UserError, suggest
 from framework.core.faults import collecting_faults
-from framework.core.run_files import ORIGINAL_SIMULATOR
 from framework.core.schedules import FAR_FUTURE_ENV_STEPS, Schedule, require_fraction, value_at
 from framework.core.spaces import Spaces
 from framework.core.threads import num_cores
@@ -138,7 +137,7 @@ class Environments:
             return self.suite.fast_simulator(self.fast_seeds, None).name
         if self.fast_seeds and self.suite.fast_world:
             return self.suite.fast_world().metadata["simulator"]
-        return ORIGINAL_SIMULATOR
+        return self.suite.scoring_simulator
 
     def difficulty_at(self, env_steps: int) -> float | None:
         if self.difficulty is None:

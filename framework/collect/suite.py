@@ -8,6 +8,7 @@ import gymnasium
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from framework.collect.batched import BatchedSimulator
+from framework.core.run_files import ORIGINAL_SIMULATOR
 from framework.core.spaces import ImageLayout
 
 
@@ -45,6 +46,7 @@ class Suite:
 
     # How it is judged and shown.
     task_name: str | None = None
+    scoring_simulator: str = ORIGINAL_SIMULATOR  # another name where the task has no original
     solved_return: float | None = None
     creeping_m_per_s: float = 0.0
     creeping_remedy: str = "lower the penalties, or pay more for progress and for arriving."

@@ -5,7 +5,6 @@ as an episode too, of steps that are not `PRESENT`: it terminates when an agent 
 and memories start anew. A world's seed, its failures and its `Episode` go by its first row.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -40,11 +39,11 @@ class WorldBatch(LocalBatch):
     def readings(self) -> dict[str, float]:
         """Return the first world's agents, and the fates of those that have gone."""
         seating = self._seatings[self._rows.start]
-        fates = Counter(each.outcome or "ended" for each in seating.ended)
-        outcomes = self._envs[self._rows.start].metadata.get("outcomes", ["ended"])
-        names = [each.replace("_", " ") for each in outcomes]
-        counts = [fates[each] for each in names] if names[1:] else [fates.total()]
-        return {"agents": len(seating.seated), **dict(zip(names, counts, strict=True))}
+        outcomes = self._envs[self._rows.start].metadata.get("outcomes", ())
+        counts = {
+            it.replace("_", " "): sum(bool(each.metrics.get(it)) for each in seating.ended) for it in outcomes
+        }
+        return {"agents": len(seating.seated), **(counts or {"ended": len(seating.ended)})}
 
     def _begin(self, env: gymnasium.Env, episode: Episode, first: AgentsStep) -> None:
         world, start = _world(env), episode.env_index

@@ -3,13 +3,14 @@
 import shlex
 
 from framework.core.formatting import format_number, format_table
+from framework.core.run_files import ORIGINAL_SIMULATOR
 from framework.evaluation.conditions import CONDITION_COLUMNS, short_names
 from framework.evaluation.request import Evaluation
 from framework.evaluation.scoring import Scores
 
 _BASELINE_COLUMNS = (
-    *("success_rate", "crash_rate", "mean_cost", "mean_speed", "mean_route_completion"),
-    "mean_arrivals_per_minute",
+    *("success_rate", "crash_rate", "at_fault_rate", "red_light_rate", "mean_cost", "mean_speed"),
+    *("mean_route_completion", "mean_displacement", "mean_arrivals_per_minute"),
 )
 
 
@@ -22,7 +23,10 @@ def format_scorecard(scores: Scores, evaluation: Evaluation) -> str:
         f"{episodes if count > 1 else f'the test episode with seed {first}'}"
     )
     notes = [f"  with {each}" for each in evaluation.gin_params]
-    notes += [f"  in {scores['simulator']}, and not in the original simulator"] * evaluation.is_fast
+    if scores["simulator"] != ORIGINAL_SIMULATOR:
+        notes.append(
+            f"  in {scores['simulator']}" + ", and not in the original simulator" * evaluation.is_fast
+        )
     if "agents" in scores:
         notes.append(
             f"  Means and rates count its {scores['agents']:,} agents. Intervals are over the episodes."

@@ -48,6 +48,8 @@ class ScoredWorld(BaseParallelWrapper):  # type: ignore[misc]
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
         episode = self._next_episode if seed is None else seed
         self._next_episode = episode + 1
+        if self.metadata.get("has_splits"):
+            options = {"split": "test", **(options or {})}
         with isolated_gin(self._gin_state):
             return self.env.reset(seed=evaluation_seeds("test", 1, episode)[0], options=options)
 

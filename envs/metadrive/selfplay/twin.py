@@ -22,16 +22,14 @@ from envs.metadrive.selfplay.strangers import load_stranger
 from envs.metadrive.selfplay.tasks import HORIZON, NUM_TOLL_FLAGS, SelfPlayTwin, Settings
 from envs.metadrive.twin.lidar import observe_state
 from envs.metadrive.twin.map_cache import generating_bytes, load_atlas
-from envs.metadrive.twin.simulator import COMPILER_BYTES
+from envs.sim.crowd import CrowdSimulator
 from envs.sim.scenario import Atlas, Records
 from envs.sim.scene import Scene
-from envs.sim.simulator import Simulator
+from envs.sim.simulator import COMPILER_BYTES
 from envs.sim.state import (
     AGENT,
     CRASH,
-    DRIVING,
     IDM,
-    NONE,
     OFF_ROAD,
     POLICY,
     RULES,
@@ -39,11 +37,11 @@ from envs.sim.state import (
     STEP_SECONDS,
     SUCCESS,
     State,
+    named_fields,
 )
 from framework.collect.batched import OnProgress
 from framework.core.errors import UserError
 from framework.core.spaces import PLAIN_KEY, Arrays
-from framework.data.signals import COST, PRESENT
 
 # In the task, a world empties after `HORIZON` steps, which would leave most seats idle. Here it stays full,
 # and is cut short at random, so that worlds do not start together. Most stuck agents live to time out.
@@ -52,7 +50,7 @@ _SUCCESS_REWARD = _PENALTY = 10.0
 _SPEEDING_WEIGHT = 3.0  # for each metre that is gained by it
 
 
-class SelfPlaySimulator(Simulator):
+class SelfPlaySimulator(CrowdSimulator):
     """Many worlds of a task. A stranger has a seat too, which the trainer sees as empty."""
 
     name, drivers = "the twin", ()
@@ -84,55 +82,29 @@ class SelfPlaySimulator(Simulator):
         """Start the worlds that are over. In the others, these rows' next agents are seated already."""
         for name, full in (("num_agents", self._settings.num_agents), ("toll_steps_due", TOLL_STEPS)):
             self.lives.censuses[name][rows // self.num_seats] = np.ceil(difficulties * full).clip(1)
-        is_new = (rows % self.num_seats == 0) & (self._steps_left[rows // self.num_seats] <= 0)
+        is_new = self.starts_a_world(rows)
         worlds, seeds = rows[is_new] // self.num_seats, seeds[is_new]
         start_worlds(self.state, self.lives, self._task, worlds, seeds)
         if self._settings.task.has_toll:  # the booths, which have the first slots, start thin
             half_widths_m = difficulties[:, None] * self.state.atlas.joined.lanes["width_m"][0] / 2
             self.state.agents["half_width"][rows // self.num_seats, :NUM_BOOTHS] = half_widths_m
-        self._steps_left[worlds] = _WORLD_STEPS[0] + seeds % np.ptp(_WORLD_STEPS)
+        self.steps_left[worlds] = _WORLD_STEPS[0] + seeds % np.ptp(_WORLD_STEPS)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
-        self.free_seats()
         self._observation[PLAIN_KEY][rows] = first = super().reset(rows, seeds, difficulties)
         if self._stranger:
             self._stranger.reset(rows)
         return first
 
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-        self._was_seated, is_stranger = self._is_driving(), self.lives.tickets["is_stranger"].ravel().copy()
         if self._stranger:
-            actions = np.where(
-                is_stranger[:, None], self._stranger.act(self._observation[PLAIN_KEY]), actions
-            )
-        observation, reward, terminated, truncated = super().step(actions)
-        self._is_present = self._was_seated & ~is_stranger
-        is_driving = self._is_driving()
-        is_ours = is_driving & ~self.lives.tickets["is_stranger"].ravel()
-        self._steps_left -= self._action_repeat
-        self._steps_left *= is_ours.reshape(-1, self.num_seats).any(1)
-        is_over = np.repeat(self._steps_left <= 0, self.num_seats)
-        terminated |= ~self._was_seated & (is_driving | is_over)
-        return observation, reward * self._is_present, terminated, (truncated | is_over) & ~terminated
-
-    def signals(self) -> Arrays:
-        return {COST: self.costs() * self._is_present, PRESENT: self._is_present}
+            theirs = self._stranger.act(self._observation[PLAIN_KEY])
+            actions = np.where(self.lives.tickets["is_stranger"].reshape(-1, 1), theirs, actions)
+        return super().step(actions)
 
     def costs(self) -> np.ndarray:
         steps = self.steps.reshape(self._action_repeat, -1)
         return (steps["has_stepped"] & steps["crashed_vehicle"] & ~steps["is_off_road"]).sum(0, float)
-
-    def logged(self, rows: np.ndarray) -> np.ndarray:
-        return rows[self._is_present[rows] & (self.state.seats.reshape(-1)["outcome"][rows] != DRIVING)]
-
-    def end_worlds(self) -> None:
-        """Have the next reset start all worlds anew."""
-        self._steps_left[:] = 0
-
-    def free_seats(self) -> None:
-        """Empty the seats of the agents that have ended."""
-        seats = self.state.seats
-        seats["agent"][seats["outcome"] != DRIVING], seats["outcome"] = NONE, DRIVING
 
     def observe_into(self, out: Arrays, state: State, rows: np.ndarray) -> None:
         observe_state(state, rows, self._settings.task.sensors, out[PLAIN_KEY])
@@ -162,9 +134,8 @@ class SelfPlaySimulator(Simulator):
         row_bytes = 3 * (AGENT.itemsize + SEAT.itemsize) + 2 * self._action_repeat * SEAT.itemsize
         return max(COMPILER_BYTES + size * row_bytes, generating_bytes(self._settings.name, [0], 1))
 
-    def _is_driving(self) -> np.ndarray:
-        seats = self.state.seats.reshape(-1)
-        return (seats["agent"] != NONE) & (seats["outcome"] == DRIVING)
+    def _is_ours(self) -> np.ndarray:
+        return self._is_driving() & ~self.lives.tickets["is_stranger"].ravel()
 
     def _controls_for(self, actions: np.ndarray) -> np.ndarray:
         # A newcomer stands till the next action.
@@ -179,12 +150,8 @@ class SelfPlaySimulator(Simulator):
         super()._make_room(atlas, num_slots, size, num_threads)
         shapes = self.state.worlds.shape, self.state.seats.shape, self.state.agents.shape
         self.lives = Lives(*map(np.zeros, shapes, (CENSUS, TICKET, WRECK)))
-        self._steps_left = np.zeros(len(self.state.worlds), np.int64)
         if self._stranger:
             self._stranger.reset()
 
     def _fields(self) -> Arrays:
-        lives = {
-            f"{name}.{key}": it[key] for name, it in self.lives._asdict().items() for key in it.dtype.names
-        }
-        return super()._fields() | lives | {"steps_left": self._steps_left, **self._observation}
+        return super()._fields() | named_fields(self.lives._asdict()) | self._observation

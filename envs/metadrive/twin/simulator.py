@@ -15,13 +15,13 @@ from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.spawning import EPISODE, most_agents, start_episodes
 from envs.sim.scenario import POSE, Atlas, Records
 from envs.sim.scene import Scene, try_term
-from envs.sim.simulator import Simulator
+from envs.sim.simulator import COMPILER_BYTES, Simulator
 from envs.sim.state import AGENT, IDM, POLICY, RULES, SUCCESS
 from framework.collect.batched import OnProgress
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 # For the memory plan, as measured with benchmarks/memory/plan.py.
-COMPILER_BYTES, _MAP_BYTES_PER_BLOCK, _CARS_PER_BLOCK_AT_FULL_DENSITY = 250e6, 6e3, 90
+_MAP_BYTES_PER_BLOCK, _CARS_PER_BLOCK_AT_FULL_DENSITY = 6e3, 90
 
 
 class TwinSimulator(Simulator):

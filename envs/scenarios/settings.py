@@ -1,0 +1,48 @@
+"""The settings of the task, and those that shape its training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import gin
+from gymnasium import Space
+
+from envs.sim.actions import Actions
+from envs.sim.observations import Observer
+from framework.core.annotations import NonNegative, PositiveInt, Range
+
+HORIZON = 2_000  # the steps that an agent has on a map, where two red lights can take most of them
+STARTING_STEPS = 600  # in which a scored world on a map replaces the agents that end
+
+
+@dataclass(frozen=True)
+class Settings:
+    observers: Sequence[Observer]
+    space: Space
+    actions: Actions
+    action_repeat: int
+    num_agents: int
+    num_recorded_agents: int
+    num_seats: int
+    others_react: bool
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class ScenarioTraining:
+    """What shapes training, and never a score. docs/scenarios.md explains each."""
+
+    line_margin_m: Annotated[float, Range(0, 1)] = 0.0
+    car_margin_m: Annotated[float, Range(0, 1)] = 0.0
+    failure_penalty: NonNegative = 0.0
+    arrival_bonus: NonNegative = 0.0
+    step_penalty: NonNegative = 0.0
+    speeding_penalty: NonNegative = 0.0
+    offset_penalty: NonNegative = 0.0
+    red_light_ends: bool = False
+    num_idm_cars: Annotated[int, Range(0, 1000)] = 0
+    crowd_radius_m: Annotated[float, Range(30)] | None = None
+    scenes_in_memory: PositiveInt = 256
+
+
+AS_SCORED = ScenarioTraining()
