@@ -52,12 +52,8 @@ class ScenarioWorld(ParallelEnv):  # type: ignore[misc]
         uses_metadrive: bool,
         render_mode: str | None,
     ) -> None:
-        self.settings, self.splits, self.render_mode, self._uses_metadrive = (
-            settings,
-            splits,
-            render_mode,
-            uses_metadrive,
-        )
+        self.settings, self.splits, self.render_mode = settings, splits, render_mode
+        self._uses_metadrive = uses_metadrive
         scenes = [entry for each in splits.values() for entry in each]
         self._num_seats = settings.num_seats
         self.possible_agents = [f"agent{number}" for number in range(self._num_seats * _MOST_STARTS_PER_SEAT)]
@@ -126,10 +122,9 @@ class ScenarioWorld(ParallelEnv):  # type: ignore[misc]
         if ended := [name for name, row in rows.items() if outcomes[row] != DRIVING]:
             metrics = simulator.episode_metrics(np.array([rows[name] for name in ended]))
             for place, name in enumerate(ended):
-                own = {
+                infos[name]["episode_metrics"] = {
                     key: each[place].item() for key, each in metrics.items() if not key.startswith("reward_")
                 }
-                infos[name]["episode_metrics"] = own
         self._fates = {rows[name]: outcomes[rows[name]] for name in ended}
         simulator.vacate(list(self._fates))
         self._rows = self._seated()

@@ -192,9 +192,11 @@ def _convert(file: Path, district_m: float) -> tuple[Any, dict[str, bytes]]:
     key = traffic_key(contents) if contents.traces else _hash(*map(str.encode, digests))
     index = []
     for number, (digest, (scenario, lanes_m)) in enumerate(zip(digests, scenes, strict=True)):
-        np.savez(
-            file_like := io.BytesIO(), **{name: it.view(np.uint8) for name, it in scenario._asdict().items()}
+        file_like, as_bytes = (
+            io.BytesIO(),
+            {name: it.view(np.uint8) for name, it in scenario._asdict().items()},
         )
+        np.savez(file_like, **as_bytes)
         arrays[digest] = file_like.getvalue()
         index.append(
             [number, digest, key, contents.place, len(scenario.tracks), lanes_m, len(arrays[digest])]

@@ -69,10 +69,8 @@ class OriginalSimulator(ScenarioSimulator):
                 continue
             *_, info = self.env.step([float(car["steering"]), float(car["throttle"])])
             self._mirror()
-            seat["crashed_vehicle"], seat["crashed_object"] = (
-                info["crash_vehicle"],
-                info["crash"] and not info["crash_vehicle"],
-            )
+            seat["crashed_vehicle"] = info["crash_vehicle"]
+            seat["crashed_object"] = info["crash"] and not info["crash_vehicle"]
             driver = car["driver"]
             step_worlds(self.state, self.books, worlds, self._controls, out, JUDGE)
             # Its verdict stands in place of ours, which measures along a smoothed path.
@@ -96,11 +94,8 @@ class OriginalSimulator(ScenarioSimulator):
             agent, body = agents[int(track)], bodies[name]
             agent["is_present"], agent["position"] = True, complex(*body.position) + self._origin
             agent["heading"], agent["direction"] = body.heading_theta, np.exp(1j * body.heading_theta)
-            agent["velocity"], agent["speed"], agent["lead"] = (
-                complex(*body.velocity),
-                np.hypot(*body.velocity),
-                0,
-            )
+            agent["velocity"], agent["speed"] = complex(*body.velocity), np.hypot(*body.velocity)
+            agent["lead"] = 0
             if not agent["half_length"]:  # it has only now appeared
                 scenario = self.state.atlas.scenario(0)
                 pose = scenario.poses[scenario.tracks["first_pose"][int(track)]]

@@ -41,7 +41,7 @@ def random_route(
 
     Return None if that comes too soon. `is_inside` says which points the route may pass.
     """
-    parts, signs, length_m = [], [], 0.0
+    parts, signs, length_m = list[np.ndarray](), [], 0.0
     while length_m < MAX_ROUTE_M and len(parts) < _MOST_LANES:
         lane = lanes[name]
         points = resampled(lane.points)

@@ -75,12 +75,12 @@ def _districts(contents: Contents, side_m: float) -> Iterator[Scene]:
     scenery = Scenery(contents)
     for cell, own in places.items():
         random, count = np.random.default_rng(0), min(int(len(own) / _LANE_M_PER_ROUTE), _MOST_ROUTES)
-        drawn = (
-            random_route(
-                contents.lanes, *own[place], lambda points, cell=cell: cells_of(points) == cell, random
-            )  # type: ignore[misc]
-            for place in random.choice(len(own), count, replace=False)
-        )
+
+        def is_inside(points: np.ndarray, cell: complex = cell) -> np.ndarray:
+            return cells_of(points) == cell
+
+        starts = (own[place] for place in random.choice(len(own), count, replace=False))
+        drawn = (random_route(contents.lanes, name, share, is_inside, random) for name, share in starts)
         if len(routes := [each for each in drawn if each]) >= _MIN_ROUTES:
             corner = low + size * (cell.real, cell.imag)
             box = *(corner - _DISTRICT_MARGIN_M), *(corner + size + _DISTRICT_MARGIN_M)
@@ -149,9 +149,8 @@ def _track(trace: Trace) -> Track | None:
         poses["speed"] = (velocities * poses["direction"].conjugate()).real
         intervals = np.diff(trace.seconds)
         for gap in np.flatnonzero(intervals > 1.5 * np.median(intervals)):
-            poses["half_length"][
-                (seconds > trace.seconds[gap] + 1e-3) & (seconds < trace.seconds[gap + 1] - 1e-3)
-            ] = 0
+            is_missing = (seconds > trace.seconds[gap] + 1e-3) & (seconds < trace.seconds[gap + 1] - 1e-3)
+            poses["half_length"][is_missing] = 0
     return Track(poses, trace.kind, int(first))
 
 
@@ -169,12 +168,8 @@ def _starts_clear(own: np.ndarray, everyone: np.ndarray) -> bool:
     """A tracker's boxes may overlap, and a car that starts inside another cannot be driven."""
 
     def bodies(poses: np.ndarray) -> Any:
-        corners = poses["half_length"][:, None] * [1, 1, -1, -1] + poses["half_width"][:, None] * [
-            1j,
-            -1j,
-            -1j,
-            1j,
-        ]
+        corners = np.outer(poses["half_length"], [1, 1, -1, -1]).astype(complex)
+        corners += np.outer(poses["half_width"], [1j, -1j, -1j, 1j])
         points = poses["position"][:, None] + poses["direction"][:, None] * corners
         return shapely.polygons(np.stack([points.real, points.imag], -1))
 

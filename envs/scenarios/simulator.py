@@ -1,6 +1,7 @@
 """Worlds on real roads as a batched simulator."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,8 @@ from framework.core.spaces import Arrays
 _REWARD = 10.0  # of an arrival, and the penalty of a crash, of leaving the road and of a red light
 _TERMS = "progress", "arrival", "failure", "red_light", "training"
 _LANE_M_PER_AGENT = 40.0  # at the least, in a district
-_WORLD_STEPS = (
-    1_500,
-    4_500,
-)  # after which a training world moves on, at random so that they do not all at once
+# A training world moves on after so many steps, drawn at random so that they do not all at once.
+_WORLD_STEPS = 2_000, 5_000
 _POOL_STEPS = 2_000  # after which other scenes are loaded, where not all are in memory
 _ENDLESS = 2**30
 
@@ -46,12 +45,8 @@ class ScenarioSimulator(CrowdSimulator):
         training: ScenarioTraining,
         starting_steps: int = _ENDLESS,
     ) -> None:
-        self.settings, self.scenes, self.training, self._starting_steps = (
-            settings,
-            scenes,
-            training,
-            starting_steps,
-        )
+        self.settings, self.scenes, self.training = settings, scenes, training
+        self._starting_steps = starting_steps
         self.num_seats, self.our_driver = settings.num_seats, POLICY
         self._pool_size = min(len(scenes), training.scenes_in_memory)
         self._num_slots = max(self.num_seats + training.num_idm_cars, *(each.num_tracks for each in scenes))
@@ -133,8 +128,6 @@ class ScenarioSimulator(CrowdSimulator):
         metrics |= {
             "at_fault": trips["is_at_fault"] & metrics["crash"],
             "red_light": trips["num_red_lights"] > 0,
-        }
-        metrics |= {
             "lights_passed": 1.0 * trips["num_lights"],
             "route_length": trips["goal_m"] - trips["start_m"],
         }
@@ -173,10 +166,9 @@ class ScenarioSimulator(CrowdSimulator):
         world_bytes = (
             self._num_slots * slot_bytes + self.num_seats * (1 + self._action_repeat) * SEAT.itemsize
         )
+        pool_bytes = self._pool_size * fmean(each.num_bytes for each in self.scenes)
         return {  # a new pool is loaded and joined beside the old, and each rollout copies the worlds
-            "ScenarioTraining.scenes_in_memory": 3
-            * self._pool_size
-            * np.mean([it.num_bytes for it in self.scenes]),
+            "ScenarioTraining.scenes_in_memory": 3 * pool_bytes,
             "create_environment.num_parallel_environments": 3 * world_bytes * size / self.num_seats,
         }
 
@@ -190,10 +182,8 @@ class ScenarioSimulator(CrowdSimulator):
         return atlas_of([load_scenario(each) for each in pool])
 
     def _completions(self, rows: np.ndarray) -> np.ndarray:
-        trips, along_m = (
-            self.books.trips.reshape(-1)[rows],
-            self.state.agents["along_m"][np.divmod(rows, self.num_seats)],
-        )
+        trips = self.books.trips.reshape(-1)[rows]
+        along_m = self.state.agents["along_m"][np.divmod(rows, self.num_seats)]
         return ((along_m - trips["start_m"]) / (trips["goal_m"] - trips["start_m"]).clip(1e-3)).clip(0, 1)
 
     def _step_worlds(self, worlds: np.ndarray, steps: Records) -> None:
@@ -206,8 +196,5 @@ class ScenarioSimulator(CrowdSimulator):
         self._pool_steps_left = np.zeros((), np.int64)
 
     def _fields(self) -> Arrays:
-        return (
-            super()._fields()
-            | named_fields(self.books._asdict())
-            | {"pool_steps_left": self._pool_steps_left}
-        )
+        books = named_fields(self.books._asdict())
+        return super()._fields() | books | {"pool_steps_left": self._pool_steps_left}

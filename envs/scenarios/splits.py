@@ -27,13 +27,8 @@ def split_scenes(
     for entry in entries:
         if entry.num_tracks or split_by == "file":
             lot = _lot(entry.place if split_by == "place" and entry.place else entry.file_key)
-            members[
-                "test"
-                if lot < test_share
-                else "train"
-                if lot >= test_share + validation_share
-                else "validation"
-            ].add(entry)
+            held_out: Split = "test" if lot < test_share else "validation"
+            members[held_out if lot < test_share + validation_share else "train"].add(entry)
         else:
             maps[entry.file_key].append(entry)
     for districts in maps.values():

@@ -51,19 +51,15 @@ def _start_world(state: State, books: Books, number: int, scenario_number: int, 
     empty_world(world, state.seats[number], scenario_number, seed)
     scenario = open_scenario(state.atlas, scenario_number)
     if len(scenario.tracks):
-        plan.num_agents, world.num_steps = (
-            min(plan.num_agents, len(scenario.legs)),
-            scenario.tracks[0].first_step,
-        )
+        plan.num_agents = min(plan.num_agents, len(scenario.legs))
+        world.num_steps = scenario.tracks[0].first_step
         for track in scenario.tracks[: plan.num_agents]:
             world.num_steps = min(world.num_steps, track.first_step)
         for track in range(len(scenario.tracks)):
             add_recorded(scenario, world, agents, track)
     else:
-        world.num_steps, world.num_slots = (
-            int(uniform(world, 0.0, _LIGHT_PHASE_STEPS)),
-            len(books.trips[0]) + plan.num_idm_cars,
-        )
+        world.num_steps = int(uniform(world, 0.0, _LIGHT_PHASE_STEPS))
+        world.num_slots = len(books.trips[0]) + plan.num_idm_cars
         for slot in range(world.num_slots):
             agents[slot] = NEW_AGENT[0]
             agents[slot].is_present, agents[slot].lane = False, 0
@@ -116,11 +112,8 @@ def _start_somewhere(it: World, slot: int, is_ours: bool) -> None:
         if not is_within(position, it.plan.crowd_centre, it.plan.crowd_radius_m):
             continue
         it.agents[slot] = NEW_AGENT[0]
-        car.position, car.direction, car.heading = (
-            position,
-            direction,
-            lane_heading(scenario.pieces, route, along_m),
-        )
+        car.position, car.direction = position, direction
+        car.heading = lane_heading(scenario.pieces, route, along_m)
         car.half_length = uniform(world, _LENGTHS_M[0], _LENGTHS_M[1]) / 2
         car.half_width = uniform(world, _WIDTHS_M[0], _WIDTHS_M[1]) / 2
         put_on_lane(scenario, car, number, along_m, 0.0)
@@ -153,13 +146,9 @@ def _has_room(it: World, car: Record) -> bool:
 @kernel
 def _is_in_the_way(car: Record, other: Record) -> bool:
     """Return whether another is within a car's stopping distance, in a wedge that allows for its turning."""
-    local, alignment = (
-        to_frame(other.position, car.position, car.direction),
-        dot(car.direction, other.direction),
-    )
-    stop_m = (
-        car.speed * (_REACTION_S + car.speed / (2 * _BRAKING)) + car.half_length + other.half_length + _ROOM_M
-    )
+    local = to_frame(other.position, car.position, car.direction)
+    alignment, bodies_m = dot(car.direction, other.direction), car.half_length + other.half_length + _ROOM_M
+    stop_m = car.speed * (_REACTION_S + car.speed / (2 * _BRAKING)) + bodies_m
     stop_m += other.speed * (_REACTION_S + other.speed / (2 * _BRAKING)) * max(0.0, -alignment)
     spread = 0.05 if abs(alignment) > 0.95 else 1.0
     return 0 < local.real < stop_m and abs(local.imag) < 2.3 + spread * local.real

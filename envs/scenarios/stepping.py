@@ -103,12 +103,8 @@ def _locate(it: World, car: Record) -> None:
 
 @kernel
 def _judge(it: World, slot: int) -> None:
-    seat, trip, car, is_recorded = (
-        it.seats[slot],
-        it.trips[slot],
-        it.agents[slot],
-        len(it.scenario.tracks) > 0,
-    )
+    seat, trip, car = it.seats[slot], it.trips[slot], it.agents[slot]
+    is_recorded = len(it.scenario.tracks) > 0
     last_m = car.along_m
     _locate(it, car)
     seat.progress_m, seat.num_steps = car.along_m - last_m, seat.num_steps + 1
@@ -161,8 +157,6 @@ def _is_at_fault(agents: Records, slot: int) -> bool:
     for other in range(len(agents)):
         offset = agents[other].position - car.position
         if other != slot and agents[other].is_present and gap_between(car, agents[other], offset) < least_m:
-            least_m, is_behind = (
-                gap_between(car, agents[other], offset),
-                dot(offset, car.direction) < -car.half_length,
-            )
+            least_m = gap_between(car, agents[other], offset)
+            is_behind = dot(offset, car.direction) < -car.half_length
     return car.speed > _STANDING and not is_behind

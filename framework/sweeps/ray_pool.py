@@ -17,7 +17,7 @@ from framework.sweeps.pools import Process, make_budget
 try:
     import ray
 except ImportError:
-    raise UserError("--ray_address needs Ray. Install it with pip install 'phasedrive[ray]'.") from None
+    raise UserError("--ray_address needs Ray. In phasedrive's folder, run: pip install '.[ray]'") from None
 
 _CONNECT_SECONDS, _POLL_SECONDS = 5, 0.1
 

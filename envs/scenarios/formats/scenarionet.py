@@ -18,12 +18,8 @@ KINDS |= dict.fromkeys(["TRAFFIC_CONE", "TRAFFIC_BARRIER"], OBSTACLE)
 _COLOURS = dict.fromkeys(["TRAFFIC_LIGHT_RED", "LANE_STATE_STOP", "LANE_STATE_ARROW_STOP"], RED)
 _COLOURS |= dict.fromkeys(["TRAFFIC_LIGHT_YELLOW", "LANE_STATE_CAUTION", "LANE_STATE_ARROW_CAUTION"], YELLOW)
 _LANE_WIDTH_M = 3.5
-_SIZES_M = {
-    CAR: (4.5, 1.85),
-    PEDESTRIAN: (0.7, 0.7),
-    CYCLIST: (1.75, 0.4),
-    OBSTACLE: (0.4, 0.4),
-}  # if none is given
+# Where a file gives none.
+_SIZES_M = {CAR: (4.5, 1.85), PEDESTRIAN: (0.7, 0.7), CYCLIST: (1.75, 0.4), OBSTACLE: (0.4, 0.4)}
 _SPEED_UNITS = {"speed_limit_kmh": 1 / 3.6, "speed_limit_mph": 0.44704}
 _HELD_SECONDS = 10.0  # a light keeps its last colour for longer than an episode outlasts the recording
 

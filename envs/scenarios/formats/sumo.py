@@ -31,8 +31,8 @@ def sumo_home() -> Path:
     """Return the folder of the eclipse-sumo package."""
     if not (spec := importlib.util.find_spec("sumo")) or not spec.origin:
         raise UserError(
-            "SUMO's own towns, OpenStreetMap and OpenDRIVE need the package eclipse-sumo. Install it with "
-            "pip install 'phasedrive[sumo]', or give a SUMO network."
+            "SUMO's own towns, OpenStreetMap and OpenDRIVE need the package eclipse-sumo. Give a SUMO "
+            "network, or in phasedrive's folder run: pip install '.[sumo]'"
         )
     return Path(spec.origin).parent
 

@@ -25,14 +25,14 @@ class _Dtype:
         self._order = state[1]
 
     def resolve(self) -> np.dtype:
-        dtype = np.dtype(self._code).newbyteorder(self._order)  # type: ignore[call-overload]
+        dtype = np.dtype(self._code).newbyteorder(self._order)  # type: ignore[arg-type]
         if dtype.kind not in "biufcSUO":
             raise ValueError(f"an array has the dtype {dtype}")
         return dtype
 
 
 class _Array(np.ndarray):
-    def __setstate__(self, state: tuple[Any, ...]) -> None:  # type: ignore[override]
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         version, shape, dtype, is_fortran, data = state
         if isinstance(data, list) and len(data) != math.prod(shape):
             raise ValueError("an array is cut short")
