@@ -22,10 +22,12 @@ CONFS = sorted(path.stem for path in (ROOT / "confs").glob("*.gin") if not path.
 def conf(request, monkeypatch):
     if request.param.startswith("bc_"):
         monkeypatch.chdir(request.getfixturevalue("recording"))
-    if re.search("metadrive|selfplay", request.param) and not HAS_METADRIVE:
+    if re.search("metadrive|selfplay(?!_town)", request.param) and not HAS_METADRIVE:
         pytest.skip("MetaDrive needs Python 3.11")
     if request.param.endswith(("_fast", "_atari")) and not HAS_ENVPOOL:
         pytest.skip("EnvPool is an optional extra")
+    if request.param == "selfplay_town":
+        pytest.importorskip("sumo", reason="SUMO is an optional extra")
     return request.param
 
 
@@ -47,6 +49,7 @@ def briefly(conf):
         "dqn": ["DQNAlgorithm.initial_collect_env_steps = 0"],
         "sac": ["SACAlgorithm.initial_collect_env_steps = 0"],
     }.get(conf[:3], [])
+    changes += ["suite_scenarios.load.num_agents = 1"] * ("town" in conf)
     changes += ["TrainerConfig.mini_batch_length = 4"] * ("memory" in conf)
     changes += ["suite_highway.load.config = {'vehicles_count': 3}"] * ("highway" in conf)
     if re.search("twin|quick|taught|careful|dagger_meta|benchmark|safe_meta", conf):
@@ -60,7 +63,8 @@ def briefly(conf):
 
 def test_it_trains_and_its_saved_config_is_the_same_run(conf, tmp_path):
     experiment = train(tmp_path, conf, *briefly(conf))
-    agents = math.ceil(TASKS[conf.removeprefix("selfplay_")].num_agents / 10) if "selfplay" in conf else 1
+    task = TASKS.get(conf.removeprefix("selfplay_"))
+    agents = math.ceil(task.num_agents / 10) if task else 1
     assert [line["env_steps"] for line in metrics(tmp_path)] == [16 * agents, 32 * agents]
     assert "loss/total" in metrics(tmp_path)[-1]
     assert load(tmp_path / "config").conf.text() == experiment.conf.text()

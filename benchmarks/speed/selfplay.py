@@ -8,6 +8,7 @@ import contextlib
 import time
 
 import numpy as np
+from pettingzoo import ParallelEnv
 
 from envs.metadrive import selfplay
 from envs.metadrive.selfplay.original import OriginalWorld
@@ -20,17 +21,20 @@ CONTROLS, NUM_ROWS, NUM_STEPS = np.array([0.0, 0.2]), 2048, 200
 
 
 def twin_steps_per_second(name: str) -> float:
-    env = selfplay.load(name, twin=selfplay.SelfPlayTwin())
+    return batched_steps_per_second(selfplay.load(name, twin=selfplay.SelfPlayTwin()))
+
+
+def batched_steps_per_second(env: ParallelEnv, num_steps: int = NUM_STEPS) -> float:
     twin, spaces = (
         env.metadata["batched_simulator"](),
         Spaces(env.observation_space(""), env.action_space("")),
     )
     seeds = list(range(NUM_ROWS // twin.num_seats * twin.num_seats))
     twin.start(len(seeds), 1, lambda *progress: None)
-    with contextlib.closing(SimulatorBatch(twin, name, spaces, len(seeds), info_keys=[PRESENT])) as batch:
+    with contextlib.closing(SimulatorBatch(twin, "", spaces, len(seeds), info_keys=[PRESENT])) as batch:
         batch.reset(seeds)
         start, count, actions = time.perf_counter(), 0, np.tile(CONTROLS, (len(seeds), 1))
-        for _ in range(NUM_STEPS):
+        for _ in range(num_steps):
             batch.step(actions, seeds)
             count += batch.buffers.signals[PRESENT].sum()
         return count / (time.perf_counter() - start)

@@ -187,7 +187,7 @@ def _convert(file: Path, district_m: float) -> tuple[Any, dict[str, bytes]]:
         if isinstance(error, OSError) and error.strerror:
             return f"cannot be read: {error.strerror}. Check the path and its permissions.", {}
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
-        return f"is damaged: {cause.removeprefix('<unknown>:').rstrip('.')}. Fetch or export it again.", {}
+        return f"is damaged: {cause.rstrip('.')}. Fetch or export it again.", {}
     digests, arrays = [_digest(each.scenario) for each in scenes], {}
     key = traffic_key(contents) if contents.traces else _hash(*map(str.encode, digests))
     index = []

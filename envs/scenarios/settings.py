@@ -11,7 +11,6 @@ from envs.sim.actions import Actions
 from envs.sim.observations import Observer
 from framework.core.annotations import NonNegative, PositiveInt, Range
 
-HORIZON = 2_000  # the steps that an agent has on a map, where two red lights can take most of them
 STARTING_STEPS = 600  # in which a scored world on a map replaces the agents that end
 
 
@@ -40,6 +39,7 @@ class ScenarioTraining:
     speeding_penalty: NonNegative = 0.0
     offset_penalty: NonNegative = 0.0
     red_light_ends: bool = False
+    horizon: PositiveInt = 2_000  # on a map, where two red lights can take most of these steps
     num_idm_cars: Annotated[int, Range(0, 1000)] = 0
     crowd_radius_m: Annotated[float, Range(30)] | None = None
     scenes_in_memory: PositiveInt = 256

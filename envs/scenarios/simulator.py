@@ -92,6 +92,7 @@ class ScenarioSimulator(CrowdSimulator):
         )
         plans["starting_steps"], plans["our_driver"] = self._starting_steps, self.our_driver
         plans["others_react"], plans["red_light_ends"] = self.settings.others_react, training.red_light_ends
+        plans["horizon"] = training.horizon
         plans["line_margin_m"], plans["car_margin_m"] = training.line_margin_m, training.car_margin_m
         self.books.plans[worlds] = plans
         start_worlds(self.state, self.books, worlds, numbers, seeds)

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from envs.scenarios.idm import distance_to_stop, speed_for_bends
-from envs.scenarios.settings import HORIZON
 from envs.scenarios.signs import signs_of, speed_limit
 from envs.scenarios.worlds import TRIP, Books, World, open_world
 from envs.sim.compiling import entry_point, kernel
@@ -22,7 +21,8 @@ from envs.sim.state import IDM, NONE, RECORDING, State
 EXTRA_STEPS = 50  # that a recorded car's agent has beyond the time that the person took
 _GOAL_SHARE = 0.95  # of a recorded path, as in MetaDrive's ScenarioEnv
 _GOAL_M, _FIRST_M, _STARTING_SHARE = 3.0, 3.0, 0.25  # a car on a map starts within that share of its route
-_LENGTHS_M, _WIDTHS_M = (3.9, 5.3), (1.65, 2.1)
+_LENGTHS_M, _WIDTHS_M, _MOST_WIDTH_M = (3.9, 5.3), (1.65, 2.1), 2.6
+_ODD_SIZE_CHANCE, _ODD_LENGTHS_M = 0.4, (1.0, 18.0)  # among IDM's, from a bicycle to a lorry
 _IDM_EAGERNESS, _IDM_GAP_FACTORS = (0.3, 1.2), (0.5, 1.5)
 _LIGHT_PHASE_STEPS = 100_000.0
 _DRAWS, _FIRST_ROUNDS = 12, 4  # the places that are tried for a car at once, and how often in a new world
@@ -116,6 +116,9 @@ def _start_somewhere(it: World, slot: int, is_ours: bool) -> None:
         car.heading = lane_heading(scenario.pieces, route, along_m)
         car.half_length = uniform(world, _LENGTHS_M[0], _LENGTHS_M[1]) / 2
         car.half_width = uniform(world, _WIDTHS_M[0], _WIDTHS_M[1]) / 2
+        if not is_ours and uniform(world, 0.0, 1.0) < _ODD_SIZE_CHANCE:
+            length_m = math.exp(uniform(world, math.log(_ODD_LENGTHS_M[0]), math.log(_ODD_LENGTHS_M[1])))
+            car.half_length, car.half_width = length_m / 2, min(0.2 * length_m + 0.1, _MOST_WIDTH_M / 2)
         put_on_lane(scenario, car, number, along_m, 0.0)
         safe_speed = min(speed_limit(scenario, car, 0.0), speed_for_bends(scenario, car))
         safe_speed = min(safe_speed, math.sqrt(_BRAKING * distance_to_stop(scenario, car, world.num_steps)))
@@ -124,7 +127,7 @@ def _start_somewhere(it: World, slot: int, is_ours: bool) -> None:
             car.is_present, car.velocity = True, car.speed * direction
             _get_going(it, car, it.plan.our_driver if is_ours else IDM)
             if is_ours:
-                _seat(it, slot, route.length_m - _GOAL_M, HORIZON)
+                _seat(it, slot, route.length_m - _GOAL_M, int(it.plan.horizon))
             else:
                 car.eagerness = uniform(world, _IDM_EAGERNESS[0], _IDM_EAGERNESS[1])
                 car.gap_factor = uniform(world, _IDM_GAP_FACTORS[0], _IDM_GAP_FACTORS[1])

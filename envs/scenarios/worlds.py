@@ -12,6 +12,7 @@ PLAN = record(
     num_idm_cars="i4",
     starting_steps="i4",  # that are left, in which cars start on a map
     num_started="i4",
+    horizon="i4",  # of an agent on a map
     crowd_centre="c8",  # on a map, cars start near it
     crowd_radius_m="f4",
     line_margin_m="f4",

@@ -3,6 +3,7 @@
 import gzip
 import io
 from pathlib import Path
+from xml.sax import SAXParseException
 
 import defusedxml
 from defusedxml import ElementTree
@@ -28,6 +29,8 @@ def read_contents(path: Path) -> Contents:
             return read_commonroad(ElementTree.fromstring(content))
         if root in ("net", "osm", "OpenDRIVE"):
             return read_sumo(content if root == "net" else convert(content, root))
+    except SAXParseException as error:
+        raise ValueError(f"{error.getMessage()} in line {error.getLineNumber()}") from None
     except defusedxml.DefusedXmlException:
         raise Unsuitable("declares XML entities, which are never resolved. Remove its DOCTYPE.") from None
     raise Unsuitable(f"holds <{root}>, which is no map. {_FORMATS}")

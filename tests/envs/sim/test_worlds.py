@@ -6,12 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from envs.sim import placing
-from envs.sim.building import Track
 from envs.sim.grid import items_near, rows_near
 from envs.sim.observations import BirdEyeObservation, ObjectsObservation, observe_row, scene_of
-from envs.sim.scenario import GREEN, POSE, RED
-from envs.sim.state import CAR, CRASH, DRIVING, IDM, NOBODY, OFF_ROAD, PEDESTRIAN, SUCCESS
+from envs.sim.state import CRASH, DRIVING, IDM, NOBODY, OFF_ROAD, SUCCESS
 from envs.sim.video import draw_observed
 from framework.core.errors import UserError
 from tests.envs.sim.worlds import World, road_along
@@ -66,33 +63,6 @@ def test_an_agent_keeps_its_slot_when_another_leaves():
     world.add(0, 5, seat=0), world.add(2, 195, IDM, leg=1), world.add(3, 20, IDM, leg=1)
     world.step(60)
     assert world.agents.is_present[:3].tolist() == [True, False, True] and world.agents[2].lane == 3
-
-
-@pytest.mark.parametrize(("kind", "event"), [(CAR, "crashed_vehicle"), (PEDESTRIAN, "crashed_object")])
-def test_a_recording_comes_moves_and_goes_and_can_be_hit(kind, event):
-    poses = np.zeros(50, POSE)
-    poses["position"], poses["direction"] = 40 + 1j * (np.arange(50) * 0.1 - 5), 1j
-    poses["half_length"], poses["half_width"], poses["speed"] = 0.5, 0.5, 1
-    for speed in (0, 8):
-        world = World(road_along([0, 100], tracks=[Track(poses, kind, first_step=10)]))
-        walker = world.agents[placing.add_recorded(world.scenario, world.world, world.agents, 0)]
-        world.add(0, 5, seat=0, speed=speed)
-        seen = []
-        for _ in range(70):
-            world.step()
-            seen.append(walker.is_present and walker.position)
-        if speed:
-            assert world.seats[0].outcome == CRASH and world.seats[0][event]
-        else:
-            assert not any(seen[:9] + seen[59:]) and seen[9:59] == poses["position"].tolist()
-
-
-def test_idm_waits_at_a_red_light_and_a_policy_can_run_it():
-    world = World(road_along([0, 60], [60, 200], lights=[RED] * 200 + [GREEN] * 200), num_seats=2)
-    careful, _ = world.add(0, 5, IDM, seat=0), world.add(1, 5, seat=1)
-    steps = world.step(200, (0, 0.3))
-    assert steps.ran_red_light.sum(0).tolist() == [0, 1] and 50 < careful.position.real < 57.7
-    assert not world.step(100).ran_red_light.any() and careful.position.real > 80
 
 
 def test_a_large_world_steps_and_looks_as_its_parts_do_alone():

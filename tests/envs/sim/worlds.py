@@ -13,16 +13,14 @@ from envs.sim.stepping import step_worlds
 WIDTH_M = 3.5
 
 
-def road_along(*stretches, num_lanes=2, lights=(), **others):
+def road_along(*stretches, num_lanes=2, **others):
     """Return one route of roads, whose left edges pass through these runs of points."""
     roads, solid = [], []
     for number, points in enumerate(map(np.asarray, stretches)):
         right = -1j * WIDTH_M * np.gradient(points) / abs(np.gradient(points))
         lines = [SOLID_LINE, *[BROKEN_LINE] * (num_lanes - 1), SOLID_LINE]
         lanes = [
-            Lane(
-                polyline(points + (it + 0.5) * right), WIDTH_M, *lines[it : it + 2], lights if number else ()
-            )
+            Lane(polyline(points + (it + 0.5) * right), WIDTH_M, *lines[it : it + 2])
             for it in range(num_lanes)
         ]
         roads.append(Road(number, number + 1, lanes))
