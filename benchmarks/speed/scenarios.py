@@ -52,9 +52,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
         town = batched_steps_per_second(scenarios.load(source=TOWNS, action_repeat=1))
-        print(
-            f"agent steps a second: {town:,.0f} in town, {twin_steps_per_second('roundabout'):,.0f} in the roundabout"
-        )
+        roundabout = twin_steps_per_second("roundabout")
+        print(f"agent steps a second: {town:,.0f} in town, and {roundabout:,.0f} in the roundabout")
         for count in num_scenes, 10 * num_scenes:
             (source := Path(folder, str(count))).mkdir()
             for number in range(count):

@@ -1,5 +1,6 @@
 """The driving task as a Gymnasium environment."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, ClassVar
@@ -33,7 +34,9 @@ from envs.metadrive.rewards import (
     route_terms,
 )
 from envs.sim.actions import Actions
+from envs.sim.failures import Witness
 from envs.sim.observations import Observer, joined_space, observe_row
+from envs.sim.perturbations import Perturber, Ranges
 from envs.sim.scene import Scene
 from envs.sim.state import STEP_SECONDS
 from envs.sim.video import draw_observed
@@ -53,6 +56,7 @@ _STOCK_REWARD = {
     "crash_vehicle_penalty": 5.0,
     "out_of_road_penalty": 5.0,
 }
+_ROWS = np.zeros(1, np.int64)
 _CRASHES = ("crash_vehicle", "crash_object", "crash_building", "crash_human")
 CLOSED_ROUTES = (
     "MetaDrive 0.4.3 builds some exit ramps across their road, which closes about one route in five to any "
@@ -105,8 +109,9 @@ class MetaDriveTask(gymnasium.Env):
         action_repeat: int = 1,
         render_mode: str | None = None,
         comfort_follows_difficulty: bool = False,
+        perturbations: Mapping[str, Ranges] | None = None,
     ) -> None:
-        """`scenarios` are by split."""
+        """`scenarios` and `perturbations` are by split."""
         setting = "suite_metadrive.load.extra_observations"
         self.observation_space = joined_space([each.space for each in observers], setting)
         self.action_space = actions.space
@@ -130,6 +135,7 @@ class MetaDriveTask(gymnasium.Env):
         self._is_fast, self.action_repeat = is_fast, action_repeat
         self.simulator_config, self.scenarios, self.map_settings = simulator_config, scenarios, map_settings
         self.observers, self.actions = observers, actions
+        self.perturbations = perturbations or {split: {} for split in scenarios}
         self.reward_terms = name_terms(reward_terms, taken=ROUTE_TERMS)
         self.term_names = [*ROUTE_TERMS, *self.reward_terms]
         self._comfort_follows_difficulty = comfort_follows_difficulty
@@ -150,11 +156,18 @@ class MetaDriveTask(gymnasium.Env):
         if self.simulator is None:
             self.take_engine_for(self)
             self.simulator = self._new_simulator()
-        self._difficulty, self._is_training = (
-            options.get("difficulty", 1.0),
-            options.get("split", "train") == "train",
+        split, self._difficulty = options.get("split", "train"), options.get("difficulty", 1.0)
+        self._is_training, self._witness = (
+            split == "train",
+            Witness(self.action_repeat) if split == "test" else None,
         )
         self.simulator.reset(scenario, self._difficulty)
+        self._perturber = Perturber(self.perturbations[split], 1)
+        if self._perturber:
+            self._perturber.start(_ROWS, self.np_random.integers(2**63) if seed is None else seed % 2**63)
+            config, drawn = self.simulator.agent.config, self._perturber.episodes[0]
+            config["max_engine_force"] *= drawn["engine_factor"].item()
+            config["max_brake_force"] *= drawn["brake_factor"].item()
         self._term_sums = dict.fromkeys(self.term_names, 0.0)
         self._state = DrivingState(self.simulator.agent)
         self.mirror = Mirror(self.simulator, self._state, max(each.trail_steps for each in self.observers))
@@ -180,7 +193,7 @@ class MetaDriveTask(gymnasium.Env):
             controls = self._driver() if self._driver else held_controls
             if self._driver:
                 info.setdefault("driver_action", self.actions.action_for(controls, self._state.speed))
-            _, stock_reward, terminated, out_of_time, stock_info = self.simulator.step(controls)
+            _, stock_reward, terminated, out_of_time, stock_info = self._step_simulator(controls)
             info["cost"] += stock_info.get("cost", 0.0)
             self._num_steps += 1
             self._ride.add(complex(*self.simulator.agent.velocity), self._step_seconds)
@@ -198,6 +211,8 @@ class MetaDriveTask(gymnasium.Env):
 
         if not self._is_training:
             self._note_block()
+        if self._witness:
+            self._witness.note(self.mirror.state)
         info |= {
             "speed": self._state.speed,
             "route_completion": self._completion(stock_info),
@@ -208,7 +223,10 @@ class MetaDriveTask(gymnasium.Env):
             **{_label(name): each - earlier_sums[name] for name, each in self._term_sums.items()},
         }
         if terminated or out_of_time:
-            ours = outcome_flags(self._outcome(stock_info, terminated)) | self._measures(stock_info)
+            outcome = self._outcome(stock_info, terminated)
+            if self._witness and (failure := self._witness.explain(self.mirror.state, 0, outcome)):
+                info["failure"] = failure
+            ours = outcome_flags(outcome) | self._measures(stock_info)
             info["episode_metrics"] = ours | dict(stock_info.get("episode_metrics", {}))
             info["places"] = [BLOCKS.get(letter, "other") for letter in self._blocks_entered]
         observation = self._observe()
@@ -246,6 +264,14 @@ class MetaDriveTask(gymnasium.Env):
         check_requirements()
         MetaDriveTask.release_engine()
         MetaDriveTask._engine_owner = owner
+
+    def _step_simulator(self, commands: Any) -> Any:
+        if not self._perturber or self._driver:
+            return self.simulator.step(commands)
+        results = self.simulator.step(self._perturber.step(_ROWS, commands[None])[0])
+        car = self.simulator.agent  # a driver knows what it asked for
+        car.steering, car.throttle_brake = car.last_current_action[-1] = tuple(commands)
+        return results
 
     def _note_block(self) -> None:
         letter = self.simulator.agent.navigation.current_road.block_ID().replace(">", "S")  # the first road
@@ -306,14 +332,22 @@ class MetaDriveTask(gymnasium.Env):
         return draw_observed(self.observers, self.mirror.state, 0)
 
     def _observe(self) -> Any:
-        seen = [
-            it.observe_stock(self.simulator)
-            if isinstance(it, StockObserver)
-            else observe_row(it, self.mirror.state, 0)
-            for it in self.observers
-        ]
+        main, *others = self.observers
+        if not self._perturber:
+            first = self._observe_by(main)
+        else:
+            with self._perturber.missing_cars(self.mirror.state, _ROWS):
+                first = copy.deepcopy(self._observe_by(main))
+            entries = {key: each[None] for key, each in entries_of(main.space, first).items()}
+            self._perturber.add_noise(main.space, entries, _ROWS)
+        seen = [first, *map(self._observe_by, others)]
         parts = [entries_of(it.space, each) for it, each in zip(self.observers, seen, strict=True)]
         return {key: each for part in parts for key, each in part.items()} if seen[1:] else seen[0]
+
+    def _observe_by(self, observer: Observer) -> Any:
+        if isinstance(observer, StockObserver):
+            return observer.observe_stock(self.simulator)
+        return observe_row(observer, self.mirror.state, 0)
 
     def _new_simulator(self) -> Any:
         from envs.metadrive.simulator import Simulator

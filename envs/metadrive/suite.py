@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import gin
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -20,12 +20,22 @@ from envs.metadrive.options import (
 )
 from envs.metadrive.requirements import check_requirements
 from envs.metadrive.rewards import COSTS, RewardTerm
-from envs.metadrive.twin.settings import MetaDriveTwin
+from envs.metadrive.twin.settings import Factor, MetaDriveTwin
 from envs.sim.actions import Actions
 from envs.sim.observations import BirdEyeObservation, ObjectsObservation, Observer, SceneObservation
+from envs.sim.perturbations import Name, changes, check_ranges
 from envs.sim.scene import Scene, try_term
 from framework.config import registry
-from framework.core.annotations import Fraction, NonNegative, Positive, PositiveInt, Range, Scored, builds
+from framework.core.annotations import (
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveInt,
+    Range,
+    Scored,
+    ShapesTraining,
+    builds,
+)
 from framework.core.errors import UserError, suggest
 
 if TYPE_CHECKING:  # it imports torch, which a process that only simulates does not need
@@ -80,6 +90,13 @@ def load(
     first_test_scenario: Scenario = FIRST_SCENARIO["test"],
     scenarios: Sequence[Scenario] | None = None,
     observation: SceneFunction | None = None,
+    action_delay_s: Scored[Annotated[float, Range(0, 2)]] = 0.0,
+    action_noise: Scored[Fraction] = 0.0,
+    observation_noise: Scored[Fraction] = 0.0,
+    missed_car_share: Scored[Fraction] = 0.0,
+    engine_factor: Scored[Factor] = 1.0,
+    brake_factor: Scored[Factor] = 1.0,
+    training_ranges: ShapesTraining[Mapping[Name, tuple[float, float]] | None] = None,
     observer: Observer | None = None,
 ) -> MetaDriveTask:
     """Make ALF's driving task as 'BirdEye', 'State' or 'Objects'. docs/metadrive.md has the settings."""
@@ -122,6 +139,16 @@ def load(
         "test": range(first_test_scenario, first_test_scenario + num_test_scenarios),
     }
     _refuse_overlap(splits)
+    values = action_delay_s, action_noise, observation_noise, missed_car_share, engine_factor, brake_factor
+    scored = {name: (each, each) for name, each in zip(get_args(Name), values, strict=True)}
+    perturbations = {"train": scored | dict(training_ranges or {}), "validation": scored, "test": scored}
+    check_ranges(scored, "suite_metadrive.load.action_delay_s")
+    check_ranges(perturbations["train"], "suite_metadrive.load.training_ranges")
+    if main == "State" and any(changes(each, "missed_car_share") for each in perturbations.values()):
+        raise UserError(
+            "MetaDrive's own lidar cannot miss a car. Use 'Objects', or remove missed_car_share.",
+            "suite_metadrive.load.missed_car_share",
+        )
     slow = slow_options(config)
     task = MetaDriveTask(
         simulator_config,
@@ -134,6 +161,7 @@ def load(
         action_repeat,
         render_mode,
         comfort_follows_difficulty,
+        perturbations,
     )
     for name, term in task.reward_terms.items():
         if getattr(term, "works_on_arrays", False):
@@ -210,7 +238,7 @@ def _twin_for_tests(
 ) -> "TwinSimulator":
     tests, settings = task.scenarios["test"], MetaDriveTwin.as_scored()
     scenarios = [tests[seed % len(tests)] for seed in seeds]
-    return _make_twin(task, config, "leave out --fast", settings, scenarios, seeds[0], driver == "IDM")
+    return _make_twin(task, config, "leave out --fast", settings, scenarios, seeds[0], driver == "IDM", True)
 
 
 def make(env_name: str, render_mode: Any = None, **settings: Any) -> MetaDriveTask:

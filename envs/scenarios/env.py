@@ -108,6 +108,8 @@ class ScenarioWorld(ParallelEnv):  # type: ignore[misc]
         observations = simulator.reset(rows, np.full(len(rows), self._seed), np.ones(len(rows)))
         self._rows = self._seated()
         self.agents = list(self._rows)
+        if not self.agents:
+            raise UserError(f"no car fits the roads of {self.scene.name}. Widen its lanes, or leave it out.")
         return self._by_agent(observations, self._rows), {name: {} for name in self.agents}
 
     def step(self, actions: Mapping[str, Any]) -> tuple[dict, dict, dict, dict, dict]:

@@ -6,7 +6,7 @@ import importlib.metadata
 import io
 import json
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from envs.scenarios.formats.reading import read_bytes, read_contents
 from envs.scenarios.formats.scenarionet import MAPPING_FILE, SUMMARY_FILE
 from envs.scenarios.formats.sumo import sumo_home
 from envs.scenarios.formats.unpickling import unpickle
-from envs.scenarios.scenes import build_scenes, traffic_key
+from envs.scenarios.scenes import build_scenes, file_key
 from envs.sim.scenario import DTYPES, Scenario
 from framework.core.console import progress_bar
 from framework.core.errors import UserError
@@ -95,13 +95,7 @@ def _files(source: str) -> list[Path]:
     if path.is_file() and path.name not in (SUMMARY_FILE, MAPPING_FILE):
         return [path.resolve()]
     folder = path if path.is_dir() else path.parent
-    found = [
-        each
-        for each in sorted(folder.rglob("*"))
-        if each.suffix.lower() in _SUFFIXES
-        and not each.is_dir()
-        and not any(part.startswith(".") for part in each.relative_to(folder).parts)
-    ]
+    found = sorted(each for each in _files_below(folder, set()) if each.suffix.lower() in _SUFFIXES)
     files = [each for each in found if each.name not in (SUMMARY_FILE, MAPPING_FILE)]
     names = {each.name for each in files}
     for mapping in (each for each in found if each.name == MAPPING_FILE):
@@ -109,6 +103,16 @@ def _files(source: str) -> list[Path]:
     if not files:
         raise UserError(f"{folder} holds no file that ends in {', '.join(_SUFFIXES)}. Give another.", SETTING)
     return [each.resolve() for each in files]
+
+
+def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Follow links, as datasets are often joined by them, and leave out what is hidden."""
+    seen.add(folder.resolve())
+    for each in folder.glob("[!.]*"):
+        if not each.is_dir():
+            yield each
+        elif each.resolve() not in seen:
+            yield from _files_below(each, seen)
 
 
 def _mapped_files(mapping: Path) -> list[Path]:
@@ -188,19 +192,16 @@ def _convert(file: Path, district_m: float) -> tuple[Any, dict[str, bytes]]:
             return f"cannot be read: {error.strerror}. Check the path and its permissions.", {}
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
         return f"is damaged: {cause.rstrip('.')}. Fetch or export it again.", {}
-    digests, arrays = [_digest(each.scenario) for each in scenes], {}
-    key = traffic_key(contents) if contents.traces else _hash(*map(str.encode, digests))
-    index = []
-    for number, (digest, (scenario, lanes_m)) in enumerate(zip(digests, scenes, strict=True)):
+    index, arrays, key = [], {}, file_key(contents)
+    for number, (scenario, place, lanes_m) in enumerate(scenes):
+        digest = _digest(scenario)
         file_like, as_bytes = (
             io.BytesIO(),
             {name: it.view(np.uint8) for name, it in scenario._asdict().items()},
         )
         np.savez(file_like, **as_bytes)
         arrays[digest] = file_like.getvalue()
-        index.append(
-            [number, digest, key, contents.place, len(scenario.tracks), lanes_m, len(arrays[digest])]
-        )
+        index.append([number, digest, key, place, len(scenario.tracks), lanes_m, len(arrays[digest])])
     return index, arrays
 
 

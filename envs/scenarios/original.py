@@ -28,8 +28,9 @@ _CONFIG = {
     "no_light": True,  # they end nothing there, and the mirror judges them
     "agent_observation": NoObservation,
 }
-_TYPES = {kind: name for name, kind in KINDS.items()}
-_HEIGHT_M, _LARGEST_CONE_M = 1.5, 1.0
+# Its own cones and barriers have fixed sizes and never go, so an obstacle is a standing vehicle there.
+_TYPES = {kind: name for name, kind in KINDS.items()} | {OBSTACLE: "VEHICLE"}
+_HEIGHT_M = 1.5
 
 
 class OriginalSimulator(ScenarioSimulator):
@@ -48,6 +49,7 @@ class OriginalSimulator(ScenarioSimulator):
         with mock.patch.object(scenario_env, "ScenarioDataManager", scenario_env.ScenarioOnlineDataManager):
             self.env = scenario_env.ScenarioOnlineEnv(config)
         scenario = self.state.atlas.scenario(0)
+        self._known: set[str] = set()
         self._origin = complex(self.state.agents["position"][0, 0])
         self.env.set_scenario(describe(scenario, self._origin))
         self.env.reset(seed=0)
@@ -88,18 +90,21 @@ class OriginalSimulator(ScenarioSimulator):
 
     def _mirror(self) -> None:
         agents, traffic = self.state.agents[0], self.env.engine.traffic_manager
-        agents["is_present"] = False
-        bodies = self.env.engine.get_objects()
-        for track, name in traffic.scenario_id_to_obj_id.items():
-            agent, body = agents[int(track)], bodies[name]
+        scenario, step = self.state.atlas.scenario(0), self.state.worlds["num_steps"][0]
+        agents["is_present"], bodies = False, self.env.engine.get_objects()
+        for number, name in traffic.scenario_id_to_obj_id.items():
+            agent, track, body = agents[int(number)], scenario.tracks[int(number)], bodies[name]
+            if name not in self._known:
+                self._known.add(name)
+                poses = scenario.poses[track["first_pose"] :][: track["num_poses"]]
+                pose = poses[np.clip(step - track["first_step"], 0, len(poses) - 1)]
+                agent["half_length"], agent["half_width"] = poses[0]["half_length"], poses[0]["half_width"]
+                if self.settings.others_react and int(number):  # or its IDM would start from rest
+                    body.set_velocity(body.heading, float(pose["speed"]))
             agent["is_present"], agent["position"] = True, complex(*body.position) + self._origin
             agent["heading"], agent["direction"] = body.heading_theta, np.exp(1j * body.heading_theta)
             agent["velocity"], agent["speed"] = complex(*body.velocity), np.hypot(*body.velocity)
             agent["lead"] = 0
-            if not agent["half_length"]:  # it has only now appeared
-                scenario = self.state.atlas.scenario(0)
-                pose = scenario.poses[scenario.tracks["first_pose"][int(track)]]
-                agent["half_length"], agent["half_width"] = pose["half_length"], pose["half_width"]
 
 
 def describe(scenario: Scenario, origin: complex) -> Any:
@@ -130,10 +135,7 @@ def describe(scenario: Scenario, origin: complex) -> Any:
             "height": _HEIGHT_M * is_valid,
             "valid": is_valid,
         }
-        is_cone = (
-            track["kind"] == OBSTACLE and max(state["length"].max(), state["width"].max()) < _LARGEST_CONE_M
-        )
-        kind = "TRAFFIC_CONE" if is_cone else _TYPES[track["kind"]]
+        kind = _TYPES[track["kind"]]
         tracks[str(number)] = {
             "type": kind,
             "state": state,

@@ -47,7 +47,9 @@ def random_route(
         points = resampled(lane.points)
         first = 0 if parts else int(start_share * (len(points) - 1))
         length_m += abs(points[0] - parts[-1][-1]) if parts else 0.0
-        signs.append(Sign(length_m, lane.speed_limit, lane.lights if parts else b""))
+        signs.append(Sign(length_m, lane.speed_limit))
+        if parts and lane.lights and length_m + lane.stop_line_m > 0:
+            signs.append(Sign(length_m + lane.stop_line_m, lane.speed_limit, lane.lights))
         beside, room = [each for each in lane.beside if each in lanes], len(points) - first
         if (
             beside
@@ -99,12 +101,12 @@ def recorded_route(positions: np.ndarray, speed: float, lanes: Sequence[MapLane]
             first, ahead = gaps_m[0].argmin(), lane.points[: int(_LIGHT_LANE_M)]
             taken = points[first : first + len(ahead)]
             if (misfit_m := abs(ahead[: len(taken)] - taken).mean()) < _ON_LANE_M:
-                stops.append((misfit_m, along_m[first], lane.lights))
+                stops.append((misfit_m, along_m[first] + lane.stop_line_m, lane.lights))
     signs = [Sign(0.0, limit := max(speed, max(limits, default=MAX_SPEED)))]
     for _, stop_m, lights in sorted(stops):
-        if all(abs(stop_m - each.along_m) > _SAME_LINE_M for each in signs[1:]):
+        if stop_m >= 0 and all(abs(stop_m - each.along_m) > _SAME_LINE_M for each in signs[1:]):
             signs.append(Sign(stop_m, limit, lights))
-    return _route(points, sorted(signs, key=lambda each: each.along_m))
+    return _route(points, signs)
 
 
 def _smoothed(points: np.ndarray) -> np.ndarray:
@@ -115,4 +117,4 @@ def _smoothed(points: np.ndarray) -> np.ndarray:
 
 def _route(points: np.ndarray, signs: Sequence[Sign]) -> Route:
     line = shapely.simplify(shapely.linestrings(points.real, points.imag), 0.02, preserve_topology=False)
-    return Route(shapely.get_coordinates(line) @ [1, 1j], signs)
+    return Route(shapely.get_coordinates(line) @ [1, 1j], sorted(signs, key=lambda each: each.along_m))

@@ -65,7 +65,7 @@ class Scenery:
         for lane, line in ((self._lanes[each], self._lines[each]) for each in lanes):
             for part in _clip(line, box):
                 has_light = lane.lights and abs(part[0] - lane.points[0]) < 0.1
-                signs = [Sign(0.0, lane.speed_limit, lane.lights)] if has_light else []
+                signs = [Sign(lane.stop_line_m, lane.speed_limit, lane.lights)] if has_light else []
                 shown.append(Lane(polyline(part - origin), lane.width_m, signs=signs))
         lines = [
             (part, self._markings[it][1]) for it in markings for part in _clip(self._markings[it][0], box)

@@ -31,6 +31,7 @@ _MOST_STEP_M = 10.0  # of a car that was tracked without a jump
 
 class Scene(NamedTuple):
     scenario: Scenario
+    place: str  # a district's square, or where a recording says that it was made
     lanes_m: float = 0.0  # the length of a district's lanes
 
 
@@ -42,16 +43,20 @@ def build_scenes(contents: Contents, district_m: float) -> list[Scene]:
     if sum(distances_m(each.points)[-1] for each in contents.lanes.values()) > MAX_LANES_M:
         raise Unsuitable(f"has over {MAX_LANES_M / 1000:,.0f} km of lanes. Export a smaller area.")
     if contents.traces:
-        return [Scene(_recording(contents))]
+        return [Scene(_recording(contents), contents.place)]
     if not (districts := list(_districts(contents, district_m))):
         raise Unsuitable(f"has no way of {MIN_ROUTE_M:g} m that a car can drive. Give a larger road network.")
     return districts
 
 
-def traffic_key(contents: Contents) -> str:
-    """Return what names a recording, also in a file that has moved it or put its cars in another order."""
+def file_key(contents: Contents) -> str:
+    """Return what names a recording or a map, also in a file that has moved it or changed its order.
+
+    Splits follow from it, so it must never depend on how a scenario is built.
+    """
     marks = sorted((round(it.length_m, 2), round(it.width_m, 2), len(it.seconds)) for it in contents.traces)
-    travel_m = round(sum(distances_m(each.positions)[-1] for each in contents.traces))
+    lines = [it.positions for it in contents.traces] or [it.points for it in contents.lanes.values()]
+    travel_m = round(sum(distances_m(each)[-1] for each in lines))
     return hashlib.sha256(repr((np.array(marks).tolist(), travel_m)).encode()).hexdigest()[:16]
 
 
@@ -84,7 +89,7 @@ def _districts(contents: Contents, side_m: float) -> Iterator[Scene]:
         if len(routes := [each for each in drawn if each]) >= _MIN_ROUTES:
             corner = low + size * (cell.real, cell.imag)
             box = *(corner - _DISTRICT_MARGIN_M), *(corner + size + _DISTRICT_MARGIN_M)
-            yield Scene(scenery.scenario(box, routes), len(own))
+            yield Scene(scenery.scenario(box, routes), f"{cell.real:.0f}, {cell.imag:.0f}", len(own))
 
 
 def _recording(contents: Contents) -> Scenario:
@@ -147,8 +152,7 @@ def _track(trace: Trace) -> Track | None:
     if len(seconds) > 1:
         velocities = np.gradient(poses["position"], STEP_SECONDS)
         poses["speed"] = (velocities * poses["direction"].conjugate()).real
-        intervals = np.diff(trace.seconds)
-        for gap in np.flatnonzero(intervals > 1.5 * np.median(intervals)):
+        for gap in np.flatnonzero(np.diff(trace.seconds) > 1.5 * trace.step_seconds):
             is_missing = (seconds > trace.seconds[gap] + 1e-3) & (seconds < trace.seconds[gap + 1] - 1e-3)
             poses["half_length"][is_missing] = 0
     return Track(poses, trace.kind, int(first))

@@ -9,7 +9,8 @@ from gymnasium import Space
 
 from envs.sim.actions import Actions
 from envs.sim.observations import Observer
-from framework.core.annotations import NonNegative, PositiveInt, Range
+from envs.sim.restarts import RestartShare
+from framework.core.annotations import NonNegative, PositiveInt, Range, ShapesTraining
 
 STARTING_STEPS = 600  # in which a scored world on a map replaces the agents that end
 
@@ -31,17 +32,20 @@ class Settings:
 class ScenarioTraining:
     """What shapes training, and never a score. docs/scenarios.md explains each."""
 
-    line_margin_m: Annotated[float, Range(0, 1)] = 0.0
-    car_margin_m: Annotated[float, Range(0, 1)] = 0.0
-    failure_penalty: NonNegative = 0.0
-    arrival_bonus: NonNegative = 0.0
-    step_penalty: NonNegative = 0.0
-    speeding_penalty: NonNegative = 0.0
-    offset_penalty: NonNegative = 0.0
-    red_light_ends: bool = False
-    horizon: PositiveInt = 2_000  # on a map, where two red lights can take most of these steps
-    num_idm_cars: Annotated[int, Range(0, 1000)] = 0
-    crowd_radius_m: Annotated[float, Range(30)] | None = None
+    line_margin_m: ShapesTraining[Annotated[float, Range(0, 1)]] = 0.0
+    car_margin_m: ShapesTraining[Annotated[float, Range(0, 1)]] = 0.0
+    failure_penalty: ShapesTraining[NonNegative] = 0.0
+    arrival_bonus: ShapesTraining[NonNegative] = 0.0
+    step_penalty: ShapesTraining[NonNegative] = 0.0
+    speeding_penalty: ShapesTraining[NonNegative] = 0.0
+    offset_penalty: ShapesTraining[NonNegative] = 0.0
+    red_light_ends: ShapesTraining[bool] = False
+    horizon: ShapesTraining[PositiveInt] = (
+        2_000  # on a map, where two red lights can take most of these steps
+    )
+    num_idm_cars: ShapesTraining[Annotated[int, Range(0, 1000)]] = 0
+    crowd_radius_m: ShapesTraining[Annotated[float, Range(30)] | None] = None
+    restart_share: RestartShare = 0.0
     scenes_in_memory: PositiveInt = 256
 
 

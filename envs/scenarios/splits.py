@@ -8,13 +8,18 @@ from typing import Literal
 
 from envs.scenarios.library import Entry
 from framework.collect.seeding import Split
+from framework.core.errors import UserError, suggest
 
 SplitBy = Literal["file", "place"] | None
 MIN_DISTRICTS = 4  # a map with fewer cannot spare any
 
 
 def split_scenes(
-    entries: Sequence[Entry], split_by: SplitBy, validation_share: float, test_share: float
+    entries: Sequence[Entry],
+    split_by: SplitBy,
+    validation_share: float,
+    test_share: float,
+    test_places: Sequence[str] = (),
 ) -> dict[Split, list[Entry]]:
     """By default a map is split by place, which is by district, and recordings are split by file."""
     shares: dict[Split, float] = {
@@ -23,16 +28,21 @@ def split_scenes(
         "train": 1 - test_share - validation_share,
     }
     members: dict[Split, set[Entry]] = {split: set() for split in shares}
-    maps = defaultdict(list)
+    maps, places = defaultdict(list), {each.place for each in entries if each.num_tracks and each.place}
+    for name in sorted(set(test_places) - places):
+        raise UserError(
+            f"no recording is from '{name}'. {suggest(name, places)}", "suite_scenarios.load.test_places"
+        )
     for entry in entries:
         if entry.num_tracks or split_by == "file":
             lot = _lot(entry.place if split_by == "place" and entry.place else entry.file_key)
-            held_out: Split = "test" if lot < test_share else "validation"
-            members[held_out if lot < test_share + validation_share else "train"].add(entry)
+            is_validation = test_share <= lot < test_share + validation_share
+            is_test = entry.place in test_places if test_places else lot < test_share
+            members["test" if is_test else "validation" if is_validation else "train"].add(entry)
         else:
             maps[entry.file_key].append(entry)
     for districts in maps.values():
-        left = sorted(districts, key=lambda each: each.digest)
+        left = sorted(districts, key=lambda each: _lot(each.place))
         for split, share in shares.items():
             if len(districts) < MIN_DISTRICTS:
                 members[split].update(districts if share > 1e-9 else ())

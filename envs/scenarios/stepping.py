@@ -118,7 +118,7 @@ def _judge(it: World, slot: int) -> None:
         not is_recorded and touches_line(it.scenario, SOLID_SEGMENTS, car, it.plan.line_margin_m + 0.0)
     )
     if seat.crashed_vehicle or seat.crashed_object:
-        seat.outcome, trip.is_at_fault = CRASH, _is_at_fault(it.agents, slot)
+        seat.outcome, trip.is_at_fault = CRASH, _is_at_fault(it.agents, slot, seat.speeds[1] + 0.0)
     elif seat.is_off_road or (seat.ran_red_light and it.plan.red_light_ends):
         seat.outcome = OFF_ROAD
     elif car.along_m > trip.goal_m:
@@ -151,12 +151,12 @@ def _compare_with_recording(it: World, trip: Record, car: Record) -> None:
 
 
 @kernel
-def _is_at_fault(agents: Records, slot: int) -> bool:
-    """A crash is a car's fault unless it stands, or the centre of what it met is behind its rear."""
+def _is_at_fault(agents: Records, slot: int, speed_before: float) -> bool:
+    """A crash is a car's fault unless it stood, or the centre of what it met is behind its rear."""
     car, least_m, is_behind = agents[slot], FAR_M, False
     for other in range(len(agents)):
         offset = agents[other].position - car.position
         if other != slot and agents[other].is_present and gap_between(car, agents[other], offset) < least_m:
             least_m = gap_between(car, agents[other], offset)
             is_behind = dot(offset, car.direction) < -car.half_length
-    return car.speed > _STANDING and not is_behind
+    return speed_before > _STANDING and not is_behind

@@ -17,7 +17,7 @@ from envs.sim.actions import Actions
 from envs.sim.observations import BirdEyeObservation, ObjectsObservation, Observer, joined_space
 from envs.sim.state import State
 from framework.collect.seeding import Split
-from framework.core.annotations import Fraction, Positive, Range, Scored
+from framework.core.annotations import Fraction, Positive, Range, Scored, builds
 from framework.core.errors import UserError, suggest
 from framework.core.spaces import Arrays
 
@@ -40,6 +40,7 @@ class SignsObservation:
 
 
 @gin.configurable(module="suite_scenarios", denylist=["env_name", "render_mode", "fast"])
+@builds(BirdEyeObservation, ObjectsObservation)
 def load(
     env_name: str = "Objects",
     source: Scored[str | Sequence[str]] = gin.REQUIRED,
@@ -50,6 +51,7 @@ def load(
     split_by: Scored[SplitBy] = None,
     validation_share: Scored[Fraction] = 0.1,
     test_share: Scored[Fraction] = 0.2,
+    test_places: Scored[Sequence[str]] = (),
     action_repeat: Annotated[int, Range(1, 10)] = 2,
     brake_exponent: Annotated[float, Range(1, 10)] = 3.0,
     half_steering_speed_m_per_s: Positive | None = 6.0,
@@ -69,7 +71,9 @@ def load(
         raise UserError("the source is empty. Give a file or a folder.", SETTING)
     sources = list(source) if isinstance(source, list | tuple) else [source]
     scenes, skipped = find_scenes(list(map(str, sources)), district_m)
-    splits = split_scenes(scenes, split_by, validation_share, test_share)
+    splits = split_scenes(scenes, split_by, validation_share, test_share, test_places)
+    if split_by == "place":
+        _check_places(scenes, bool(splits["test"]) or not test_share)
     observers = [_OBSERVATIONS[env_name](), SignsObservation()]
     settings = Settings(
         observers,
@@ -94,6 +98,18 @@ def load(
     if not all(each.num_tracks for each in splits["test"]):
         env.metadata["scoring_simulator"] = "our simulator, as a bare map has no other"
     return env
+
+
+def _check_places(scenes: Sequence[Entry], has_tests: bool) -> None:
+    setting = "suite_scenarios.load.split_by"
+    if nameless := next((each for each in scenes if not each.place), None):
+        raise UserError(f"{nameless.file} does not say where it was recorded. Split by 'file'.", setting)
+    if not has_tests:
+        places = ", ".join(sorted({each.place for each in scenes})[:_MOST_NAMED])
+        raise UserError(
+            f"no place falls in the test split. Name some in suite_scenarios.load.test_places: {places}.",
+            setting,
+        )
 
 
 def _warnings(skipped: Sequence[str], shared: Sequence[str]) -> list[str]:

@@ -15,7 +15,6 @@ class CrowdSimulator(Simulator):
     """A task seats its newcomers as it steps. A world is over after its `steps_left`, or once it is empty."""
 
     def starts_a_world(self, rows: np.ndarray) -> np.ndarray:
-        """Return which rows of a reset are the first of a world that is over."""
         return (rows % self.num_seats == 0) & (self.steps_left[rows // self.num_seats] <= 0)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
@@ -26,7 +25,7 @@ class CrowdSimulator(Simulator):
         self._was_seated, self._is_present = self._is_driving(), self._is_ours()
         observation, reward, terminated, truncated = super().step(actions)
         self.steps_left -= self._action_repeat
-        self.steps_left *= self._is_ours().reshape(-1, self.num_seats).any(1)
+        self.steps_left *= self._is_ours().reshape(-1, self.num_seats).any(1) & ~self._is_cut
         is_over = np.repeat(self.steps_left <= 0, self.num_seats)
         terminated |= ~self._was_seated & (self._is_driving() | is_over)
         return observation, reward * self._is_present, terminated, (truncated | is_over) & ~terminated
@@ -35,7 +34,8 @@ class CrowdSimulator(Simulator):
         return {COST: self.costs() * self._is_present, PRESENT: self._is_present}
 
     def logged(self, rows: np.ndarray) -> np.ndarray:
-        return rows[self._is_present[rows] & (self.state.seats.reshape(-1)["outcome"][rows] != DRIVING)]
+        has_ended = self.state.seats.reshape(-1)["outcome"][rows] != DRIVING
+        return super().logged(rows[self._is_present[rows] & has_ended])
 
     def end_worlds(self) -> None:
         """Have the next reset start all worlds anew."""

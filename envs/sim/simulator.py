@@ -1,6 +1,7 @@
 """Worlds as a batched simulator. A task adds its scenarios, how its episodes start, and its reward."""
 
 import abc
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,9 +14,10 @@ from envs.driving import OUTCOMES
 from envs.sim.actions import Actions
 from envs.sim.observations import Observer, allocate, surroundings_of
 from envs.sim.queries import idm_controls, route_completions
+from envs.sim.restarts import Restarts
 from envs.sim.scenario import Atlas, Record, Records
 from envs.sim.scene import Scene, Surroundings
-from envs.sim.state import SEAT, SUCCESS, TIMEOUT, State
+from envs.sim.state import SEAT, SUCCESS, TIMEOUT, State, named_fields
 from envs.sim.stepping import step_worlds
 from envs.sim.video import draw_observed
 from framework.collect.batched import BatchedSimulator, OnProgress
@@ -39,6 +41,7 @@ class Simulator(BatchedSimulator):
     name = "the simulator"
     drivers: Sequence[str] = ("IDM",)
     num_seats = 1  # in each world
+    restart_share = 0.0  # of the worlds
 
     def __init__(
         self,
@@ -79,8 +82,15 @@ class Simulator(BatchedSimulator):
         self.episode_metrics(rows[:1])
         self._make_room(self.state.atlas, num_slots, size, num_threads)
 
+    def starts_a_world(self, rows: np.ndarray) -> np.ndarray:
+        """Return which rows of a reset start their world anew."""
+        return np.ones(len(rows), bool)
+
     def reset(self, rows: np.ndarray, seeds: np.ndarray, difficulties: np.ndarray) -> Any:
+        is_new = self.starts_a_world(rows)
         self.start_episodes(rows, seeds, difficulties)
+        if self._restarts:
+            self._restarts.start(rows[is_new] // self.num_seats, seeds[is_new])
         self._frames: list[np.ndarray] | None = None  # kept from an episode's first `render` on
         self._difficulties[rows], self._sums[:, rows] = difficulties, 0.0
         self._observe(observation := allocate(self._space, len(rows)), rows)
@@ -90,10 +100,18 @@ class Simulator(BatchedSimulator):
         """A row whose episode is over stays as it is, and earns nothing."""
         seats = self.state.seats
         self._controls = np.ascontiguousarray(self._controls_for(actions)).reshape(*seats.shape, 2)
+        if self._restarts:
+            self._restarts.before_step()
         self._in_threads(self._step_share)
+        if self._restarts:
+            self._is_cut = self._restarts.after_step(self._action_repeat)
         outcome = seats["outcome"].ravel()
-        observation = unflatten(self._space, self._observation)
-        return observation, self._reward(), (outcome >= SUCCESS) & (outcome < TIMEOUT), outcome == TIMEOUT
+        terminated = (outcome >= SUCCESS) & (outcome < TIMEOUT)
+        truncated = (outcome == TIMEOUT) | (self._is_cut.repeat(self.num_seats) & ~terminated)
+        return unflatten(self._space, self._observation), self._reward(), terminated, truncated
+
+    def logged(self, rows: np.ndarray) -> np.ndarray:
+        return rows[~self._restarts.is_restarted[rows // self.num_seats]] if self._restarts else rows
 
     def advise(self, driver: str, rows: np.ndarray) -> np.ndarray:
         return self._actions.action_for(
@@ -132,7 +150,16 @@ class Simulator(BatchedSimulator):
         return self._actions.controls(actions, self.state.seats["speed"].ravel()).clip(-1, 1)
 
     def _fields(self) -> Arrays:
-        return self.state.fields() | {"difficulties": self._difficulties, "sums": self._sums}
+        fields = named_fields(self._world_arrays()) | {"difficulties": self._difficulties, "sums": self._sums}
+        return fields | (self._restarts.fields() if self._restarts else {})
+
+    def _world_arrays(self) -> dict[str, Records]:
+        """Return all that a world is, as records [world, ...]."""
+        return {name: each for name, each in self.state._asdict().items() if name != "atlas" and each.size}
+
+    @functools.cached_property
+    def _restarts(self) -> Restarts | None:
+        return Restarts(self.restart_share, self._world_arrays()) if self.restart_share else None
 
     def _make_room(self, atlas: Atlas, num_slots: int, size: int, num_threads: int) -> None:
         self.close()
@@ -140,7 +167,8 @@ class Simulator(BatchedSimulator):
         self.state = State.allocate(atlas, num_worlds, num_slots, self.num_seats, self.trail_steps)
         self.steps = np.zeros((self._action_repeat, num_worlds, self.num_seats), SEAT)  # of the latest action
         self._around = Surroundings.allocate(self._action_repeat, size * self._terms_look_around)
-        self._difficulties = np.ones(size)
+        vars(self).pop("_restarts", None)  # they are made at first use, when a subclass has its arrays too
+        self._difficulties, self._is_cut = np.ones(size), np.zeros(num_worlds, bool)
         self._sums = np.zeros((len(self._sum_names), size))  # over each episode so far
         self._observation = allocate(self._space, size)
         count = max(

@@ -137,10 +137,7 @@ class State(NamedTuple):
             np.zeros((num_worlds, trail_steps, num_slots), POSE),
         )
 
-    def fields(self) -> Arrays:
-        """Return a view of each field that changes, under its name, such as 'agents.speed'."""
-        return named_fields({name: it for name, it in self._asdict().items() if name != "atlas" and it.size})
-
 
 def named_fields(arrays: Mapping[str, Records]) -> Arrays:
+    """Return a view of each field under its name, such as 'agents.speed'."""
     return {f"{name}.{key}": each[key] for name, each in arrays.items() for key in each.dtype.names}

@@ -12,7 +12,7 @@ from framework.collect import contract
 from framework.collect.advice import ADVISED_ACTION, with_advice
 from framework.collect.curriculum import difficulty_of
 from framework.collect.env_batch import StepBuffers
-from framework.collect.episode import Episode
+from framework.collect.episode import Episode, Failure
 from framework.collect.step_checks import empty_mask_error, require_finite
 from framework.core.masks import MASK_KEY, is_empty
 from framework.core.spaces import Arrays, Spaces, entries_of
@@ -70,6 +70,10 @@ class BatchedSimulator(abc.ABC):
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         """Return the outcomes (bools) and measures of the episodes that just ended, each [len(rows)]."""
         return {}
+
+    def failure(self, row: int) -> Failure | None:
+        """Return why the episode that has just ended in a row failed, for a scorecard."""
+        return None
 
     def advise(self, driver: str, rows: np.ndarray) -> np.ndarray:
         """Return the action that one of `drivers` would take next in each of `rows`."""
@@ -192,6 +196,7 @@ class SimulatorBatch:
             metrics = {name: contract.metric_column(name, each, len(rows)) for name, each in columns.items()}
             for place, episode in enumerate(episodes):
                 episode.metrics = {name: column[place] for name, column in metrics.items()}
+                episode.failure = self.simulator.failure(episode.env_index)
         return episodes
 
     def _episode(self, row: int) -> Episode:

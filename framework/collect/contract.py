@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
-from framework.collect.episode import Episode
+from framework.collect.episode import Episode, Failure
 from framework.collect.world import World
 from framework.core.errors import RunError, UserError
 from framework.core.faults import report_fault
@@ -95,6 +95,14 @@ def places(info: Mapping[str, Any]) -> tuple[str, ...]:
     """Return the names in info['places']. Anything else under that key is the environment's own affair."""
     given = info.get("places")
     return tuple(each for each in given if type(each) is str) if isinstance(given, list | tuple) else ()
+
+
+def failure(info: Mapping[str, Any]) -> Failure | None:
+    """Return info['failure'], which may be just a cause. Anything else is the environment's own affair."""
+    given = info.get("failure")
+    if isinstance(given, str):
+        return Failure(str(given)) if given else None
+    return given if isinstance(given, Failure) else None
 
 
 def metric_column(name: str, values: Any, num_episodes: int) -> list[bool | float]:

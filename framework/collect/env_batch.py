@@ -219,7 +219,7 @@ class LocalBatch:
                 episode.metrics[COST] = episode.metrics.get(COST, 0.0) + number
         if terminated or truncated:
             episode.metrics = (own := contract.episode_metrics(env, info)) | episode.metrics | own
-            episode.places = contract.places(info)
+            episode.places, episode.failure = contract.places(info), contract.failure(info)
         if not terminated:  # after a truncation, the best legal action still gives the value
             self._check_observation(buffers.stepped, env, episode)
 

@@ -193,6 +193,8 @@ class Environments:
         A repeated scenario would narrow a confidence interval and add no evidence.
         """
         count, count_setting = self.suite.scenario_counts.get(split, (num_episodes, ""))
+        if not count:
+            raise UserError(f"there are no {split} scenarios. Raise {count_setting}.", count_setting)
         if num_episodes > count:
             raise UserError(
                 f"{setting} is {num_episodes:,}, but there are only {count:,} {split} scenarios. Lower it"
@@ -206,11 +208,7 @@ class Environments:
         """Start the training environments. A batched simulator tells `on_progress` of a slow start."""
         if (simulator := self.simulator) is not None:
             simulator.start(self.size, max(1, self.num_workers), on_progress)
-            extras = (
-                self.difficulty is not None,
-                [*self._signal_keys, *[UNLOGGED] * self.has_many_agents],
-                self.advisor,
-            )
+            extras = self.difficulty is not None, [*self._signal_keys, UNLOGGED], self.advisor
             return contextlib.closing(SimulatorBatch(simulator, self.name, self.spaces, self.size, *extras))
         make = functools.partial(make_training_env, self.difficulty is not None)
         if self.num_workers:

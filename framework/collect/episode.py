@@ -1,10 +1,19 @@
 """The record of one episode."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from framework.collect.seeding import SEED_RANGES
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    # Polylines by kind, in metres ahead and to the left of where it ended: 'lanes', and the 'paths' and
+    # 'bodies' of others, and its 'own_paths' and 'own_bodies'.
+    sketch: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
 
 @dataclass
@@ -18,6 +27,7 @@ class Episode:
     metrics: dict[str, bool | float] = field(default_factory=dict)
     # From info['places'] of the last step: the kinds of place that it passed, and last where it ended.
     places: tuple[str, ...] = ()
+    failure: Failure | None = None  # from info['failure'] of the last step
     # A world's episode holds those of its agents. Its own return is their mean.
     agents: tuple["Episode", ...] = ()
 

@@ -139,6 +139,11 @@ class MixedSimulator(BatchedSimulator):
         }
         return {key: np.concatenate([given.get(key, zeros) for given, zeros in parts]) for key in keys}
 
+    def logged(self, rows: np.ndarray) -> np.ndarray:
+        by_task = self._by_task(rows).items()
+        parts = [self._parts[name].logged(own) + self._rows[name].start for name, (_, own) in by_task]
+        return np.concatenate([rows[:0], *parts])
+
     def episode_metrics(self, rows: np.ndarray) -> Arrays:
         joined: Arrays = {}
         for task, (is_own, own_rows) in self._by_task(rows).items():

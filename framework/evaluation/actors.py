@@ -60,6 +60,12 @@ class PolicyActor:
             self._random_state = torch.get_rng_state()
         return action.numpy()
 
+    @property
+    def acting_input(self) -> Tensors:
+        """The latest input, without the entries that only the critic reads."""
+        blanks = self._policy.critic_blanks(0)
+        return {key: each for key, each in self.network_input.items() if key not in blanks}
+
     def value(self) -> float:
         """Return the policy's value estimate for the latest observation."""
         return self._policy.value_of(self.network_input)

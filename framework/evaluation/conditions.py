@@ -8,7 +8,8 @@ from framework.config.syntax import Binding, parse
 from framework.core.errors import UserError
 
 MAX_CONDITIONS = 1000
-CONDITION_COLUMNS = ("mean_return", "success_rate", "crash_rate", "mean_cost")  # those that a table shows
+# Those that a table shows.
+CONDITION_COLUMNS = "mean_return", "success_rate", "crash_rate", "off_road_rate", "timeout_rate", "mean_cost"
 
 Condition = dict[str, str]  # values as a conf spells them, by their settings' names
 

@@ -57,7 +57,7 @@ def _render_episode(
         }
         # A step's pictures run from the scene that it decided on to just before the next one's.
         scenes = [scenes[-1], *envs.render()]
-        seen, panel = draw_input(actor.network_input), draw_readings(title, readings)
+        seen, panel = draw_input(actor.acting_input), draw_readings(title, readings)
         numbers = draw_numbers(envs.readings())
         yield from (compose(scene, seen, panel, numbers) for scene in scenes[:-1])
 

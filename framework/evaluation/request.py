@@ -1,5 +1,6 @@
 """What `evaluate` and `play` are asked to do: which policy to run, how, and on which test episodes."""
 
+import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,5 +49,17 @@ class Evaluation:
         """Whether the policy acts on many episodes at once. Drawn actions follow each episode's own seed."""
         return self.is_fast and not self.is_sampled
 
+    @property
+    def play_flags(self) -> list[str]:
+        """Those with which `play` repeats an episode, beside its folder and seed."""
+        flags = [] if self.policy == "last" else ["--policy", str(self.policy)]
+        flags += ["--sample"] * self.is_sampled + ["--fast"] * self.is_fast
+        return flags + [word for each in self.gin_params for word in ("--gin_param", each)]
+
     def actor(self, policy: Policy, episode_seed: int) -> PolicyActor:
         return PolicyActor(policy, self.is_sampled, episode_seed, FAST_BATCH_SIZE if self.is_batched else 1)
+
+
+def play_command(root_dir: Path, seed: int, flags: Sequence[str], record_file: str) -> str:
+    words = "--root_dir", str(root_dir), "--seed", str(seed), *flags, "--record_file", record_file
+    return f"python -m framework.play {shlex.join(words)}"

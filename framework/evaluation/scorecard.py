@@ -1,16 +1,15 @@
 """Formats an evaluation's scores as a text scorecard."""
 
-import shlex
-
 from framework.core.formatting import format_number, format_table
 from framework.core.run_files import ORIGINAL_SIMULATOR
 from framework.evaluation.conditions import CONDITION_COLUMNS, short_names
-from framework.evaluation.request import Evaluation
+from framework.evaluation.request import Evaluation, play_command
 from framework.evaluation.scoring import Scores
 
+_NUM_SEEDS = 5  # that are named for each cause
 _BASELINE_COLUMNS = (
-    *("success_rate", "crash_rate", "at_fault_rate", "red_light_rate", "mean_cost", "mean_speed"),
-    *("mean_route_completion", "mean_displacement", "mean_arrivals_per_minute"),
+    *("success_rate", "crash_rate", "at_fault_rate", "off_road_rate", "red_light_rate", "mean_cost"),
+    *("mean_speed", "mean_route_completion", "mean_displacement", "mean_arrivals_per_minute"),
 )
 
 
@@ -34,11 +33,16 @@ def format_scorecard(scores: Scores, evaluation: Evaluation) -> str:
     parts = ["\n".join([title, *notes]), _scores(scores)]
     if "baselines" in scores:
         parts.append(_baselines(scores))
+    if "causes" in scores:
+        parts.append(_causes(scores))
     if any(each["failures"] for each in scores.get("places", {}).values()):
         parts.append(_places(scores))
     if "conditions" in scores:
         parts.append(_conditions(scores))
-    return "\n\n".join([*parts, _worst(scores), f"Watch the worst: {_play_command(scores, evaluation)}"])
+    command = play_command(
+        evaluation.root_dir, scores["worst"][0]["seed"], evaluation.play_flags, "worst.mp4"
+    )
+    return "\n\n".join([*parts, _worst(scores), f"Watch the worst: {command}"])
 
 
 def _scores(scores: Scores) -> str:
@@ -55,6 +59,15 @@ def _baselines(scores: Scores) -> str:
     for name, each in {"the policy": scores, **scores["baselines"]}.items():
         others = (_number(scores, column, each[column]) if column in each else "-" for column in columns)
         rows.append([name, _with_margin(each, "mean_return"), _with_margin(each, "policy_lead"), *others])
+    return format_table(rows)
+
+
+def _causes(scores: Scores) -> str:
+    rows = [["cause of failure", "episodes", "of all", "seeds"]]
+    for cause, group in scores["causes"].items():
+        seeds = group["seeds"]
+        first = ", ".join(map(str, seeds[:_NUM_SEEDS])) + ", …" * (len(seeds) > _NUM_SEEDS)
+        rows.append([cause, f"{len(seeds):,}", f"{len(seeds) / scores['episodes']:.1%}", first])
     return format_table(rows)
 
 
@@ -89,16 +102,6 @@ def _worst(scores: Scores) -> str:
             [f"seed {each['seed']}", format_number(each["return"]), f"{each['length']:,}", each["outcome"]]
         )
     return format_table(rows)
-
-
-def _play_command(scores: Scores, evaluation: Evaluation) -> str:
-    words = ["python", "-m", "framework.play", "--root_dir", str(evaluation.root_dir)]
-    words += ["--seed", str(scores["worst"][0]["seed"])]
-    words += [] if evaluation.policy == "last" else ["--policy", evaluation.policy]
-    words += ["--sample"] if evaluation.is_sampled else []
-    words += ["--fast"] if evaluation.is_fast else []
-    words += [word for each in evaluation.gin_params for word in ("--gin_param", each)]
-    return shlex.join([*words, "--record_file", "worst.mp4"])
 
 
 def _label(scores: Scores, name: str) -> str:

@@ -27,7 +27,7 @@ from framework.training.policy import Policy
 
 Scores = dict[str, Any]
 
-_NUM_WORST = 5
+_NUM_WORST, _NUM_SKETCHES = 5, 3  # the second for each cause
 # What a measure can be, by its unit or its name.
 _RANGES = {"%": (0.0, 1.0), "m/s": (0.0, math.inf), "m/s³": (0.0, math.inf), "mean_length": (1.0, math.inf)}
 _RANGES |= dict.fromkeys(["mean_cost", "mean_arrivals_per_minute"], (0.0, math.inf))
@@ -46,7 +46,8 @@ def score_policy(
             else:
                 make_actor = make_actor or functools.partial(evaluation.actor, policy)
                 episodes = run_episodes(make_actor, environments, evaluation.episode_seeds, advance, driver)
-        return _summarize(episodes, evaluation.seed, units, environments.suite.step_seconds)
+        summary = _summarize(episodes, evaluation.seed, units, environments.suite.step_seconds)
+        return summary if label != "the policy" else summary | _each_episode(episodes, evaluation)
 
     scores = {
         "environment": environments.name,
@@ -112,6 +113,22 @@ def _summarize(
         ],
         **({"places": places} if (places := _failures_by_place(episodes)) else {}),
     }
+
+
+def _each_episode(episodes: Sequence[Episode], evaluation: Evaluation) -> Scores:
+    outcomes, causes = [], dict[str, Scores]()
+    for seed, each in enumerate(episodes, evaluation.seed):
+        outcomes.append({"seed": seed, "return": each.total_reward, "outcome": each.outcome})
+        if each.failure:
+            outcomes[-1]["cause"] = each.failure.cause
+            group = causes.setdefault(each.failure.cause, {"seeds": [], "sketches": []})
+            group["seeds"].append(seed)
+            if len(group["sketches"]) < _NUM_SKETCHES:
+                group["sketches"].append(each.failure.sketch)
+    by_count = dict(sorted(causes.items(), key=lambda item: -len(item[1]["seeds"])))
+    return {"episode_outcomes": outcomes, "play_flags": evaluation.play_flags} | (
+        {"causes": by_count} if causes else {}
+    )
 
 
 def _columns(episodes: Sequence[Episode]) -> dict[str, Sequence[float]]:

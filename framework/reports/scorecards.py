@@ -1,14 +1,15 @@
 """Scorecards: those that `framework.evaluate --json` wrote, and how a score is labelled and shown."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from framework.config.snapshot import differing_keys, value_in
 from framework.core.formatting import format_number
 from framework.core.run_files import ORIGINAL_SIMULATOR
+from framework.evaluation.request import play_command
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Scorecard:
     changes: Sequence[str] = ()  # how its task differs from the run's
     conditions: Sequence[tuple[Mapping[str, str], "Scorecard"]] = ()  # each cell of a grid, with its settings
     places: Sequence["Place"] = ()
+    causes: Sequence["Cause"] = ()
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,39 @@ class Place:
     failures: Mapping[str, int]  # by outcome
 
 
+@dataclass(frozen=True)
+class Cause:
+    """The failures with one cause."""
+
+    name: str
+    num_episodes: int
+    examples: Sequence["Example"]
+
+
+@dataclass(frozen=True)
+class Example:
+    seed: int
+    command: str  # that replays it
+    shapes: Mapping[str, str]  # SVG paths by kind, in metres, with the car heading up
+
+
 def read_scorecard(path: Path, learning_settings: Mapping[str, str] | None = None) -> Scorecard:
     """Read a scorecard. Given its run's settings, also say where it was scored under others."""
-    return _scorecard(json.loads(path.read_bytes()), learning_settings)
+    scores = json.loads(path.read_bytes())
+    return replace(_scorecard(scores, learning_settings), causes=list(_causes(scores, path.parent)))
+
+
+def _causes(scores: Mapping[str, Any], root_dir: Path) -> Iterator[Cause]:
+    for name, group in scores.get("causes", {}).items():
+        examples = []
+        for seed, sketch in zip(map(int, group["seeds"]), group["sketches"], strict=False):
+            command = play_command(root_dir, seed, scores["play_flags"], f"failure_{seed}.mp4")
+            examples.append(Example(seed, command, {kind: _svg_path(it) for kind, it in sketch.items()}))
+        yield Cause(name, len(group["seeds"]), examples)
+
+
+def _svg_path(polylines: Sequence[Sequence[Sequence[float]]]) -> str:
+    return "".join("M" + " ".join(f"{-left:g},{-ahead:g}" for ahead, left in each) for each in polylines)
 
 
 def _scorecard(scores: Mapping[str, Any], learning_settings: Mapping[str, str] | None = None) -> Scorecard:

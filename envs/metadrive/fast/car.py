@@ -19,8 +19,7 @@ class Car:
     def __init__(self, vehicle: Any, find_neighbours: Callable[["Car"], list["Car"]]) -> None:
         self.vehicle, self.navigation = vehicle, vehicle.navigation
         self.lidar, self.get_surrounding_objects = self, find_neighbours  # where IDM asks for them
-        self._body, self._system, config = vehicle.body, vehicle.system, vehicle.config
-        self._max_force, self._max_brake = config["max_engine_force"], config["max_brake_force"]
+        self._body, self._system, self._config = vehicle.body, vehicle.system, vehicle.config
         self._max_speed_km_h = vehicle.max_speed_km_h
         self.observe()
 
@@ -42,9 +41,11 @@ class Car:
     def drive(self, steering: float, throttle: float) -> None:
         steering, throttle = min(max(steering, -1), 1), min(max(float(throttle), -1), 1)
         force = (
-            self._max_force * throttle if throttle >= 0 and self.speed_km_h <= self._max_speed_km_h else 0.0
+            self._config["max_engine_force"] * throttle
+            if throttle >= 0 and self.speed_km_h <= self._max_speed_km_h
+            else 0.0
         )
-        brake = _IDLE_BRAKE if throttle >= 0 else -throttle * self._max_brake
+        brake = _IDLE_BRAKE if throttle >= 0 else -throttle * self._config["max_brake_force"]
         for wheel in (0, 1):
             self._system.setSteeringValue(steering * self.vehicle.max_steering, wheel)
         for wheel in range(4):

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 from envs.metadrive.sensors import Rays, Sensors
 from envs.metadrive.twin.settings import Margin, TwinSettings
 from envs.sim.actions import Actions
+from envs.sim.restarts import RestartShare
 from framework.core.annotations import NonNegative, Positive, ShapesTraining
 
 HORIZON = 1000  # the steps that an agent may take, and those for which new ones start
@@ -75,7 +76,7 @@ class SelfPlayTwin(TwinSettings):
     """Settings for training alone.
 
     Args:
-        line_margin_m, car_margin_m: as in `MetaDriveTwin`.
+        line_margin_m, car_margin_m, restart_share: as in `MetaDriveTwin`.
         failure_penalty: for a crash or leaving the road, on top of the task's own. It is multiplied by
             `create_environment.difficulty`.
         arrival_bonus: on top of the task's own.
@@ -91,3 +92,4 @@ class SelfPlayTwin(TwinSettings):
     step_penalty: ShapesTraining[NonNegative] = 0.0
     speed_limit_m_per_s: ShapesTraining[Positive | None] = None
     must_keep_right: ShapesTraining[bool] = False
+    restart_share: RestartShare = 0.0

@@ -23,6 +23,7 @@ from envs.metadrive.selfplay.tasks import HORIZON, NUM_TOLL_FLAGS, SelfPlayTwin,
 from envs.metadrive.twin.lidar import observe_state
 from envs.metadrive.twin.map_cache import generating_bytes, load_atlas
 from envs.sim.crowd import CrowdSimulator
+from envs.sim.restarts import COPIES
 from envs.sim.scenario import Atlas, Records
 from envs.sim.scene import Scene
 from envs.sim.simulator import COMPILER_BYTES
@@ -37,7 +38,6 @@ from envs.sim.state import (
     STEP_SECONDS,
     SUCCESS,
     State,
-    named_fields,
 )
 from framework.collect.batched import OnProgress
 from framework.core.errors import UserError
@@ -63,6 +63,7 @@ class SelfPlaySimulator(CrowdSimulator):
                 "suite_selfplay.load.mend_parking",
             )
         self._settings, self._twin, self.num_seats = settings, twin, settings.num_seats
+        self.restart_share = twin.restart_share
         task, driver = settings.task, IDM if settings.strangers == "IDM" else POLICY
         fields = starting_steps, settings.stranger_share, driver, task.is_parking, twin.must_keep_right
         self._task = np.array([fields], TASK)[0]
@@ -131,7 +132,8 @@ class SelfPlaySimulator(CrowdSimulator):
             self._stranger.load_episodes_state(state["stranger"])
 
     def memory_bytes(self, size: int, num_threads: int) -> float:
-        row_bytes = 3 * (AGENT.itemsize + SEAT.itemsize) + 2 * self._action_repeat * SEAT.itemsize
+        copies = 3 * (1 + COPIES * bool(self.restart_share))
+        row_bytes = copies * (AGENT.itemsize + SEAT.itemsize) + 2 * self._action_repeat * SEAT.itemsize
         return max(COMPILER_BYTES + size * row_bytes, generating_bytes(self._settings.name, [0], 1))
 
     def _is_ours(self) -> np.ndarray:
@@ -154,4 +156,7 @@ class SelfPlaySimulator(CrowdSimulator):
             self._stranger.reset()
 
     def _fields(self) -> Arrays:
-        return super()._fields() | named_fields(self.lives._asdict()) | self._observation
+        return super()._fields() | self._observation
+
+    def _world_arrays(self) -> dict[str, Records]:
+        return super()._world_arrays() | self.lives._asdict()

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 import gin
 
+from envs.sim.restarts import RestartShare
 from framework.core.annotations import NonNegative, Range, ShapesTraining
 
 Margin = Annotated[float, Range(0, 0.7)]  # a car has 0.78 m to either line of its lane
@@ -40,6 +41,7 @@ class MetaDriveTwin(TwinSettings):
         driver_gap_factors: and a factor on the time that it keeps to the car ahead.
         driver_eagerness: and a factor on how soon, and for how small a gain, it changes lane. With 0 it does
             so only where its lane ends.
+        restart_share: of the environments, whose episodes start shortly before a failure of the others.
     """
 
     line_margin_m: ShapesTraining[Margin] = 0.0
@@ -52,3 +54,4 @@ class MetaDriveTwin(TwinSettings):
     driver_speeds_km_h: ShapesTraining[tuple[Speed, Speed]] = (30.0, 30.0)
     driver_gap_factors: ShapesTraining[tuple[Factor, Factor]] = (1.0, 1.0)
     driver_eagerness: ShapesTraining[tuple[Factor, Factor]] = (1.0, 1.0)
+    restart_share: RestartShare = 0.0

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from envs.driving import OUTCOMES
 from envs.metadrive.env import MetaDriveTask
 from envs.metadrive.options import TWIN_DEFAULTS
 from envs.metadrive.rewards import COSTS, route_terms
@@ -13,11 +14,16 @@ from envs.metadrive.twin.accidents import NUM_CONES
 from envs.metadrive.twin.map_cache import generating_bytes, load_atlas
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.spawning import EPISODE, most_agents, start_episodes
+from envs.sim.failures import Witness
+from envs.sim.perturbations import Perturber
+from envs.sim.restarts import COPIES
 from envs.sim.scenario import POSE, Atlas, Records
 from envs.sim.scene import Scene, try_term
 from envs.sim.simulator import COMPILER_BYTES, Simulator
 from envs.sim.state import AGENT, IDM, POLICY, RULES, SUCCESS
 from framework.collect.batched import OnProgress
+from framework.collect.episode import Failure
+from framework.core.spaces import Arrays
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 # For the memory plan, as measured with benchmarks/memory/plan.py.
@@ -30,6 +36,7 @@ class TwinSimulator(Simulator):
     Args:
         scenarios: by default the task's training scenarios. The seeds from `first_seed` on take them in turn.
         idm_drives: in place of the actions.
+        is_scored: whether its episodes are a scorecard's, which all start together.
     """
 
     name = "the twin"
@@ -41,11 +48,14 @@ class TwinSimulator(Simulator):
         scenarios: Sequence[int] | None = None,
         first_seed: int = 0,
         idm_drives: bool = False,
+        is_scored: bool = False,
     ) -> None:
         config = task.simulator_config
         self._task, self._options = task, {key: config.get(key, each) for key, each in TWIN_DEFAULTS.items()}
         self.map_settings, self.scenarios = task.map_settings, scenarios or task.scenarios["train"]
-        self._first_seed = first_seed
+        self._first_seed, self.restart_share = first_seed, settings.restart_share
+        self._ranges = task.perturbations["test" if is_scored else "train"]
+        self._is_scored, self._witness = is_scored, Witness(task.action_repeat)
         self._densities = sorted(config["traffic_density"] * each for each in settings.traffic_factors)
         self._episode = np.zeros(1, EPISODE)
         self._episode[["accident_prob", "ego_driver"]] = (
@@ -86,6 +96,23 @@ class TwinSimulator(Simulator):
         # The golden ratio spreads any seeds evenly.
         episodes["density"] = difficulties * (low + (high - low) * (seeds * _GOLDEN_RATIO % 1))
         start_episodes(self.state, episodes)
+        if self._perturber:
+            self._perturber.start(rows, seeds)
+            drawn, egos = self._perturber.episodes[rows], (rows, self.state.seats["agent"][rows, 0])
+            self.state.agents["engine_force"][egos] *= drawn["engine_factor"]
+            self.state.agents["brake_impulse"][egos] *= drawn["brake_factor"]
+        if self._is_scored:
+            self._witness = Witness(self._action_repeat)
+
+    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        results = super().step(actions)
+        if self._is_scored:
+            self._witness.note(self.state)
+        return results
+
+    def failure(self, row: int) -> Failure | None:
+        outcome = OUTCOMES[self.state.seats["outcome"][row, 0] - SUCCESS]
+        return self._witness.explain(self.state, row, outcome) if self._is_scored else None
 
     def reward_terms(self, steps: Records, scene: Scene, difficulties: np.ndarray) -> Mapping[str, Any]:
         endings = (
@@ -123,8 +150,36 @@ class TwinSimulator(Simulator):
         num_cars = 1 + num_blocks * _CARS_PER_BLOCK_AT_FULL_DENSITY * lanes_share * self._densities[1]
         num_cars += num_blocks * NUM_CONES * (self._options["accident_prob"] > 0)
         episode_bytes = num_cars * (AGENT.itemsize + self.trail_steps * POSE.itemsize)
+        episode_bytes *= 1 + COPIES * bool(self.restart_share)
         map_bytes = (1 + num_blocks) * _MAP_BYTES_PER_BLOCK * len(self.scenarios)
         return {  # joining the maps copies them, and each rollout copies the episodes for a checkpoint
             "suite_metadrive.load.num_scenarios": 2 * map_bytes,
             "create_environment.num_parallel_environments": 3 * size * episode_bytes,
         }
+
+    def _make_room(self, atlas: Atlas, num_slots: int, size: int, num_threads: int) -> None:
+        super()._make_room(atlas, num_slots, size, num_threads)
+        self._perturber = Perturber(self._ranges, size)
+
+    def _world_arrays(self) -> dict[str, Records]:
+        return super()._world_arrays() | ({"perturber": self._perturber.episodes} if self._perturber else {})
+
+    def _step_worlds(self, worlds: np.ndarray, steps: Records) -> None:
+        if not self._perturber or self._episode["ego_driver"] == IDM:
+            super()._step_worlds(worlds, steps)
+            return
+        commands = self._controls[worlds, 0]
+        for step in range(len(steps)):
+            self._controls[worlds, 0] = self._perturber.step(worlds, commands)
+            super()._step_worlds(worlds, steps[step : step + 1])
+            for seats in self.state.seats, steps[step]:  # a driver knows what it asked for
+                seats["steering"][worlds, 0], seats["throttle"][worlds, 0] = commands.T
+        self._controls[worlds, 0] = commands
+
+    def _observe(self, out: Arrays, rows: np.ndarray) -> None:
+        main, *others = self._observers
+        with self._perturber.missing_cars(self.state, rows):
+            main.observe_into(out, self.state, rows)
+        self._perturber.add_noise(main.space, out, rows)
+        for observer in others:
+            observer.observe_into(out, self.state, rows)

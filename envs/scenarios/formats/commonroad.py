@@ -4,7 +4,15 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from envs.scenarios.formats.contents import Contents, MapLane, Trace, Unsuitable, as_points, light_cycle
+from envs.scenarios.formats.contents import (
+    Contents,
+    MapLane,
+    Trace,
+    Unsuitable,
+    as_points,
+    light_cycle,
+    metres_along,
+)
 from envs.sim.scenario import BROKEN_LINE, GREEN, RED, YELLOW
 from envs.sim.state import CAR, CYCLIST, MAX_SPEED, OBSTACLE, PEDESTRIAN
 
@@ -33,6 +41,7 @@ def read_commonroad(root: Element) -> Contents:
         _add_lights(lanelet, by_id, step_seconds, contents)
 
     obstacles = [each for each in root if each.tag in ("obstacle", "dynamicObstacle", "staticObstacle")]
+    obstacles = [each for each in obstacles if _text(each.find("type")) != "roadBoundary"]
     is_static = [each.tag == "staticObstacle" or _text(each.find("role")) == "static" for each in obstacles]
     traces = [(_trace(each, step_seconds), flag) for each, flag in zip(obstacles, is_static, strict=True)]
     if not all(is_static):  # else it is a bare map
@@ -66,10 +75,11 @@ def _add_lanelet(lanelet: Element, by_id: dict[str | None, Element], contents: C
 def _add_lights(
     lanelet: Element, by_id: dict[str | None, Element], step_seconds: float, contents: Contents
 ) -> None:
-    """A lanelet's lights stand at its end. Each holds for the successors that go its way."""
-    successors = [
-        contents.lanes[it] for it in contents.lanes[lanelet.attrib["id"]].successors if it in contents.lanes
-    ]
+    """A lanelet's lights stand at its stop line, or its end. Each holds for the successors going its way."""
+    own, stop_line_m = contents.lanes[lanelet.attrib["id"]], 0.0
+    successors = [contents.lanes[it] for it in own.successors if it in contents.lanes]
+    if lanelet.find("stopLine/point") is not None:
+        stop_line_m = -metres_along(own.points[::-1], _points(lanelet, "stopLine/point").mean())
     for light in (by_id[each.get("ref")] for each in lanelet.iter("trafficLightRef")):
         phases = [
             (_COLOURS.get(_text(each.find("color")), GREEN), _number(each, "duration") * step_seconds)
@@ -83,6 +93,7 @@ def _add_lights(
                 ways == "all"
                 or ("left" if turn > _TURN else "right" if turn < -_TURN else "straight") in ways
             ):
+                lane.stop_line_m = stop_line_m
                 lane.lights = light_cycle(phases, float(light.findtext("cycle/timeOffset", 0)) * step_seconds)
 
 
@@ -92,6 +103,8 @@ def _trace(obstacle: Element, step_seconds: float) -> Trace:
             "predicts where its cars may be, and not where they were. Give one with trajectories."
         )
     states = [*obstacle.findall("initialState"), *obstacle.findall("trajectory/state")]
+    # A shape lies in the frame of its obstacle's state.
+    centre = _points(obstacle, "shape/*/center")[0] if obstacle.find("shape/*/center") is not None else 0j
     if obstacle.find("shape/rectangle") is not None:
         size_m = _number(obstacle, "shape/rectangle/length"), _number(obstacle, "shape/rectangle/width")
     elif obstacle.find("shape/circle") is not None:
@@ -99,18 +112,21 @@ def _trace(obstacle: Element, step_seconds: float) -> Trace:
     else:
         corners = _points(obstacle, "shape//point")
         size_m = np.ptp(corners.real), np.ptp(corners.imag)
+        centre = complex(corners.real.min(), corners.imag.min()) + complex(*size_m) / 2
+    headings = np.array([_middle(each, "orientation") for each in states])
     return Trace(
         _KINDS.get(_text(obstacle.find("type")), CAR),
+        step_seconds,
         np.array([_middle(each, "time") for each in states]) * step_seconds,
-        np.array([_position(each) for each in states]),
-        np.array([_middle(each, "orientation") for each in states]),
+        np.array([_position(each) for each in states]) + centre * np.exp(1j * headings),
+        headings + float(obstacle.findtext("shape/rectangle/orientation", 0)),
         *size_m,
     )
 
 
 def _standing(trace: Trace, end_seconds: float) -> Trace:
     poses = trace.positions[[0, 0]], trace.headings[[0, 0]]
-    return Trace(OBSTACLE, np.array([0, end_seconds]), *poses, trace.length_m, trace.width_m)
+    return Trace(OBSTACLE, end_seconds, np.array([0, end_seconds]), *poses, trace.length_m, trace.width_m)
 
 
 def _position(state: Element) -> complex:

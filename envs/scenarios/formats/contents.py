@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import shapely
 
 from envs.sim.state import MAX_SPEED, STEP_SECONDS
 
@@ -22,7 +23,8 @@ class MapLane:
     speed_limit: float = MAX_SPEED
     successors: list[Hashable] = field(default_factory=list)
     beside: list[Hashable] = field(default_factory=list)  # the lanes that a car may change to
-    lights: bytes = b""  # what the light at its start shows at each step, in a loop
+    lights: bytes = b""  # what the light near its start shows at each step, in a loop
+    stop_line_m: float = 0.0  # of that light, from its start
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Trace:
     """The samples at which a road user was seen."""
 
     kind: int
+    step_seconds: float  # between two samples, where none is missing
     seconds: np.ndarray
     positions: np.ndarray
     headings: np.ndarray
@@ -62,6 +65,11 @@ def as_points(rows: Any) -> np.ndarray:
 def distances_m(points: np.ndarray) -> np.ndarray:
     """Return how far each point lies along a polyline."""
     return np.append(0, abs(np.diff(points)).cumsum())
+
+
+def metres_along(points: np.ndarray, point: complex) -> float:
+    """Return how far along a polyline it comes nearest to a point."""
+    return shapely.linestrings(points.real, points.imag).project(shapely.Point(point.real, point.imag))
 
 
 def light_cycle(phases: Sequence[tuple[int, float]], offset_seconds: float = 0.0) -> bytes:

@@ -5,7 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from envs.scenarios.formats.contents import Contents, MapLane, Trace, Unsuitable, as_points, light_cycle
+from envs.scenarios.formats.contents import (
+    Contents,
+    MapLane,
+    Trace,
+    Unsuitable,
+    as_points,
+    light_cycle,
+    metres_along,
+)
 from envs.sim.scenario import BROKEN_LINE, GREEN, RED, SOLID_LINE, YELLOW
 from envs.sim.state import CAR, CYCLIST, MAX_SPEED, OBSTACLE, PEDESTRIAN, STEP_SECONDS
 
@@ -48,6 +56,8 @@ def read_scenarionet(scene: Any) -> Contents:
             lane.lights = light_cycle(
                 [*((each, step_seconds) for each in colours), (colours[-1], _HELD_SECONDS)]
             )
+            if metadata.get("dataset") == "waymo" and "stop_point" in light:  # nuPlan's lies in the junction
+                lane.stop_line_m = metres_along(lane.points, as_points([light["stop_point"]])[0])
     return contents
 
 
@@ -84,6 +94,7 @@ def _trace(kind: int, state: Mapping[str, Any], step_seconds: float) -> Trace:
     )
     return Trace(
         kind,
+        step_seconds,
         steps * step_seconds,
         as_points(np.asarray(state["position"])[steps]),
         np.asarray(state["heading"], float).ravel()[steps],

@@ -81,13 +81,17 @@ def test_commonroad_gives_lanes_limits_and_cars(tmp_path, version):
 
 
 def test_a_static_obstacle_stands_for_the_whole_recording(tmp_path):
-    cone = """<staticObstacle id="9"><type>unknown</type><shape><circle><radius>0.3</radius></circle></shape>
+    cone = """<staticObstacle id="9"><type>unknown</type><shape><circle><radius>0.3</radius>
+      <center><x>2</x><y>0</y></center></circle></shape>
       <initialState><position><point><x>50</x><y>1</y></point></position><time><exact>0</exact></time>
       <orientation><intervalStart>1</intervalStart><intervalEnd>2</intervalEnd></orientation></initialState>
     </staticObstacle>"""
     found = read_contents(save(tmp_path / "scene", commonroad(DRIVE, more=cone))).traces[0]
     assert (found.kind, found.width_m, found.seconds.tolist()) == (OBSTACLE, 0.6, [0, 10])
-    assert (found.positions.tolist(), found.headings.tolist()) == ([50 + 1j] * 2, [1.5] * 2)
+    assert (found.positions.tolist(), found.headings.tolist()) == (
+        approx([50 + 1j + 2 * np.exp(1.5j)] * 2),
+        [1.5] * 2,
+    )
 
 
 def test_scenarionet_gives_its_own_driver_first_and_each_kind_of_road_user(folder):
@@ -102,6 +106,26 @@ def test_scenarionet_gives_its_own_driver_first_and_each_kind_of_road_user(folde
     start, light = scenario.signs[:2]
     assert (start["speed_limit"], light["along_m"]) == approx((12, 60), abs=0.6)
     assert scenario.lights[light["first_light"] :][49:53].tolist() == [RED, YELLOW, GREEN, GREEN]
+
+
+def test_a_road_user_that_is_seen_twice_is_absent_in_between(folder):
+    twice = track(path(50 + 5j, 1), "PEDESTRIAN", np.isin(np.arange(101), [5, 95]))
+    poses = load_scenario(*scenes_in(folder, scenarionet(track(DRIVE), twice))).poses[101:]
+    assert np.flatnonzero(poses["half_length"]).tolist() == [0, 90]
+
+
+def test_a_light_stands_at_its_stop_line(folder):
+    line = "<stopLine><point><x>90</x><y>2</y></point><point><x>90</x><y>-2</y></point></stopLine>"
+    waymo = scenarionet(track(path(40, 8)), lights=["LANE_STATE_STOP"])
+    waymo["metadata"]["dataset"], waymo["dynamic_map_states"]["b"]["stop_point"] = (
+        "waymo",
+        np.array([103, 0, 0]),
+    )
+    for content, stop_m in (
+        (commonroad(path(40, 8)).replace("<successor", line + "<successor"), 50),
+        (waymo, 63),
+    ):
+        assert load_scenario(*scenes_in(folder, content)).signs["along_m"][1] == approx(stop_m, abs=0.6)
 
 
 @given(

@@ -11,7 +11,7 @@ from envs.scenarios import library
 from envs.scenarios.library import find_scenes, load_scenario
 from envs.scenarios.splits import split_scenes
 from framework.core.errors import UserError
-from tests.envs.scenarios.files import commonroad, path, save, save_scenes, sumo
+from tests.envs.scenarios.files import commonroad, path, save, save_scenes, scenarionet, sumo, track
 
 
 def names(source):
@@ -23,6 +23,8 @@ def test_a_folder_gives_each_scene_once_and_counts_the_files_that_it_skips(tmp_p
     save(tmp_path / "Town.NET.XML", sumo()), save(tmp_path / "notes.txt", ""), save(tmp_path / "._a.pkl", "")
     for number in range(7):
         save(tmp_path / f"bad {number}.xml", "<routes/>")
+    (tmp_path / "copies").rename(tmp_path / ".elsewhere")
+    (tmp_path / "link").symlink_to(".elsewhere"), (tmp_path / "a/loop").symlink_to("..")
     assert names(tmp_path) == ["Town.NET.XML, district 0", "00.pkl", "01.pkl", "02.pkl"]
     warning = scenarios.load(source=tmp_path).metadata["warnings"][0]
     assert warning.startswith(
@@ -79,9 +81,20 @@ def test_recordings_keep_their_splits_when_files_are_added_or_moved(tmp_path):
 
 
 def test_a_split_by_place_keeps_a_places_scenes_together(tmp_path):
-    splits = splits_of(save_scenes(tmp_path, range(30)), "place")
-    places = [{int(name[:2]) % 3 for name in own} for own in splits.values()]
-    assert sum(map(len, places)) == 3 and sum(map(len, splits.values())) == 30
+    def places(**settings):
+        splits = scenarios.load(source=tmp_path, split_by="place", **settings).splits
+        return {split: {each.place for each in own} for split, own in splits.items()}
+
+    save_scenes(tmp_path, range(12))
+    assert sum(map(len, places(test_share=0.6).values())) == 3
+    assert places(test_places=["town 1"])["test"] == {"town 1"}
+    with pytest.raises(UserError, match=r"Name some in .*test_places: town 0, town 1, town 2"):
+        places(test_share=1e-6)
+    with pytest.raises(UserError, match="no recording is from 'town 3'"):
+        places(test_places=["town 3"])
+    save(tmp_path / "new.pkl", scenarionet(track(path(0, 9)), place=""))
+    with pytest.raises(UserError, match=r"new\.pkl does not say where it was recorded"):
+        places()
 
 
 def test_the_same_traffic_with_another_car_of_interest_is_in_one_split(tmp_path):
@@ -99,6 +112,8 @@ def test_a_map_is_split_by_districts_whose_routes_stay_inside(tmp_path):
     splits = splits_of(file, district_m=200)
     assert [len(splits[each]) for each in ("train", "validation", "test")] == [7, 1, 2]
     assert len(set.union(*splits.values())) == 10
+    # A stored run must keep its test districts, however later releases build their scenarios.
+    assert splits["test"] == {"map.xml, district 2", "map.xml, district 5"}
     for scenario in map(load_scenario, find_scenes([str(file)], 200)[0]):
         lengths_m = scenario.lanes["length_m"][: len(scenario.legs)]
         assert lengths_m.min() > 58 and lengths_m.max() < 200 and len(np.unique(lengths_m)) > 3

@@ -88,12 +88,37 @@ def test_a_car_four_metres_from_the_path_is_off_road(in_both):
         (track(path(85, 1), "CYCLIST"), COAST, True),
         (track(path(45, 14)), COAST, False),
         (track(path(64 - 20j, 5j)), BRAKE, False),
+        (track(path(120, -15)), BRAKE, False),
+        (track(path(85, 0.001), "TRAFFIC_CONE"), COAST, True),
     ],
-    ids=["into a car", "into a pedestrian", "into a cyclist", "from behind", "while it stands"],
+    ids=[
+        "into a car",
+        "into a pedestrian",
+        "into a cyclist",
+        "from behind",
+        "while it stands",
+        "head-on",
+        "a cone",
+    ],
 )
 def test_a_collision_ends_an_episode_and_has_a_cost_and_a_fault(in_both, other, action, is_at_fault):
     (ended,) = drive(in_both(scenarionet(OWN, other)), action)
     assert events(ended) == {"crash", *["at_fault"] * is_at_fault} and ended["cost"] == 1
+
+
+@pytest.mark.parametrize(
+    ("length_m", "width_m", "aside_m", "ending"), [(12, 3, 2.2, "crash"), (2, 0.4, 1.5, "success")]
+)
+def test_an_obstacle_has_its_recorded_size(in_both, length_m, width_m, aside_m, ending):
+    obstacle = track(path(100 + 1j * aside_m, 0.001), "TRAFFIC_BARRIER")
+    obstacle["state"]["length"][:], obstacle["state"]["width"][:] = length_m, width_m
+    assert drive(in_both(scenarionet(OWN, obstacle)), driver="recording")[0][ending]
+
+
+def test_a_car_that_reacts_starts_at_its_recorded_speed(in_both):
+    start(env := in_both(scenarionet(OWN, track(path(35, 8))), others="IDM"))
+    env.step({"agent0": COAST})
+    assert env.simulator.state.agents["speed"][0, 1] == approx(8, abs=1)
 
 
 @pytest.mark.parametrize(("others", "ending"), [("replay", "crash"), ("IDM", "timeout")])

@@ -350,3 +350,33 @@ def test_a_band_over_seeds_that_report_at_other_times(is_finished, expected):
 )
 def test_axis_labels(low, high, labels):
     assert axis_over(low, high).labels == labels.split()
+
+
+def test_the_gallery_shows_failures_by_cause_with_the_command_that_replays_each(tmp_path, show):
+    folder = write_run(tmp_path / "my run")
+    sketch = {"own_bodies": [[[2, 1], [-2, 1], [-2, -1], [2, -1]]], "bodies": [[[12, 6], [8, 6], [8, 4]]]}
+    scores = {
+        "policy": "last",
+        "actions": "greedy",
+        "env_steps": 1,
+        "episodes": 9,
+        "intervals": {},
+        "units": {},
+    }
+    scores["play_flags"] = ["--gin_param", "a.b = 1"]
+    scores["causes"] = {
+        "hit": {"seeds": [3, 5], "sketches": [sketch]},
+        MARKUP: {"seeds": [4], "sketches": [{}]},
+    }
+    (folder / "scorecard.json").write_text(json.dumps(scores))
+
+    gallery = show(tmp_path).locator(".gallery")
+    assert gallery.locator("h4").all_inner_texts() == ["hit 2 of 9 episodes", f"{MARKUP} 1 of 9 episodes"]
+    assert gallery.locator("code").first.inner_text() == (
+        f"python -m framework.play --root_dir '{folder}' --seed 3 "
+        "--gin_param 'a.b = 1' --record_file failure_3.mp4"
+    )
+    own, other = (gallery.locator(each).bounding_box() for each in (".own_bodies", ".bodies"))
+    metre = own["width"] / 2
+    assert [(own[it] - other[it]) / metre for it in "xy"] == pytest.approx([5, 10], 0.01)  # left, and ahead
+    assert gallery.locator("svg").count() == 1
