@@ -67,11 +67,7 @@ def timeout_cause(scene: Scene, driven_lately_m: float) -> str:
         return "stuck behind a queue with no gap"
     if driven_lately_m > _STANDING_M:
         return "too slow"
-    return (
-        "standing behind a car that it could pass"
-        if scene.headway_m[0] < _WAITING_M
-        else "standing with a free road"
-    )
+    return "standing behind a car" if scene.headway_m[0] < _WAITING_M else "standing with a free road"
 
 
 def _is_shut_in(scene: Scene) -> bool:

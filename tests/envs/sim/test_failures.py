@@ -56,7 +56,7 @@ def test_leaving_the_road(road, steering, where):
     [
         ([(0, 40), (1, 41)], -1, "stuck behind a queue with no gap"),
         ([(0, 46), (1, 41)], -1, "stuck behind a queue with no gap"),
-        ([(0, 55), (1, 41)], -1, "standing behind a car that it could pass"),
+        ([(0, 55), (1, 41)], -1, "standing behind a car"),
         ([(0, 20), (1, 21), (0, 40)], -1, "standing with a free road"),
         ([], 0.2, "too slow"),
     ],
