@@ -9,7 +9,6 @@ from gymnasium import Space
 
 from envs.sim.actions import Actions
 from envs.sim.observations import Observer
-from envs.sim.restarts import RestartShare
 from framework.core.annotations import NonNegative, PositiveInt, Range, ShapesTraining
 
 STARTING_STEPS = 600  # in which a scored world on a map replaces the agents that end
@@ -45,7 +44,6 @@ class ScenarioTraining:
     )
     num_idm_cars: ShapesTraining[Annotated[int, Range(0, 1000)]] = 0
     crowd_radius_m: ShapesTraining[Annotated[float, Range(30)] | None] = None
-    restart_share: RestartShare = 0.0
     scenes_in_memory: PositiveInt = 256
 
 

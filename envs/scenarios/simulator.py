@@ -13,7 +13,6 @@ from envs.scenarios.stepping import CHOOSE, JUDGE, MOVE, step_worlds
 from envs.scenarios.worlds import PLAN, TRIP, Books
 from envs.sim.crowd import CrowdSimulator
 from envs.sim.geometry import FAR_M
-from envs.sim.restarts import COPIES
 from envs.sim.scenario import POSE, Atlas, Records, atlas_of
 from envs.sim.scene import Scene
 from envs.sim.simulator import COMPILER_BYTES
@@ -47,7 +46,7 @@ class ScenarioSimulator(CrowdSimulator):
         starting_steps: int = _ENDLESS,
     ) -> None:
         self.settings, self.scenes, self.training = settings, scenes, training
-        self._starting_steps, self.restart_share = starting_steps, training.restart_share
+        self._starting_steps = starting_steps
         self.num_seats, self.our_driver = settings.num_seats, POLICY
         self._pool_size = min(len(scenes), training.scenes_in_memory)
         self._num_slots = max(self.num_seats + training.num_idm_cars, *(each.num_tracks for each in scenes))
@@ -77,8 +76,6 @@ class ScenarioSimulator(CrowdSimulator):
             drawn = np.random.default_rng(seeds[0]).choice(len(self.scenes), self._pool_size, replace=False)
             self.state = self.state._replace(atlas=self._load([self.scenes[each] for each in drawn]))
             self._pool_steps_left[...] = _POOL_STEPS
-            if self._restarts:
-                self._restarts.forget()
         # A district is drawn by the cars that it holds, so that few seats are empty.
         sizes = np.array([self._capacity(each) for each in self._pool])
         lots = np.array([np.random.default_rng(each).random(3) for each in seeds])
@@ -170,7 +167,6 @@ class ScenarioSimulator(CrowdSimulator):
         world_bytes = (
             self._num_slots * slot_bytes + self.num_seats * (1 + self._action_repeat) * SEAT.itemsize
         )
-        world_bytes *= 1 + COPIES * bool(self.restart_share)
         pool_bytes = self._pool_size * fmean(each.num_bytes for each in self.scenes)
         return {  # a new pool is loaded and joined beside the old, and each rollout copies the worlds
             "ScenarioTraining.scenes_in_memory": 3 * pool_bytes,

@@ -73,10 +73,6 @@ class Restarts:
         self._num_failures += len(worlds)
         return self.is_restarted & (self._steps >= _RESTART_STEPS)
 
-    def forget(self) -> None:
-        """Call it when the copies' scenarios have gone."""
-        self._num_failures[...] = self._num_copies[:] = 0
-
     def fields(self) -> Arrays:
         own = {"steps": self._steps, "num_copies": self._num_copies, "num_failures": self._num_failures}
         own |= {"is_restarted": self.is_restarted} | named_fields(self._copies)

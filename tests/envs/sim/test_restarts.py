@@ -57,5 +57,3 @@ def test_the_latest_failures_are_kept_but_none_of_a_restart():
         worlds.play(0, num_steps, CRASH)
     assert [worlds.play(1, 110, CRASH, seed=seed)[0] for seed in range(4)] == [240, 150, 240, 150]
     assert worlds.worlds["random_state"][1] == 3
-    worlds.restarts.forget()
-    assert worlds.play(1, 200, CRASH) == (0, None)
