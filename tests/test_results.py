@@ -8,9 +8,11 @@ import pytest
 from benchmarks.scores.publish import merge_lines
 from envs.metadrive.selfplay.tasks import TASKS
 from framework.core.stored import read_run_record
+from framework.evaluation.actors import PolicyActor
 from framework.evaluation.exporting import export_run
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
+from framework.training.policy_file import read_policy
 from tests.support import ROOT, load, needs_envpool, needs_metadrive
 
 RESULTS = ROOT / "benchmarks/results"
@@ -92,6 +94,10 @@ def test_the_published_student_reads_the_picture_alone(tmp_path):
     export_run(RESULTS / "ppg_metadrive_taught", "last", tmp_path / "policy.onnx")
     inputs = onnxruntime.InferenceSession(tmp_path / "policy.onnx").get_inputs()
     assert [each.name for each in inputs] == ["bev", "vel"]
+    # Its video leaves out the objects, which its critic reads.
+    actor = PolicyActor(policy := read_policy(RESULTS / "ppg_metadrive_taught", "last"), False, 0)
+    actor(policy.spaces.observation.sample())
+    assert list(actor.acting_input) == ["bev", "vel"] and "cars" in actor.network_input
 
 
 def test_merged_metrics_keep_the_times_the_peak_memory_and_the_end():

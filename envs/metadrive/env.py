@@ -35,7 +35,7 @@ from envs.metadrive.rewards import (
 )
 from envs.sim.actions import Actions
 from envs.sim.failures import Witness
-from envs.sim.observations import Observer, joined_space, observe_row
+from envs.sim.observations import LEGENDS, Observer, joined_space, observe_row
 from envs.sim.perturbations import Perturber, Ranges
 from envs.sim.scene import Scene
 from envs.sim.state import STEP_SECONDS
@@ -93,6 +93,7 @@ class MetaDriveTask(gymnasium.Env):
         "outcomes": OUTCOMES,
         "creeping_m_per_s": CREEPING_M_PER_S,
         "drivers": list(DRIVERS),
+        "legends": LEGENDS,
         "more_entries": "Add the teacher's observation to suite_metadrive.load.extra_observations",
     }
     _engine_owner: ClassVar[Any] = None

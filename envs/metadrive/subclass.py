@@ -124,6 +124,7 @@ class SubclassTask(MetaDriveTask):
             warnings.append(f"{name} has no 'horizon', so its episodes are cut after {_HORIZON:,} steps.")
         self.metadata |= {
             "warnings": warnings,
+            "legends": self.metadata["legends"] if observation else {},
             "image_layout": "CHW" if observation else image_layout or env.metadata.get("image_layout"),
             "drivers": self.metadata["drivers"] if has_controls else [],
             "scenario_counts": dict.fromkeys(["validation", "test"], (_NUM_HELD_OUT, "")),

@@ -18,6 +18,18 @@ from framework.core.spaces import Arrays, leaf_spaces
 # A compressed picture is mostly edges, so it grows with its side. Drivers in dense traffic give 12 to 27.
 _STORED_BYTES_PER_ROW = 30
 
+LEGENDS = {
+    "bev": "route and lines, own past positions, and traffic now, 0.5 s and 1 s ago",
+    "vel": "latest speeds",
+    "ego": "speed, acceleration, yaw rate, sideways speed, steering, throttle, both edges, lane offset, "
+    "angle to the route, distance to the goal",
+    "route": "bearing, direction and room to the right, from 4 to 52 m ahead",
+    "lines": "distance to a solid line, along rays from ahead round to the left",
+    "lanes": "nearness and speed ahead and behind: left, own and right lane",
+    "cars": "a row for each, nearest first: presence, position, direction, length, velocity, position and "
+    "velocity along the route, nearness",
+}
+
 
 class Observer(Protocol):
     space: Space

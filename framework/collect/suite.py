@@ -39,6 +39,7 @@ class Suite:
 
     # What its observations and actions mean.
     image_layout: ImageLayout | None = None
+    legends: Mapping[str, str] = field(default_factory=dict)  # what each entry holds, for videos
     vehicle_features: Sequence[str] = ()  # the columns of a table of vehicles
     more_entries: str = "Give the environment the teacher's entries too"  # the remedy where one lacks them
     action_names: Sequence[str] = ()

@@ -57,8 +57,8 @@ def _render_episode(
         }
         # A step's pictures run from the scene that it decided on to just before the next one's.
         scenes = [scenes[-1], *envs.render()]
-        seen, panel = draw_input(actor.acting_input), draw_readings(title, readings)
-        numbers = draw_numbers(envs.readings())
+        seen = draw_input(actor.acting_input, legends=environments.suite.legends)
+        panel, numbers = draw_readings(title, readings), draw_numbers(envs.readings())
         yield from (compose(scene, seen, panel, numbers) for scene in scenes[:-1])
 
     outcome = ended[0].outcome or ("terminated" if buffers.terminated[0] else "timeout")

@@ -1,6 +1,8 @@
 """Draws a network's input, for TensorBoard and for videos."""
 
 import math
+import textwrap
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -11,16 +13,21 @@ from framework.data.store import Tensors
 
 _CELL, _POSITIVE, _NEGATIVE = (40, 43, 50), (200, 110, 30), (40, 110, 210)
 _INPUT_WIDTH, _GAP, _ROW_HEIGHT, _BARS_HEIGHT = 376, 4, 18, 90
+_LEGEND_COLUMNS, _LEGEND_HEIGHT = 66, 13
 _MAX_CHANNELS, _MAX_ROWS, _MAX_COLUMNS, _MAX_TILE_SIDE = 12, 16, 8, 176
 
 
-def draw_input(network_input: Tensors, row: int = 0) -> Image.Image:
-    """Draw one row of a batch: images channel by channel, a few numbers as a table, and many as bars."""
+def draw_input(network_input: Tensors, row: int = 0, legends: Mapping[str, str] | None = None) -> Image.Image:
+    """Draw one row of a batch: images channel by channel, a few numbers as a table, and many as bars.
+
+    `legends` say what the entries hold, by their keys.
+    """
     parts = []
     for key, batch in network_input.items():
         entry = np.nan_to_num(batch[row].cpu().numpy())
         name = "the network sees" if list(network_input) == [PLAIN_KEY] else key
-        parts += [_line(f"{name}  {list(entry.shape)}", _INPUT_WIDTH - 2 * MARGIN), _draw_entry(entry)]
+        legend = textwrap.wrap((legends or {}).get(key, ""), _LEGEND_COLUMNS)
+        parts += [_heading(f"{name}  {list(entry.shape)}", legend), _draw_entry(entry)]
     return padded(join(parts, is_vertical=True), _INPUT_WIDTH)
 
 
@@ -80,7 +87,10 @@ def _bars(numbers: np.ndarray, width: int) -> Image.Image:
     )
 
 
-def _line(text: str, width: int) -> Image.Image:
-    picture = Image.new("RGB", (width, LINE_HEIGHT), BACKGROUND)
-    ImageDraw.Draw(picture).text((0, 0), text, LABEL, font(15))
+def _heading(title: str, legend: Sequence[str]) -> Image.Image:
+    size = _INPUT_WIDTH - 2 * MARGIN, LINE_HEIGHT + _LEGEND_HEIGHT * len(legend)
+    draw = ImageDraw.Draw(picture := Image.new("RGB", size, BACKGROUND))
+    draw.text((0, 0), title, LABEL, font(15))
+    for number, line in enumerate(legend):
+        draw.text((0, LINE_HEIGHT + _LEGEND_HEIGHT * number - 2), line, LABEL, font(11))
     return picture
