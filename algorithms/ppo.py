@@ -51,6 +51,8 @@ class PPOLoss:
         value_clipping: how far V may move from its value at collection before that stops paying, in units of
             transformed rewards.
         target_kl: an update ends with the first minibatch whose `approx_kl` exceeds it.
+        bound_weight: of the squared distance by which a normal's mean lies beyond the action's bounds. Out
+            there every sample is clipped to the same action, so no advantage can bring the mean back.
     """
 
     gamma: Fraction = 0.99
@@ -64,6 +66,7 @@ class PPOLoss:
     teacher_weight: NonNegative | Schedule = 0.0
     value_clipping: Positive | None = None
     target_kl: Positive | None = None
+    bound_weight: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         if self.compute_advantages_internally and not self.normalize_advantages:
@@ -164,6 +167,9 @@ class PPO(ActorCritic):
         self._plan_sequences(num_rows, self._length, "TrainerConfig.mini_batch_length")
         self.gamma, slower = loss.gamma, self.learner.learn_slower
         self.remedies = Remedies("raise PPOLoss.entropy_regularization", slower, slower)
+        if not loss.bound_weight:
+            remedy = f"set PPOLoss.bound_weight = 0.1, {self.remedies.stay_in_bounds}"
+            self.remedies = replace(self.remedies, stay_in_bounds=remedy)
 
     def update(self, rollout: Rollout, env_steps: int, logger: Logger) -> None:
         self._policy_phase(rollout, self._next_values(rollout), env_steps, logger)
@@ -216,6 +222,8 @@ class PPO(ActorCritic):
         log_ratio = head.distribution(policy).log_prob(batch["sample"]) - batch["log_prob"]
         entropy = head.entropy(policy, batch["noise"])
         added: dict[str, tuple[float, Tensor]] = {}
+        if self.loss.bound_weight:
+            added["bound"] = self.loss.bound_weight, head.overshoot(policy).mean()
         for part in self.parts:
             added |= part.policy_terms(batch, policy, env_steps)
             added |= {

@@ -58,6 +58,10 @@ class ProjectionNetwork(nn.Module, abc.ABC):
         """Return samples that `action` would turn into these actions. Imitation needs it."""
         raise UserError(f"{type(self).__name__} cannot imitate actions. Give it the method sample_for.")
 
+    def overshoot(self, parameters: Tensor) -> Tensor:
+        """Return the squared distance of the mean beyond the bounds that actions are clipped to, [batch]."""
+        return parameters.new_zeros(len(parameters))
+
     def draw_noise(self, batch_size: int) -> Tensor:
         """Draw the noise, [batch, ...], that `entropy` needs if it is a sampled estimate.
 
@@ -249,6 +253,10 @@ class _NormalHead(ContinuousHead):
         bound = math.atanh(_NEAR_BOUND) if self._scaled else 1.0
         reach = torch.where(self.is_bounded.flatten(), bound + _DEVIATIONS_BEYOND_BOUND * std, math.inf)
         return torch.stack([mean.clamp(-reach, reach), std], dim=1)
+
+    def overshoot(self, parameters: Tensor) -> Tensor:
+        is_clipped = self.is_bounded.flatten() & (not self._scaled)
+        return ((parameters[:, 0].abs() - 1).relu().square() * is_clipped).sum(-1)
 
     def draw_noise(self, batch_size: int) -> Tensor:
         return torch.randn(batch_size, self.num_dimensions if self._scaled else 0)

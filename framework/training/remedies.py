@@ -11,3 +11,4 @@ class Remedies:
     learn_slower: str = "lower the optimiser's learning rate"
     steady_values: str = "lower the optimiser's learning rate"
     steady_aux_phase: str = "lower the auxiliary phase's learning rate"
+    stay_in_bounds: str = "add @ObservationNormalizer to TrainerConfig.data_transformer_ctor"

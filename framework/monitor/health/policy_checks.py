@@ -60,8 +60,7 @@ class SaturatedAction:
             f"For {self._streak.steps:,} steps one dimension of the greedy action has almost always been at "
             "a bound.",
             "large inputs or updates have pushed the mean far past the bound, where no gradient reaches it.",
-            f"add @ObservationNormalizer to TrainerConfig.data_transformer_ctor, or "
-            f"{self._remedies.learn_slower}.",
+            f"{self._remedies.stay_in_bounds}, or {self._remedies.learn_slower}.",
         )
 
 

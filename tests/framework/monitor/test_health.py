@@ -12,7 +12,7 @@ from framework.monitor.health.return_checks import ReturnCollapse, Returns
 from framework.monitor.monitor import Monitor
 from framework.run.memory_plan import checked_plan
 from framework.training.remedies import Remedies
-from tests.support import BRIEFLY, ROOT, events, findings, load, metrics, probe, train
+from tests.support import BRIEFLY, ROOT, collect, events, findings, load, metrics, probe, train
 
 FEW_UPDATES = "TrainerConfig.num_updates_per_train_iter = 2"
 NO_TRANSFORMERS = "TrainerConfig.data_transformer_ctor = None"
@@ -139,6 +139,25 @@ def test_a_policy_that_does_well_may_sit_at_a_bound(tmp_path):
         1
     ] * 5
     assert "saturated_action" not in findings(tmp_path)
+
+
+def test_the_bound_weight_keeps_the_mean_where_its_noise_can_bring_it_back(tmp_path):
+    settings = (
+        *probe("Throttle"),
+        "Adam.lr = 1e-2",
+        "TrainerConfig.unroll_length = 25",
+        FEW_UPDATES,
+        steps(3000),
+    )
+    overshoots = []
+    for weight in 0, 1:
+        experiment = train(
+            tmp_path / str(weight), "ppo_cartpole", *settings, f"PPOLoss.bound_weight = {weight}"
+        )
+        overshoots.append(collect(experiment, 1).extras["policy"][..., 0, :].mean().item() - 1)
+    assert overshoots[0] > 1.4 and 0 < overshoots[1] < 0.7
+    parameters = torch.tensor([[[-3.0], [1.0]], [[0.9], [5.0]], [[1.5], [1.0]]])
+    assert experiment.algorithm.network.head.overshoot(parameters).tolist() == [4, 0, 0.25]
 
 
 def test_values_that_chase_their_own_targets(tmp_path):
