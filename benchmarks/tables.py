@@ -2,6 +2,7 @@
 
 A page asks for one with a line such as `<!-- scores: conf other_conf -->`, and the table follows that line.
 notes.json holds what no run folder does: labels, and the scores of seeds whose policies were not kept.
+A folder's other_scores.json has those of baselines, and of its policy on other tasks.
 """
 
 import json
@@ -16,6 +17,8 @@ RESULTS, PAGES = ROOT / "benchmarks/results", (ROOT / "README.md", ROOT / "docs/
 
 Rows = Iterator[Sequence[object]]  # the first is the head
 Scores = dict[str, Any]
+
+_AGENTS_HEAD = "Agents", "Success", "95% interval", "Crash", "Off road", "Timeout"
 
 
 def summary(confs: Sequence[str]) -> Rows:
@@ -52,30 +55,32 @@ def costs(confs: Sequence[str]) -> Rows:
 
 
 def selfplay(confs: Sequence[str]) -> Rows:
-    yield (
-        "Conf",
-        "Seed",
-        "Agents",
-        "Success",
-        "95% interval",
-        "Crash",
-        "Off road",
-        "Timeout",
-        "Arrivals a minute",
-        "Published",
-    )
+    yield "Conf", "Driver", *_AGENTS_HEAD, "Arrivals a minute", "Published"
     for conf in confs:
-        for place, (seed, each) in enumerate(_seeds(conf).items()):
-            success, *failures = _rates(each, "success", "crash", "off_road", "timeout")
-            interval = "{:.0%} to {:.0%}".format(*each["intervals"]["success_rate"])
-            cells = (
-                f"{each['agents']:,}",
-                success,
-                interval,
-                *failures,
-                f"{each['mean_arrivals_per_minute']:.0f}",
-            )
-            yield f"`{conf}`" * (not place), seed, *cells, _notes(conf)["published"] * (not place)
+        cards = {f"Seed {seed}": each for seed, each in _seeds(conf).items()}
+        cards |= {name: each for name, each in _others(conf).items() if not name.startswith("among ")}
+        for place, (name, each) in enumerate(cards.items()):
+            cells = name, *_agents_cells(each), f"{each['mean_arrivals_per_minute']:.0f}"
+            yield f"`{conf}`" * (not place), *cells, _notes(conf)["published"] * (not place)
+
+
+def strangers(confs: Sequence[str]) -> Rows:
+    yield "Conf", "Among", *_AGENTS_HEAD
+    for conf in confs:
+        yield f"`{conf}`", "Itself", *_agents_cells(_seeds(conf)["0"])
+        for name, each in _others(conf).items():
+            if name.startswith("among "):
+                yield "", name.removeprefix("among "), *_agents_cells(each)
+
+
+def sources(confs: Sequence[str]) -> Rows:
+    yield "Source", "Driver", *_AGENTS_HEAD, "At fault", "Red light", "Metres from the person"
+    for conf in confs:
+        for source, card in ({"Held-out districts": _seeds(conf)["0"]} | _others(conf)).items():
+            for place, (name, each) in enumerate(({"Policy": card} | card.get("baselines", {})).items()):
+                metres = f"{each['mean_displacement']:.1f}" if "mean_displacement" in each else ""
+                cells = *_agents_cells(each), *_rates(each, "at_fault", "red_light"), metres
+                yield source * (not place), name, *cells
 
 
 def runs(confs: Sequence[str]) -> Rows:
@@ -106,7 +111,8 @@ def peer(cases: Sequence[str]) -> Rows:
 
 def with_tables(page: str) -> str:
     def table(request: re.Match[str]) -> str:
-        kind = {each.__name__: each for each in (summary, scores, costs, selfplay, runs, peer)}[request[2]]
+        kinds = summary, scores, costs, selfplay, strangers, sources, runs, peer
+        kind = {each.__name__: each for each in kinds}[request[2]]
         head, *rows = ("| " + " | ".join(map(str, row)) + " |\n" for row in kind(request[3].split()))
         return "".join([request[1], "\n", head, "|---" * (head.count("|") - 1) + "|\n", *rows])
 
@@ -125,6 +131,16 @@ def _seeds(conf: str) -> dict[str, Scores]:
             "folder": folder
         }
     return dict(sorted(seeds.items()))
+
+
+def _others(conf: str) -> dict[str, Scores]:
+    return _read(RESULTS / conf / "other_scores.json")
+
+
+def _agents_cells(each: Scores) -> list[str]:
+    success, *failures = _rates(each, "success", "crash", "off_road", "timeout")
+    interval = "{:.0%} to {:.0%}".format(*each["intervals"]["success_rate"])
+    return [f"{each['agents']:,}", success, interval, *failures]
 
 
 def _mean(seeds: dict[str, Scores]) -> Scores:

@@ -13,6 +13,7 @@ from framework.evaluation.exporting import export_run
 from framework.evaluation.request import Evaluation
 from framework.run.saved_run import score_run
 from framework.training.policy_file import read_policy
+from tests.envs.scenarios.files import needs_sumo
 from tests.support import ROOT, load, needs_envpool, needs_metadrive
 
 RESULTS = ROOT / "benchmarks/results"
@@ -40,6 +41,7 @@ def test_plain_evaluate_repeats_a_scorecard(name):
     "name",
     [
         *("dqn_intersection", "dqn_roundabout", "dqn_merge", "sac_parking", "ppo_racetrack"),
+        pytest.param("selfplay_town", marks=needs_sumo),
         *(pytest.param(each, marks=needs_envpool) for each in ("ppo_highway_fast", "dqn_highway_fast")),
         *(
             pytest.param(each, marks=needs_metadrive)
@@ -87,6 +89,15 @@ def test_a_policy_of_many_agents_fares_in_the_twin_as_its_scorecard_says(task):
     assert (scores["simulator"], scores["env_steps"]) == ("the twin", published["env_steps"])
     low, high = scores["intervals"]["success_rate"]
     assert low - 0.05 < published["success_rate"] < high + 0.05
+
+
+@needs_sumo
+def test_the_towns_policy_fares_in_its_first_districts_as_its_scorecard_says():
+    """Among forty cars, another CPU's rounding grows into another episode."""
+    published = json.loads((RESULTS / "selfplay_town/scorecard.json").read_text())
+    scores = score_run(Evaluation(RESULTS / "selfplay_town", 2))
+    assert scores["task"] == published["task"] and scores["red_light_rate"] < 0.02
+    assert scores["returns"] == pytest.approx(published["returns"][:2], 0.5)
 
 
 def test_the_published_student_reads_the_picture_alone(tmp_path):
