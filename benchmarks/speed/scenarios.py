@@ -1,17 +1,17 @@
-"""Times the towns of selfplay_town.gin beside the roundabout, and then a source of ten times the recordings.
+"""Times the real towns of selfplay_town.gin beside the roundabout, and then ten times the recordings.
 
 All run on one thread, observe at every step of 0.1 s, and hold a light throttle. The recordings are made up.
 """
 
 import argparse
 import multiprocessing
-import os
 import pickle
 import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -35,6 +35,7 @@ def write_recording(file: Path, random: np.random.Generator) -> None:
 
 
 def measure(source: Path) -> str:
+    mock.patch("envs.scenarios.library.cache_folder", return_value=source.parent / "cache").start()
     times = [time.perf_counter()]
     for _ in range(2):
         env = scenarios.load(source=str(source), action_repeat=1)
@@ -47,10 +48,9 @@ def measure(source: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--num_scenes", type=int, default=1000)
+    parser.add_argument("--num_scenes", type=int, default=300)
     num_scenes = parser.parse_args().num_scenes
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
         town = batched_steps_per_second(scenarios.load(source=TOWNS, action_repeat=1))
         roundabout = twin_steps_per_second("roundabout")
         print(f"agent steps a second: {town:,.0f} in town, and {roundabout:,.0f} in the roundabout")

@@ -1,6 +1,5 @@
 """What `evaluate` and `play` are asked to do: which policy to run, how, and on which test episodes."""
 
-import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,8 +57,3 @@ class Evaluation:
 
     def actor(self, policy: Policy, episode_seed: int) -> PolicyActor:
         return PolicyActor(policy, self.is_sampled, episode_seed, FAST_BATCH_SIZE if self.is_batched else 1)
-
-
-def play_command(root_dir: Path, seed: int, flags: Sequence[str], record_file: str) -> str:
-    words = "--root_dir", str(root_dir), "--seed", str(seed), *flags, "--record_file", record_file
-    return f"python -m framework.play {shlex.join(words)}"

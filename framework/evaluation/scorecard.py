@@ -3,7 +3,8 @@
 from framework.core.formatting import format_number, format_table
 from framework.core.run_files import ORIGINAL_SIMULATOR
 from framework.evaluation.conditions import CONDITION_COLUMNS, short_names
-from framework.evaluation.request import Evaluation, play_command
+from framework.evaluation.play_command import play_command
+from framework.evaluation.request import Evaluation
 from framework.evaluation.scoring import Scores
 
 _NUM_SEEDS = 5  # that are named for each cause

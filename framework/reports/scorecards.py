@@ -9,7 +9,7 @@ from typing import Any
 from framework.config.snapshot import differing_keys, value_in
 from framework.core.formatting import format_number
 from framework.core.run_files import ORIGINAL_SIMULATOR
-from framework.evaluation.request import play_command
+from framework.evaluation.play_command import play_command
 
 
 @dataclass(frozen=True)
