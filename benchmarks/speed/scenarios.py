@@ -6,7 +6,7 @@ All run on one thread, observe at every step of 0.1 s, and hold a light throttle
 import argparse
 import multiprocessing
 import pickle
-import resource
+import re
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -41,7 +41,8 @@ def measure(source: Path) -> str:
         env = scenarios.load(source=str(source), action_repeat=1)
         times.append(time.perf_counter())
     speed = batched_steps_per_second(env, NUM_STEPS)
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    # getrusage would give the parent's peak, which a child inherits.
+    peak_gb = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
     read, opened = np.diff(times)
     return f"read in {read:.1f} s, opened in {opened:.2f} s, {speed:,.0f} steps a second, {peak_gb:.2f} GB"
 

@@ -163,9 +163,9 @@ def _convert_all(files: Sequence[Path], district_m: float, is_forced: bool = Fal
         if not is_forced:  # another process may have done them meanwhile
             indices = {file: index for file in files if (index := _read_index(file, district_m)) is not None}
         missing = [each for each in files if each not in indices]
-        pool = joblib.Parallel(
-            min(num_cores(), len(missing) // _FILES_PER_PROCESS + 1), return_as="generator"
-        )
+        num_processes = min(num_cores(), len(missing) // _FILES_PER_PROCESS + 1)
+        # By default the workers would linger for five minutes, and each holds 0.3 GB.
+        pool = joblib.Parallel(num_processes, return_as="generator", idle_worker_timeout=1)
         for file, (index, arrays) in zip(
             missing, pool(joblib.delayed(_convert)(it, district_m) for it in missing), strict=True
         ):

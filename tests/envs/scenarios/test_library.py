@@ -1,5 +1,6 @@
 """A source's files, their cache and their splits."""
 
+import multiprocessing.connection
 import os
 import shutil
 
@@ -69,6 +70,16 @@ def test_a_file_is_read_once_and_again_when_it_or_the_cache_changes(tmp_path, mo
 def splits_of(source, split_by=None, district_m=300):
     splits = split_scenes(find_scenes([str(source)], district_m)[0], split_by, 0.1, 0.2)
     return {split: {each.name for each in own} for split, own in splits.items()}
+
+
+def test_the_processes_that_read_files_do_not_linger(tmp_path, monkeypatch):
+    monkeypatch.setattr(library, "_FILES_PER_PROCESS", 1)
+    monkeypatch.setattr(library, "num_cores", lambda: 2)
+    save_scenes(tmp_path, range(2))
+    others = set(multiprocessing.active_children())
+    assert len(find_scenes([str(tmp_path)], 300)[0]) == 2
+    for worker in set(multiprocessing.active_children()) - others:
+        assert multiprocessing.connection.wait([worker.sentinel], 30)
 
 
 def test_recordings_keep_their_splits_when_files_are_added_or_moved(tmp_path):
