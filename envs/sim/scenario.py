@@ -101,6 +101,7 @@ class Scenario(NamedTuple):
 
 
 _LIGHT, _CELL = np.dtype("i1"), np.dtype("i4")
+DTYPES: tuple[np.dtype, ...]
 DTYPES = (PIECE, LANE, ROAD, LEG, START, GROUP, _LIGHT, TRACK, POSE, PATCH, SEGMENT, _CELL, SIGN)
 
 
