@@ -29,6 +29,7 @@ def train_policy(
     root_dir: StrPath | None = None,
     bindings: Sequence[str] = (),
     *,
+    failures_in: StrPath | None = None,
     dry_run: bool = False,
     allow_imports: bool | None = None,
 ) -> Path:
@@ -38,16 +39,17 @@ def train_policy(
         conf: a gin file. 'confs/x.gin' finds the packaged file when no such path exists.
         root_dir: the run folder (default: runs/<conf>-<settings hash>).
         bindings: lines that override the conf, such as 'Adam.lr = 1e-4'.
+        failures_in: a scorecard's JSON. The run then trains on the scenarios that failed there.
         dry_run: only check the conf, and print its settings and memory plan.
         allow_imports: as in `evaluate_policy`, for a teacher or an initial policy.
     """
     require_linux()
     with _callers_state_kept(allow_imports):
+        from framework.evaluation.failed_scenarios import binding_for_failures
         from framework.run.start import train_conf
 
-        return train_conf(
-            _path(conf), None if root_dir is None else _path(root_dir), _lines(bindings), dry_run
-        )
+        lines = _lines(bindings) + ([binding_for_failures(_path(failures_in))] if failures_in else [])
+        return train_conf(_path(conf), None if root_dir is None else _path(root_dir), lines, dry_run)
 
 
 def evaluate_policy(

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from framework import train_policy
-from framework.core.cli import add_conf_flags, one_conf, run_command
+from framework.core.cli import add_conf_flags, one_conf, path, run_command
 
 
 def main() -> None:
@@ -14,11 +14,24 @@ def main() -> None:
         "the run folder (default: runs/<conf>-<settings hash>)",
         "check the conf, print its settings and memory plan, and stop",
     )
+    parser.add_argument(
+        "--failures_in",
+        type=path,
+        metavar="SCORECARD",
+        help="train on the scenarios that failed in this JSON",
+    )
     args = parser.parse_args()
     conf = one_conf(parser, args)
     if not args.dry_run and os.environ.get("RANK", "0") == "0":
         print(f"Checking {conf}", flush=True)
-    train_policy(conf, args.root_dir, args.gin_param, dry_run=args.dry_run, allow_imports=args.allow_imports)
+    train_policy(
+        conf,
+        args.root_dir,
+        args.gin_param,
+        failures_in=args.failures_in,
+        dry_run=args.dry_run,
+        allow_imports=args.allow_imports,
+    )
 
 
 if __name__ == "__main__":

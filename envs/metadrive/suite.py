@@ -173,6 +173,7 @@ def load(
             "which is five times as fast. suite_metadrive.load.stock_stepping = True says that you know.",
         ]
     task.metadata |= {"creeping_remedy": _CREEPING_REMEDY, "task_name": "MetaDrive"}
+    task.metadata |= {"test_scenarios": splits["test"], "scenarios_setting": "suite_metadrive.load.scenarios"}
     task.metadata["fast_simulator"] = functools.partial(_twin_for_tests, task, config)
     if twin:
         # The memory plan would sample pictures from MetaDrive, which a machine that trains may not have.
@@ -207,7 +208,9 @@ def _refuse_overlap(splits: Mapping[str, Sequence[int]]) -> None:
         for number, split in itertools.product(splits["train"], ranges):
             if number in ranges[split]:
                 raise UserError(
-                    f"{number:,} is a {split} scenario, which training must not see. Take it off the list.",
+                    f"{number:,} is a {split} scenario, which training must not see. Take it off the list. "
+                    "For failures to train on, evaluate with "
+                    "--gin_param suite_metadrive.load.first_test_scenario=10000, say.",
                     "suite_metadrive.load.scenarios",
                 )
 

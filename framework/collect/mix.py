@@ -204,7 +204,8 @@ def _joined_metadata(envs: Mapping[str, gymnasium.Env], shares: np.ndarray) -> d
         raise UserError(
             "only some tasks of the mix have a batched simulator. Give all or none one.", _SETTING
         )
-    joined = next(iter(envs.values())).metadata | {"solved_return": None, "fast_simulator": None}
+    of_one_part = dict.fromkeys(["solved_return", "fast_simulator", "test_scenarios"])
+    joined = next(iter(envs.values())).metadata | of_one_part
     for key in ("has_splits", "has_difficulty", "has_time_limit"):
         joined[key] = all(getattr(each, key) for each in suites)
     for key in ("warnings", "preload_modules"):

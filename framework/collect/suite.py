@@ -33,6 +33,8 @@ class Suite:
     # What its `reset` takes, and how its episodes end.
     has_splits: bool = False
     scenario_counts: Mapping[str, tuple[int, str]] = field(default_factory=dict)  # and the setting, by split
+    test_scenarios: Sequence[int] = ()  # by number, if seed s starts the one at place s % their count
+    scenarios_setting: str = ""  # which takes a list of such numbers to train on
     has_difficulty: bool = False
     drivers: Sequence[str] = ()
     has_time_limit: bool = False

@@ -15,6 +15,7 @@ from framework.core.console import progress_bar
 from framework.evaluation.actors import MakeActor, constant_actors, random_actor
 from framework.evaluation.batches import run_in_batches
 from framework.evaluation.episodes import run_episodes
+from framework.evaluation.failed_scenarios import failed_scenarios
 from framework.evaluation.intervals import (
     Interval,
     clustered_mean_interval,
@@ -47,7 +48,9 @@ def score_policy(
                 make_actor = make_actor or functools.partial(evaluation.actor, policy)
                 episodes = run_episodes(make_actor, environments, evaluation.episode_seeds, advance, driver)
         summary = _summarize(episodes, evaluation.seed, units, environments.suite.step_seconds)
-        return summary if label != "the policy" else summary | _each_episode(episodes, evaluation)
+        if label == "the policy":
+            summary |= _each_episode(episodes, evaluation) | failed_scenarios(episodes, environments.suite)
+        return summary
 
     scores = {
         "environment": environments.name,

@@ -1,6 +1,8 @@
 """Perturbations, causes of failure and restarts, in the twin and in MetaDrive."""
 
 import contextlib
+import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ import framework
 from envs import metadrive
 from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.sim.perturbations import Perturber
+from framework.collect.suite import Suite
 from framework.core.errors import UserError
 from framework.data.signals import UNLOGGED
+from framework.evaluation.failed_scenarios import binding_for_failures, failed_scenarios
 from framework.evaluation.request import Evaluation
 from framework.evaluation.scorecard import format_scorecard
 from tests.envs.test_twin import start
@@ -137,6 +141,55 @@ def test_the_scorecard_has_each_episode_and_the_cause_of_each_failure(is_fast):
     assert "too slow 4 100.0% 7, 8, 9, 10" in " ".join(text.split())
 
 
+def test_a_run_trains_on_the_scenarios_that_a_scorecard_failed_unless_they_are_for_tests(tmp_path):
+    lines = [f"suite_metadrive.load.{it}" for it in ("horizon = 20", "num_test_scenarios = 3")]
+    scorecard, on_others = tmp_path / "scores.json", "suite_metadrive.load.first_test_scenario = 10000"
+    scores = framework.evaluate_policy(SHIPPED, 2, 2, [*lines, on_others], fast=True)
+    scorecard.write_text(json.dumps(scores), "utf-16")  # as PowerShell's > writes it
+    lines = ["create_environment.num_parallel_environments = 64", "STEPS = 2048"]
+    run = framework.train_policy(
+        "confs/ppo_metadrive_twin.gin", tmp_path / "run", lines, failures_in=scorecard
+    )
+    assert "suite_metadrive.load.scenarios = [10002, 10000]" in (run / "config.gin").read_text()
+
+    scorecard.write_text(
+        json.dumps(framework.evaluate_policy(SHIPPED, 1, 7, ["suite_metadrive.load.horizon = 20"], fast=True))
+    )
+    with pytest.raises(UserError, match="is a test scenario, which training must not see"):
+        framework.train_policy("confs/ppo_metadrive_twin.gin", failures_in=scorecard, dry_run=True)
+
+
+def test_only_failed_episodes_are_listed():
+    episodes = [SimpleNamespace(seed=seed, metrics={"success": seed % 2}) for seed in range(4)]
+    listed = failed_scenarios(episodes, Suite(test_scenarios=range(50, 60)))
+    assert listed["failed_scenarios"]["numbers"] == [50, 52] and not failed_scenarios(episodes, Suite())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "cannot read"),
+        ("Return 513", "lists no failed scenarios"),
+        ('{"mean_return": 500}', "lists no failed scenarios"),
+        ('{"failed_scenarios": {"setting": "import os\\na", "numbers": [1]}}', "lists no failed scenarios"),
+        ('{"failed_scenarios": {"setting": "a.b", "numbers": []}}', "no episode failed"),
+    ],
+)
+def test_a_file_without_failed_scenarios_is_refused(tmp_path, text, message):
+    if text:
+        (tmp_path / "scores.json").write_text(text)
+    with pytest.raises(UserError, match=message):
+        binding_for_failures(tmp_path / "scores.json")
+
+
+def test_a_car_that_has_stood_for_long_enough_times_out():
+    _, twin, _ = start(2, twin=MetaDriveTwin(stall_s=2), traffic_density=0, action_repeat=2, map="S")
+    for _ in range(2):  # the count starts anew with each episode
+        ends = np.array([twin.step(np.array([[0, -1], [0, 0.3]]))[2:4] for _ in range(10)])
+        assert np.argwhere(ends).tolist() == [[9, 1, 0]]  # the last step truncates the first car alone
+        twin.reset(ROWS[:2], ROWS[:2], np.ones(2))
+
+
 def test_a_restart_goes_on_as_the_failed_episode_did_and_is_not_logged():
     _, twin, _ = start(2, twin=MetaDriveTwin(restart_share=0.5), traffic_density=0.5, action_delay_s=0.2)
     actions, positions = np.array([[0, 0.4], [0, -1]]), []
@@ -156,6 +209,7 @@ def test_a_restart_goes_on_as_the_failed_episode_did_and_is_not_logged():
         (
             "ppo_metadrive_twin",
             "MetaDriveTwin.restart_share = 0.5",
+            "MetaDriveTwin.stall_s = 0.6",
             "suite_metadrive.load.num_scenarios = 25",
             "suite_metadrive.load.training_ranges = {'action_delay_s': (0, 0.3), 'action_noise': (0, 0.1)}",
         ),

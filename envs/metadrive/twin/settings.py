@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import gin
 
 from envs.sim.restarts import RestartShare
-from framework.core.annotations import NonNegative, Range, ShapesTraining
+from framework.core.annotations import NonNegative, Positive, Range, ShapesTraining
 
 Margin = Annotated[float, Range(0, 0.7)]  # a car has 0.78 m to either line of its lane
 Factor = Annotated[float, Range(0, 4)]
@@ -42,6 +42,7 @@ class MetaDriveTwin(TwinSettings):
         driver_eagerness: and a factor on how soon, and for how small a gain, it changes lane. With 0 it does
             so only where its lane ends.
         restart_share: of the environments, whose episodes start shortly before a failure of the others.
+        stall_s: an episode times out when its car has stood for so long, as the rest would teach little.
     """
 
     line_margin_m: ShapesTraining[Margin] = 0.0
@@ -55,3 +56,4 @@ class MetaDriveTwin(TwinSettings):
     driver_gap_factors: ShapesTraining[tuple[Factor, Factor]] = (1.0, 1.0)
     driver_eagerness: ShapesTraining[tuple[Factor, Factor]] = (1.0, 1.0)
     restart_share: RestartShare = 0.0
+    stall_s: ShapesTraining[Positive | None] = None

@@ -17,15 +17,16 @@ from envs.metadrive.twin.spawning import EPISODE, most_agents, start_episodes
 from envs.sim.failures import Witness
 from envs.sim.perturbations import Perturber
 from envs.sim.restarts import COPIES
-from envs.sim.scenario import POSE, Atlas, Records
+from envs.sim.scenario import POSE, Atlas, Records, record
 from envs.sim.scene import Scene, try_term
 from envs.sim.simulator import COMPILER_BYTES, Simulator
-from envs.sim.state import AGENT, IDM, POLICY, RULES, SUCCESS
+from envs.sim.state import AGENT, DRIVING, IDM, POLICY, RULES, STEP_SECONDS, SUCCESS, TIMEOUT
 from framework.collect.batched import OnProgress
 from framework.collect.episode import Failure
 from framework.core.spaces import Arrays
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+_STALL, _STALLED_M_PER_S = record(num_steps="i4"), 0.3  # for which a car has been slower than that
 # For the memory plan, as measured with benchmarks/memory/plan.py.
 _MAP_BYTES_PER_BLOCK, _CARS_PER_BLOCK_AT_FULL_DENSITY = 6e3, 90
 
@@ -54,6 +55,7 @@ class TwinSimulator(Simulator):
         self._task, self._options = task, {key: config.get(key, each) for key, each in TWIN_DEFAULTS.items()}
         self.map_settings, self.scenarios = task.map_settings, scenarios or task.scenarios["train"]
         self._first_seed, self.restart_share = first_seed, settings.restart_share
+        self._stall_s = settings.stall_s
         self._ranges = task.perturbations["test" if is_scored else "train"]
         self._is_scored, self._witness = is_scored, Witness(task.action_repeat)
         self._densities = sorted(config["traffic_density"] * each for each in settings.traffic_factors)
@@ -96,6 +98,7 @@ class TwinSimulator(Simulator):
         # The golden ratio spreads any seeds evenly.
         episodes["density"] = difficulties * (low + (high - low) * (seeds * _GOLDEN_RATIO % 1))
         start_episodes(self.state, episodes)
+        self._stalls[rows] = 0
         if self._perturber:
             self._perturber.start(rows, seeds)
             drawn, egos = self._perturber.episodes[rows], (rows, self.state.seats["agent"][rows, 0])
@@ -160,9 +163,19 @@ class TwinSimulator(Simulator):
     def _make_room(self, atlas: Atlas, num_slots: int, size: int, num_threads: int) -> None:
         super()._make_room(atlas, num_slots, size, num_threads)
         self._perturber = Perturber(self._ranges, size)
+        self._stalls = np.zeros(size, _STALL)
 
     def _world_arrays(self) -> dict[str, Records]:
-        return super()._world_arrays() | ({"perturber": self._perturber.episodes} if self._perturber else {})
+        arrays = super()._world_arrays() | ({"stalls": self._stalls} if self._stall_s else {})
+        return arrays | ({"perturber": self._perturber.episodes} if self._perturber else {})
+
+    def _step_share(self, worlds: np.ndarray) -> None:
+        super()._step_share(worlds)
+        if self._stall_s:
+            seats, steps = self.state.seats[worlds[0] : worlds[-1] + 1, 0], self._stalls["num_steps"]
+            steps[worlds] = (steps[worlds] + self._action_repeat) * (seats["speed"] < _STALLED_M_PER_S)
+            has_stalled = steps[worlds] >= self._stall_s / STEP_SECONDS
+            seats["outcome"][has_stalled & (seats["outcome"] == DRIVING)] = TIMEOUT
 
     def _step_worlds(self, worlds: np.ndarray, steps: Records) -> None:
         if not self._perturber or self._episode["ego_driver"] == IDM:
