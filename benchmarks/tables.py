@@ -19,6 +19,7 @@ Rows = Iterator[Sequence[object]]  # the first is the head
 Scores = dict[str, Any]
 
 _AGENTS_HEAD = "Agents", "Success", "95% interval", "Crash", "Off road", "Timeout"
+_NO_GAP = "stuck behind a queue with no gap"
 
 
 def summary(confs: Sequence[str]) -> Rows:
@@ -39,6 +40,24 @@ def scores(confs: Sequence[str]) -> Rows:
             yield f"`{conf}`" * (not place), seed, *_cells(each)
         if len(seeds) > 1:
             yield "", "Mean", *(f"**{cell}**" for cell in _cells(_mean(seeds)))
+
+
+def dense(confs: Sequence[str]) -> Rows:
+    """Scores under each condition of a scorecard's grid too, with the share that no policy could finish."""
+    yield "Conf", "Seed", "Return", "Success", "Crash", "Off road", "Timeout", "m/s", "No gap"
+    for conf in confs:
+        cards = {f"`{conf}`": (seeds := _seeds(conf))}
+        for seed, card in seeds.items():
+            for each in card.get("conditions", []):
+                label = ", ".join(f"`{key.split('.')[-1]} = {it}`" for key, it in each["settings"].items())
+                cards.setdefault(f"With {label}", {})[seed] = each
+        for label, by_seed in cards.items():
+            for each in by_seed.values():
+                each["no_gap_rate"] = len(each["causes"][_NO_GAP]["seeds"]) / len(each["returns"])
+            for place, (seed, each) in enumerate(by_seed.items()):
+                yield label * (not place), seed, *_cells(each), *_rates(each, "no_gap")
+            mean = _mean(by_seed)
+            yield "", "Mean", *(f"**{cell}**" for cell in (*_cells(mean), *_rates(mean, "no_gap")))
 
 
 def costs(confs: Sequence[str]) -> Rows:
@@ -111,7 +130,7 @@ def peer(cases: Sequence[str]) -> Rows:
 
 def with_tables(page: str) -> str:
     def table(request: re.Match[str]) -> str:
-        kinds = summary, scores, costs, selfplay, strangers, sources, runs, peer
+        kinds = summary, scores, dense, costs, selfplay, strangers, sources, runs, peer
         kind = {each.__name__: each for each in kinds}[request[2]]
         head, *rows = ("| " + " | ".join(map(str, row)) + " |\n" for row in kind(request[3].split()))
         return "".join([request[1], "\n", head, "|---" * (head.count("|") - 1) + "|\n", *rows])

@@ -52,7 +52,7 @@ def briefly(conf):
     changes += ["suite_scenarios.load.num_agents = 1"] * ("town" in conf)
     changes += ["TrainerConfig.mini_batch_length = 4"] * ("memory" in conf)
     changes += ["suite_highway.load.config = {'vehicles_count': 3}"] * ("highway" in conf)
-    if re.search("twin|quick|taught|careful|dagger_meta|benchmark|safe_meta", conf):
+    if re.search("twin|quick|taught|bold|careful|dagger_meta|benchmark|safe_meta", conf):
         changes += ["suite_metadrive.load.num_scenarios = 25"]
     for line in read_statements(ROOT / "confs" / f"{conf}.gin"):
         is_stage = isinstance(line, Binding) and line.parameter in ("teacher", "initial_policy")
@@ -74,7 +74,9 @@ def test_it_has_no_dead_lines_and_one_discount(conf):
     discounts = [] if conf.startswith(("bc_", "dagger_metadrive")) else [0.5]  # imitation has none
     experiment = load(conf, *(f"GAMMA = {each}" for each in discounts))
     # Fine-tuning switches its included conf's curriculum off, and gin cannot unbind that.
-    assert [each.scope for each in experiment.inactive] == ["difficulty"] * 3 * conf.endswith("careful")
+    assert [each.scope for each in experiment.inactive] == ["difficulty"] * 3 * conf.endswith(
+        ("hour", "careful")
+    )
     gammas = {experiment.conf.expand(b) for b in experiment.conf.history if b.parameter == "gamma"}
     assert gammas - {None} == {*discounts}  # with None, a cost takes the reward's
 

@@ -51,6 +51,7 @@ def test_plain_evaluate_repeats_a_scorecard(name):
                 "ppo_safe_metadrive",
                 "ppo_metadrive_quick",
                 "dagger_metadrive_quick",
+                "ppo_metadrive_twin_hour",
                 *(f"selfplay_{task}" for task in TASKS),
             )
         ),

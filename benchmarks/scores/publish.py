@@ -38,6 +38,7 @@ def main() -> None:
     parser.add_argument("--num_episodes", type=int, default=100)
     parser.add_argument("--baselines", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--gin_param", action="append", default=[], help="a binding for the scoring")
+    parser.add_argument("--grid", action="append", default=[], help="as evaluate's")
     args = parser.parse_args()
     conf = args.conf
     root_dir, results = args.root_dir, Path(__file__).parents[1] / "results" / conf.stem
@@ -51,6 +52,7 @@ def main() -> None:
     write_metrics(results, merge_lines(list(read_iterations(root_dir))))
     flags = ["--root_dir", str(results), f"--num_episodes={args.num_episodes}", "--json"]
     flags += ["--baselines"] * args.baselines + [f"--gin_param={binding}" for binding in args.gin_param]
+    flags += [f"--grid={each}" for each in args.grid]
     scorecard = subprocess.check_output([sys.executable, "-m", "framework.evaluate", *flags])
     (results / "scorecard.json").write_bytes(scorecard)
     write_tables()
