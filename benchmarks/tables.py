@@ -36,10 +36,7 @@ def summary(confs: Sequence[str]) -> Rows:
 def scores(confs: Sequence[str]) -> Rows:
     yield "Conf", "Seed", "Return", "Success", "Crash", "Off road", "Timeout", "m/s"
     for conf in confs:
-        for place, (seed, each) in enumerate((seeds := _seeds(conf)).items()):
-            yield f"`{conf}`" * (not place), seed, *_cells(each)
-        if len(seeds) > 1:
-            yield "", "Mean", *(f"**{cell}**" for cell in _cells(_mean(seeds)))
+        yield from _rows_of_seeds(f"`{conf}`", _seeds(conf))
 
 
 def dense(confs: Sequence[str]) -> Rows:
@@ -54,10 +51,7 @@ def dense(confs: Sequence[str]) -> Rows:
         for label, by_seed in cards.items():
             for each in by_seed.values():
                 each["no_gap_rate"] = len(each["causes"][_NO_GAP]["seeds"]) / len(each["returns"])
-            for place, (seed, each) in enumerate(by_seed.items()):
-                yield label * (not place), seed, *_cells(each), *_rates(each, "no_gap")
-            mean = _mean(by_seed)
-            yield "", "Mean", *(f"**{cell}**" for cell in (*_cells(mean), *_rates(mean, "no_gap")))
+            yield from _rows_of_seeds(label, by_seed, "no_gap")
 
 
 def costs(confs: Sequence[str]) -> Rows:
@@ -150,6 +144,14 @@ def _seeds(conf: str) -> dict[str, Scores]:
             "folder": folder
         }
     return dict(sorted(seeds.items()))
+
+
+def _rows_of_seeds(label: str, seeds: dict[str, Scores], *more_rates: str) -> Rows:
+    for place, (seed, each) in enumerate(seeds.items()):
+        yield label * (not place), seed, *_cells(each), *_rates(each, *more_rates)
+    if len(seeds) > 1:
+        mean = _mean(seeds)
+        yield "", "Mean", *(f"**{cell}**" for cell in (*_cells(mean), *_rates(mean, *more_rates)))
 
 
 def _others(conf: str) -> dict[str, Scores]:
