@@ -29,6 +29,8 @@ def binding_for_failures(scorecard: Path) -> str:
         (setting,), numbers = re.findall(r"\A[\w.]+\Z", failed["setting"]), list(map(int, failed["numbers"]))
     except OSError as error:
         raise UserError(f"cannot read {scorecard}: {error.strerror}. Give a scorecard's JSON.") from None
+    except json.JSONDecodeError as error:
+        raise UserError(f"{scorecard} is not JSON: {error}. Give what `evaluate --json` prints.") from None
     except (ValueError, LookupError, TypeError):
         raise UserError(
             f"{scorecard} lists no failed scenarios. Give what `evaluate --json` prints for one of "

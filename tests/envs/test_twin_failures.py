@@ -169,7 +169,7 @@ def test_only_failed_episodes_are_listed():
     ("text", "message"),
     [
         (None, "cannot read"),
-        ("Return 513", "lists no failed scenarios"),
+        ("Return 513", "is not JSON: Expecting value: line 1"),
         ('{"mean_return": 500}', "lists no failed scenarios"),
         ('{"failed_scenarios": {"setting": "import os\\na", "numbers": [1]}}', "lists no failed scenarios"),
         ('{"failed_scenarios": {"setting": "a.b", "numbers": []}}', "no episode failed"),
