@@ -50,7 +50,8 @@ def dense(confs: Sequence[str]) -> Rows:
                 cards.setdefault(f"With {label}", {})[seed] = each
         for label, by_seed in cards.items():
             for each in by_seed.values():
-                each["no_gap_rate"] = len(each["causes"][_NO_GAP]["seeds"]) / len(each["returns"])
+                if "causes" in each:  # notes.json gives the rate itself
+                    each["no_gap_rate"] = len(each["causes"][_NO_GAP]["seeds"]) / len(each["returns"])
             yield from _rows_of_seeds(label, by_seed, "no_gap")
 
 

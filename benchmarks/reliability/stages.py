@@ -20,7 +20,8 @@ SHORT = [
     "TrainerConfig.num_iterations = 12",
     "TrainerConfig.num_checkpoints = 4",
 ]
-TEACHER = [*SHORT, f"TrainerConfig.initial_policy_bindings = {SHORT}", "Warmup.value_env_steps = 1024"]
+HOUR = [*SHORT, f"TrainerConfig.initial_policy_bindings = {SHORT}", "Warmup.value_env_steps = 1024"]
+TEACHER = [*HOUR, f"TrainerConfig.initial_policy_bindings = {HOUR}"]
 TAUGHT = [*SHORT, f"TrainerConfig.teacher_bindings = {TEACHER}"]
 SETTINGS = [
     *TAUGHT,
@@ -28,10 +29,11 @@ SETTINGS = [
     "Warmup.value_env_steps = 1024",
     "PPGAuxOptions.interval = 4",
 ]
-STAGES = ("teacher/initial", "teacher", "initial", ".")
+STAGES = ("teacher/initial/initial", "teacher/initial", "teacher", "initial", ".")
 # Each kill comes as soon as this file exists.
 KILLS = {
-    "in the teacher": "teacher/initial/checkpoints/milestone-000003.pt",
+    "in the teacher's first stage": "teacher/initial/initial/checkpoints/milestone-000003.pt",
+    "in its second": "teacher/initial/checkpoints/milestone-000003.pt",
     "in the teacher's fine-tuning": "teacher/checkpoints/milestone-000003.pt",
     "as the teacher saves its end": "teacher/checkpoints/milestone-000012.pt",
     "between the teacher and the student": "initial",
