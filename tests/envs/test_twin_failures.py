@@ -209,7 +209,7 @@ def test_a_restart_goes_on_as_the_failed_episode_did_and_is_not_logged():
         (
             "ppo_metadrive_twin",
             "MetaDriveTwin.restart_share = 0.5",
-            "MetaDriveTwin.stall_s = 0.6",
+            "MetaDriveTwin.stall_s = 0.8",  # some cars pull away in time, and some do not
             "suite_metadrive.load.num_scenarios = 25",
             "suite_metadrive.load.training_ranges = {'action_delay_s': (0, 0.3), 'action_noise': (0, 0.1)}",
         ),
