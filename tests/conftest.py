@@ -1,10 +1,14 @@
 import compileall
 import gc
+import itertools
 import os
+import random
 import tempfile
 
+import numpy as np
 import pytest
 import torch
+from gymnasium.utils import seeding
 from hypothesis import settings
 
 from framework.collect.workers import _start_forkserver
@@ -16,8 +20,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def fresh_state():
-    torch.manual_seed(0)
-    with isolated_gin():
+    """A test draws the same numbers in every run, even from a space or environment that it gives no seed."""
+    torch.manual_seed(0), np.random.seed(0), random.seed(0)
+    generator, spare_seeds = seeding.np_random, itertools.count(10**9)  # no two alike, as without a seed
+    with isolated_gin(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            seeding, "np_random", lambda seed=None: generator(next(spare_seeds) if seed is None else seed)
+        )
         yield
 
 

@@ -3,6 +3,7 @@
 Only libraries are imported beforehand. The command imports all of the product itself, as in a new process.
 """
 
+import atexit
 import functools
 import json
 import os
@@ -26,9 +27,11 @@ def run_module(line, cwd):
 
 @functools.cache
 def _server():
-    return subprocess.Popen(
+    server = subprocess.Popen(
         [sys.executable, "-P", __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     )
+    atexit.register(server.communicate)  # it ends with its input
+    return server
 
 
 def _serve():

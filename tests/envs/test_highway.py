@@ -260,7 +260,9 @@ def test_changing_an_option_that_a_task_never_reads_is_refused(name):
     with highway.load(name, config=few, render_mode="rgb_array") as env:
         env.simulator.config = options = NotingReads(env.simulator.config)
         options.read, env.simulator.viewer = set(), None
-        env.reset(seed=0), env.step(env.action_space.sample()), env.render()
+        env.reset(seed=0), env.render()
+        _, _, is_terminated, _, _ = env.step(env.action_space.sample())
+        assert not is_terminated  # which would leave the task's other reasons to end unread
         assert "warnings" not in env.metadata
     defaults = default_options(name)
     for key in defaults.keys() - options.read - {"manual_control"}:  # which is refused in any task
