@@ -24,7 +24,7 @@ from envs.sim.state import State
 from envs.sim.trails import note_poses
 from envs.sim.view import View, open_row
 
-NUM_CHANNELS = 5  # road and route, past positions, and traffic now, 5 steps ago and 10 steps ago
+NUM_CHANNELS = 5  # road and route, past positions, and the traffic now and at two earlier times
 _STEPS_APART, _NUM_TRAFFIC_FRAMES, _NUM_PAST_POSITIONS = 5, 3, 5
 TRAIL_STEPS = (_NUM_PAST_POSITIONS - 1) * _STEPS_APART  # how far back it looks
 
@@ -41,6 +41,8 @@ class _Easel(NamedTuple):
     range_m: float
     look_ahead_m: float
     is_smooth: bool
+    traffic_steps_apart: int
+    is_aligned: bool
     fine: np.ndarray  # a plain road is drawn at twice the size
     changes: np.ndarray  # smooth shapes that are yet to be shaded
 
@@ -52,13 +54,15 @@ def observe_birdeye(
     range_m: float,
     look_ahead_m: float,
     is_smooth: bool,
+    traffic_steps_apart: int,
+    is_aligned: bool,
     pictures: np.ndarray,
     speeds: np.ndarray,
 ) -> None:
     """Write the observation of each of `rows` into `pictures` and `speeds`, which are [len(rows), ...]."""
     side = pictures.shape[2]
     fine, changes = np.empty((2 * side, 2 * side), np.uint8), np.zeros((side, side + 3), np.float32)
-    easel = _Easel(range_m, look_ahead_m, is_smooth, fine, changes)
+    easel = _Easel(range_m, look_ahead_m, is_smooth, traffic_steps_apart, is_aligned, fine, changes)
     for place, row in enumerate(rows):
         _draw(state, row, easel, pictures[place], speeds[place])
 
@@ -78,7 +82,8 @@ def _draw(state: State, row: int, easel: _Easel, picture: np.ndarray, speeds: np
         _draw_dot(_to_pixel(then.position + 0j, ego, easel, len(picture[1])), easel, picture[1])
     _finish(easel, picture[1], _PAST_GREY)
     for frame in range(_NUM_TRAFFIC_FRAMES):
-        _draw_cars(_poses(view, frame * _STEPS_APART), slot, easel, picture[2 + frame])
+        poses = _poses(view, frame * easel.traffic_steps_apart)
+        _draw_cars(poses, slot, ego if easel.is_aligned else poses[slot], easel, picture[2 + frame])
     for place in range(len(speeds)):
         speeds[place] = _poses(view, len(speeds) - 1 - place)[slot].speed / _SPEED_UNIT
 
@@ -162,8 +167,8 @@ def _draw_lines(
 
 
 @kernel
-def _draw_cars(poses: Records, own_slot: int, easel: _Easel, canvas: np.ndarray) -> None:
-    ego, range_m = poses[own_slot], easel.range_m
+def _draw_cars(poses: Records, own_slot: int, ego: Record, easel: _Easel, canvas: np.ndarray) -> None:
+    range_m = easel.range_m
     bleed_m = 0.0 if easel.is_smooth else _CAR_BLEED_PIXELS * 2 * range_m / len(canvas)
     for slot in range(len(poses)):
         car = poses[slot]

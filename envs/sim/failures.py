@@ -9,10 +9,10 @@ from envs.sim.building import lane_points
 from envs.sim.observations import scene_of
 from envs.sim.scene import Scene
 from envs.sim.state import State
-from framework.collect.episode import Failure
+from framework.collect.episode import STANDING_M_PER_S, Failure
 
 _SKETCH_STEPS, _SKETCH_M, _LANE_POINTS_M = 50, 45.0, 4.0
-_STANDING_M_PER_S, _STANDING_M = 0.5, 2.0  # at a moment, and over the sketch's seconds
+_STANDING_M = 2.0  # over the sketch's seconds
 _CROSSING, _CURVE = np.radians(40), np.radians(5)  # between two cars, and of the route in its next 12 m
 _QUEUE_M, _WAITING_M, _CELL_M = 40.0, 12.0, 0.1
 _OUTLINE = np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j])
@@ -50,7 +50,7 @@ def crash_cause(scene: Scene, speed_before: float) -> str:
     cars, nearest = scene.cars, (0, scene.cars.gap_m[0].argmin())
     if not (cars.is_vehicle[nearest] and cars.gap_m[nearest] < 2):
         return "hit an obstacle"
-    if speed_before < _STANDING_M_PER_S:
+    if speed_before < STANDING_M_PER_S:
         return "hit while standing"
     if abs(cars.heading[nearest]) > _CROSSING:
         return "hit while crossing"
@@ -79,7 +79,7 @@ def _is_shut_in(scene: Scene) -> bool:
     along_m = np.arange(0, min(_QUEUE_M, max(1, scene.remaining_m[0])), _CELL_M)[:, None]
     from_edge_m = np.arange(radius_m, route.width_m.max(), _CELL_M)
     is_free = from_edge_m < np.interp(along_m, route_m, route.width_m[0]) - radius_m
-    is_standing = np.hypot(cars.velocity_x, cars.velocity_y) < _STANDING_M_PER_S
+    is_standing = np.hypot(cars.velocity_x, cars.velocity_y) < STANDING_M_PER_S
     for car in zip(*np.nonzero(cars.is_present & is_standing & (cars.along_m > 0)), strict=True):
         turn = cars.heading[car] - np.interp(cars.along_m[car], route_m, np.unwrap(route.heading[0]))
         aside_m = scene.lane.left_edge_m[0] - from_edge_m

@@ -19,8 +19,8 @@ from framework.core.spaces import Arrays, leaf_spaces
 _STORED_BYTES_PER_ROW = 30
 
 LEGENDS = {
-    "bev": "route and lines, own past positions, and traffic now, 0.5 s and 1 s ago",
-    "vel": "latest speeds",
+    "bev": "route and lines, own past positions, and traffic now and at two earlier times",
+    "vel": "latest speeds, or their changes and then the newest",
     "ego": "speed, acceleration, yaw rate, sideways speed, steering, throttle, both edges, lane offset, "
     "angle to the route, distance to the goal",
     "route": "bearing, direction and room to the right, from 4 to 52 m ahead",
@@ -52,6 +52,9 @@ class BirdEyeObservation:
         look_ahead_m: how far its middle lies ahead of the car.
         smooth: shade each pixel by the share of it that a shape covers, so that a small picture shows a gap
             to a fraction of a pixel.
+        traffic_steps_apart: the steps of 0.1 s between its three frames of traffic.
+        align_past: draw past traffic round the car's present pose, and not round the pose that it had then.
+            A standing car then lies still in all three frames, even while the ego turns.
     """
 
     def __init__(
@@ -61,6 +64,8 @@ class BirdEyeObservation:
         range_m: Annotated[float, Range(5, 200)] = 30.0,
         look_ahead_m: Annotated[float, Range(0, 200)] = 0.0,
         smooth: bool = False,
+        traffic_steps_apart: Annotated[int, Range(1, 10)] = 5,
+        align_past: bool = False,
     ) -> None:
         from envs.sim import birdeye  # only a run that uses numba pays for its import
 
@@ -68,7 +73,8 @@ class BirdEyeObservation:
         self.space: Space = Dict({"bev": picture, "vel": Box(0.0, 1.0, (velocity_steps,))})
         self.trail_steps = max(birdeye.TRAIL_STEPS + 1, velocity_steps)  # the present is one of them
         self.stored_bytes = _STORED_BYTES_PER_ROW * resolution
-        self._draw, self._style = birdeye.observe_birdeye, (float(range_m), float(look_ahead_m), bool(smooth))
+        self._draw = birdeye.observe_birdeye
+        self._style = float(range_m), float(look_ahead_m), bool(smooth), traffic_steps_apart, bool(align_past)
 
     def observe_into(self, out: Arrays, state: State, rows: np.ndarray) -> None:
         self._draw(state, rows, *self._style, out["bev"], out["vel"])

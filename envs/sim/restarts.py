@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from envs.sim.state import CRASH, DRIVING, NONE, OFF_ROAD, TIMEOUT, named_fields
+from framework.collect.episode import STANDING_M_PER_S
 from framework.core.annotations import Range, ShapesTraining
 from framework.core.spaces import Arrays
 
@@ -14,7 +15,6 @@ RestartShare = ShapesTraining[Annotated[float, Range(0, 0.9)]]
 COPIES = 3  # of each world, at the most
 _COPY_STEPS = 30  # between two copies of a world. The older of the two is kept, from 3 to 6 s back.
 _RESTART_STEPS = 120
-MOVING_M_PER_S = 0.5
 
 
 class Restarts:
@@ -63,7 +63,7 @@ class Restarts:
         self._steps += num_steps
         seats = self._arrays["seats"][: self._num_ordinary]
         outcome, counts = seats["outcome"], self._num_copies[: self._num_ordinary]
-        has_stalled = (outcome == TIMEOUT) & (seats["speed"] < MOVING_M_PER_S)
+        has_stalled = (outcome == TIMEOUT) & (seats["speed"] < STANDING_M_PER_S)
         has_failed = ((outcome == CRASH) | (outcome == OFF_ROAD) | has_stalled).any(1)
         worlds = np.flatnonzero(has_failed & (counts > 0))
         older = 2 * worlds + np.where(counts[worlds] > 1, counts[worlds] % 2, 0)
@@ -81,4 +81,4 @@ class Restarts:
 
 def _share_moving(seats: np.ndarray) -> np.ndarray:
     is_driving = (seats["agent"] != NONE) & (seats["outcome"] == DRIVING)
-    return (is_driving & (seats["speed"] > MOVING_M_PER_S)).sum(1) / is_driving.sum(1).clip(1)
+    return (is_driving & (seats["speed"] > STANDING_M_PER_S)).sum(1) / is_driving.sum(1).clip(1)

@@ -7,6 +7,8 @@ from typing import Any
 
 from framework.collect.seeding import SEED_RANGES
 
+STANDING_M_PER_S = 0.5  # a slower car counts as standing
+
 
 @dataclass(frozen=True)
 class Failure:

@@ -9,7 +9,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from framework.core.annotations import PositiveInt
+from framework.core.annotations import NonNegativeInt, PositiveInt
 from framework.core.errors import UserError
 from framework.data.store import Tensors
 from framework.networks.encoders import (
@@ -32,6 +32,9 @@ class PatchEncoder(nn.Module):
 
     Args:
         channels: those of the patches, and then of each 3 × 3 convolution, which halves both sides.
+        squeezed_channels: a last 1 × 1 convolution keeps so many, so that a fine grid makes a short vector.
+        num_gated_blocks: residual blocks in the first hidden layer. They multiply features, such as a car's
+            nearness by its speed, which plain layers are slow to learn.
         bfloat16: compute in bfloat16 during gradient steps. Weights, acting and targets stay in float32.
     """
 
@@ -41,6 +44,8 @@ class PatchEncoder(nn.Module):
         channels: Sequence[PositiveInt] = (32, 64, 64),
         hidden_sizes: Sequence[PositiveInt] = (256, 256),
         bfloat16: bool = False,
+        squeezed_channels: PositiveInt | None = None,
+        num_gated_blocks: NonNegativeInt = 0,
     ) -> None:
         super().__init__()
         self._image_key, self._vector_keys = image_and_others(space, "PatchEncoder")
@@ -54,16 +59,22 @@ class PatchEncoder(nn.Module):
             )
         if not channels:
             raise UserError("PatchEncoder.channels needs a number, such as [32].", "PatchEncoder.channels")
+        if num_gated_blocks and not hidden_sizes:
+            raise UserError("gated blocks need a layer in hidden_sizes.", "PatchEncoder.num_gated_blocks")
         self.embedding = xavier(nn.Linear(depth * PATCH_SIDE**2, channels[0]))
         self.convolutions, self.layers = nn.Sequential(), nn.Sequential()
         for before, after in itertools.pairwise(channels):
             self.convolutions.extend([xavier(nn.Conv2d(before, after, 3, 2, 1)), nn.ReLU(inplace=True)])
+        if squeezed_channels:
+            self.convolutions.append(nn.Conv2d(channels[-1], squeezed_channels, 1))
         self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         stride = PATCH_SIDE * 2 ** (len(channels) - 1)
-        size = channels[-1] * math.prod(math.ceil(side / stride) for side in sides)
+        size = (squeezed_channels or channels[-1]) * math.prod(math.ceil(side / stride) for side in sides)
         size += sum(math.prod(shapes[key]) for key in self._vector_keys)
         for before, after in itertools.pairwise([size, *hidden_sizes]):
             self.layers.extend([xavier(nn.Linear(before, after)), nn.ReLU(inplace=True)])
+        for _ in range(num_gated_blocks):
+            self.layers.insert(1, _GatedBlock(hidden_sizes[0]))
         self._learns_in_bfloat16 = bfloat16
 
     def forward(self, observation: Tensor | Tensors) -> Tensor:
@@ -77,6 +88,19 @@ class PatchEncoder(nn.Module):
             features = self.convolutions(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
             vectors = [as_float(entries[key]).flatten(1).to(dtype) for key in self._vector_keys]
             return self.layers(torch.cat([features, *vectors], dim=1)).float()
+
+
+class _GatedBlock(nn.Module):
+    """Adds a gated linear unit (Dauphin et al., 2017) of its normalised input to that input."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(
+            nn.LayerNorm(size), nn.Linear(size, 2 * size), nn.GLU(), nn.Linear(size, size)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.branch(features)
 
 
 def cut_into_patches(image: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ Either may be a stage: a conf that is trained first, in a folder inside the run'
 """
 
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ Task = Mapping[str, Any]  # as `describe_task` returns it
 _TEACHER = "TrainerConfig.teacher"
 _ENV_NAME = "create_environment.env_name"
 _NOT_THE_TASK = {"create_environment", "LinearSchedule", "SignedSchedule", "CosineSchedule"}
+_LONG_LIST = re.compile(r"((?:\d+, ){3})(?:\d+, ){8,}")  # such as the scenarios of --failures_in
 
 
 def check_sources(experiment: Experiment) -> list[str]:
@@ -170,4 +172,5 @@ def _task_changes(whose: str, task: Task | None, experiment: Experiment) -> list
         f"{environments.name.rpartition(':')[2]}'"
     ):
         there[_ENV_NAME], now[_ENV_NAME] = name, repr(environments.name)
-    return [f"{whose} task differs in {change}" for change in describe_changes(there, now)]
+    changes = [_LONG_LIST.sub(r"\1…, ", each) for each in describe_changes(there, now)]
+    return [f"{whose} task differs in {change}" for change in changes]

@@ -221,6 +221,21 @@ def test_the_smooth_picture_shows_what_the_plain_one_does():
         assert shared > least_share * smooth[:, channel].sum() > 0
 
 
+def test_past_traffic_is_as_it_was_seen_then_or_aligned_with_the_present():
+    def traffic(**settings):
+        gin.parse_config([f"BirdEyeObservation.{key} = {value}" for key, value in settings.items()])
+        _, simulator, _ = start(8, "BirdEye", traffic_density=0.3)
+        simulator.state.agents["engine_force"][:, 1:] = 0  # only the ego moves
+        return [simulator.step(np.array([(0.02, 1)] * 8))[0]["bev"][:, 2:].astype(int) for _ in range(25)]
+
+    pictures = traffic(smooth=True, range_m=80, traffic_steps_apart=3)
+    for frame, age in (1, 3), (2, 6):
+        assert (pictures[-1][:, frame] == pictures[-1 - age][:, 0]).all()
+        assert np.abs(pictures[-1][:, frame] - pictures[-1][:, 0]).max() > 100
+    aligned = traffic(align_past=True)[-1]
+    assert np.abs(aligned - pictures[-1][:, :1]).max() < 10
+
+
 @pytest.mark.parametrize(
     ("scenario", "action"), [(0, (0.0, 0.5)), (1, (0.1, 1.0)), (2, (-0.03, 0.4)), (4, (0.0, 0.0))]
 )

@@ -16,13 +16,13 @@ from envs.metadrive.twin.settings import MetaDriveTwin
 from envs.metadrive.twin.spawning import EPISODE, most_agents, start_episodes
 from envs.sim.failures import Witness
 from envs.sim.perturbations import Perturber
-from envs.sim.restarts import COPIES, MOVING_M_PER_S
+from envs.sim.restarts import COPIES
 from envs.sim.scenario import POSE, Atlas, Records, record
 from envs.sim.scene import Scene, try_term
 from envs.sim.simulator import COMPILER_BYTES, Simulator
 from envs.sim.state import AGENT, DRIVING, IDM, POLICY, RULES, STEP_SECONDS, SUCCESS, TIMEOUT
 from framework.collect.batched import OnProgress
-from framework.collect.episode import Failure
+from framework.collect.episode import STANDING_M_PER_S, Failure
 from framework.core.spaces import Arrays
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -173,7 +173,7 @@ class TwinSimulator(Simulator):
         super()._step_share(worlds)
         if self._stall_s:
             seats, steps = self.state.seats[worlds[0] : worlds[-1] + 1, 0], self._stalls["num_steps"]
-            steps[worlds] = (steps[worlds] + self._action_repeat) * (seats["speed"] < MOVING_M_PER_S)
+            steps[worlds] = (steps[worlds] + self._action_repeat) * (seats["speed"] < STANDING_M_PER_S)
             has_stalled = steps[worlds] >= self._stall_s / STEP_SECONDS
             seats["outcome"][has_stalled & (seats["outcome"] == DRIVING)] = TIMEOUT
 

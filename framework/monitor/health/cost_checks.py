@@ -4,13 +4,13 @@ import math
 from collections import deque
 from statistics import fmean
 
+from framework.collect.episode import STANDING_M_PER_S
 from framework.monitor.health.finding import Finding, Metrics, Streak
 from framework.monitor.health.return_checks import Returns
 
 _MIN_READINGS, _MIN_EPISODES = 20, 100
 _LONG_READINGS = 100
 _RATIO_MIDWAY, _RATIO_AT_THE_END = 1.5, 1.25  # of cost to limit. A slow multiplier may still catch up.
-_STANDING_M_PER_S = 0.5
 
 
 class NoCost:
@@ -109,6 +109,6 @@ class MetByStandingStill:
 
     def _is_idle(self, metrics: Metrics) -> bool:
         if "mean_speed" in metrics:
-            return abs(metrics["mean_speed"]) < _STANDING_M_PER_S
+            return abs(metrics["mean_speed"]) < STANDING_M_PER_S
         best, latest = self._returns.best, self._returns.latest
         return bool(best and latest and abs(latest.mean) < 0.05 * best.mean)

@@ -65,6 +65,24 @@ def test_the_patch_encoder_equals_the_network_written_out(convert):
         PatchEncoder(Box(0, 1, (1, 84, 30)))
 
 
+def test_the_patch_encoder_squeezes_its_grid_and_gates_its_first_layer():
+    encoder = PatchEncoder(Box(0, 1, (1, 8, 8)), [5], [6, 4], squeezed_channels=3, num_gated_blocks=2)
+    image, (squeeze,), (first, *blocks, _, last, _) = (
+        torch.rand(2, 1, 8, 8),
+        encoder.convolutions,
+        encoder.layers,
+    )
+    x = functional.conv2d(image, encoder.embedding.weight.view(5, 1, 4, 4), encoder.embedding.bias, 4).relu()
+    x = first((x.movedim(1, -1) @ squeeze.weight.flatten(1).T + squeeze.bias).flatten(1))
+    assert first.in_features == 12 and len(blocks) == 2
+    for _, widen, _, narrow in (block.branch for block in blocks):
+        both = widen((x - x.mean(1, True)) / (x.var(1, False, True) + 1e-5).sqrt())
+        x = x + narrow(both[:, :6] * both[:, 6:].sigmoid())
+    torch.testing.assert_close(encoder(image), last(x.relu()).relu())
+    with pytest.raises(UserError, match="need a layer in hidden_sizes"):
+        PatchEncoder(BIRDEYE, hidden_sizes=[], num_gated_blocks=1)
+
+
 def test_each_velocity_step_becomes_a_constant_plane():
     encoder = ImagePlanesEncoder(BIRDEYE, image_encoder_ctor=nn.Identity)
     joined = encoder({"bev": torch.full((1, 5, 84, 84), 51).byte(), "vel": torch.tensor([[0.25, 0.5]])})

@@ -12,7 +12,7 @@ from framework.core.errors import Interrupted, UserError
 from framework.reports.runs import find_runs
 from framework.run import trainer
 from framework.training.policy_file import start_from_policy
-from tests.support import BRIEFLY, load, metrics, outcome, probe, train
+from tests.support import BRIEFLY, ROOT, load, metrics, needs_metadrive, outcome, probe, train
 
 BOX = *probe("Match", action="box"), *BRIEFLY
 SQUASHED = "NormalProjectionNetwork.scale_distribution = True"
@@ -194,6 +194,16 @@ def test_a_teacher_beside_the_users_conf_is_found_again_and_its_task_compared(tm
     assert "The teacher's task differs in suite_gym.load.max_episode_steps: the default there, 9 now" in shown
     assert load(tmp_path / "run/config").learning_settings == experiment.learning_settings
     assert list(find_runs(tmp_path)) == ["run"]
+
+
+@needs_metadrive
+def test_a_long_list_of_scenarios_is_cut_short_where_tasks_are_compared(tmp_path, capsys):
+    lines = [
+        f"TrainerConfig.initial_policy = '{ROOT / 'benchmarks/results/ppo_metadrive_twin_hour'}'",
+        f"suite_metadrive.load.scenarios = {[*range(10000, 10100)]}",
+    ]
+    framework.train_policy("confs/ppo_metadrive_twin.gin", tmp_path, lines, dry_run=True)
+    assert "there, [10000, 10001, 10002, …, 10099] now" in capsys.readouterr().out
 
 
 def test_a_checkpoint_is_an_initial_policy_too(tmp_path):
