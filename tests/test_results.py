@@ -52,6 +52,7 @@ def test_plain_evaluate_repeats_a_scorecard(name):
                 "ppo_metadrive_quick",
                 "dagger_metadrive_quick",
                 "ppo_metadrive_twin_hour",
+                "dagger_metadrive",
                 "ppg_metadrive_taught",
                 *(f"selfplay_{task}" for task in TASKS),
             )
